@@ -182,5 +182,6 @@ spec:
                 format: date-time
                 type: string
             type: object
+            x-kubernetes-map-type: atomic
             default:
               observedGeneration: -1

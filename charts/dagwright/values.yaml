@@ -21,6 +21,9 @@ runUrl: ""
 # Merged under the podTemplate of every task, such as {spec: {nodeSelector: {pool: batch}}}.
 taskPodTemplate: {}
 
+# Pods tell the controller of a success themselves, which saves up to a second between two tasks.
+reports: true
+
 archive:
   # A Secret in the release's namespace with the keys of an elasticsearch connection, and optionally `index`.
   secret: ""

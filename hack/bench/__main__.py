@@ -6,12 +6,16 @@ import platform
 import sys
 
 from dagwright.kube.client import Client
-from hack.bench import commands, kinds, pods, scale, schedules
+from hack.bench import commands, kinds, load, pods, scale, schedules
 
 GROUPS = {
     "pods": pods.measure,
     "schedules": schedules.measure,
-    "scale": scale.measure,
+    "runs": load.live_runs,
+    "graphs": scale.graphs,
+    "fan-out": scale.fan_out,
+    "flood": load.flood,
+    "rest": load.at_rest,
     "kinds": kinds.measure,
     "commands": commands.measure,
 }

@@ -6,6 +6,7 @@ import statistics
 import time
 from dataclasses import dataclass
 
+from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.kube.client import PIPELINES, PODS, RUNS, Client
 from dagwright.pods.observe import has_ended, main_state
@@ -24,7 +25,13 @@ class Shape:
     def pipeline(self) -> Json:
         after = [[f"t{n - 1}"] if n and self.at_once == 1 else [] for n in range(self.count)]
         tasks = [{"name": f"t{n}", "dependsOn": after[n], **self.body} for n in range(self.count)]
-        return manifest("Pipeline", "bench", tasks=tasks, maxActiveTasks=self.at_once)
+        return manifest(
+            "Pipeline",
+            "bench",
+            tasks=tasks,
+            maxActiveTasks=self.at_once,
+            files={"job.py": "def f(): pass"} if "python" in self.body else {},
+        )
 
 
 async def with_dagwright(client: Client, space: str, name: str) -> float:
@@ -40,7 +47,7 @@ async def with_dagwright(client: Client, space: str, name: str) -> float:
 
 async def with_bare_client(client: Client, space: str, name: str, shape: Shape, spec: Json) -> float:
     ended = {f"{name}-{n}": asyncio.Event() for n in range(shape.count)}
-    slots = asyncio.Semaphore(shape.at_once)
+    slots, left = asyncio.Semaphore(shape.at_once), dict(ended)
 
     async def run_pod(pod: str) -> None:
         async with slots:
@@ -52,21 +59,22 @@ async def with_bare_client(client: Client, space: str, name: str, shape: Shape, 
         for waiting in ended:
             group.create_task(run_pod(waiting))
         async for pod in pods:
-            if pod["metadata"]["name"] in ended and (terminated := main_state(pod).get("terminated")):
+            if pod["metadata"]["name"] in left and (terminated := main_state(pod).get("terminated")):
                 assert terminated["exitCode"] == 0, terminated
-                ended[pod["metadata"]["name"]].set()
-                if all(event.is_set() for event in ended.values()):
+                left.pop(pod["metadata"]["name"]).set()
+                if not left:
                     break
     return time.monotonic() - start
 
 
 async def clear(client: Client, space: str) -> Json:
-    """Waits until the kubelet is idle, and returns the spec of one of the pods as it was submitted."""
+    """Waits until the kubelet is idle, and returns the spec of a pod that has no volume to wait for."""
     while not all(map(has_ended, pods := [pod async for pod in client.list(PODS, space)])):  # noqa: ASYNC110
         await asyncio.sleep(0.3)
     await client.request("DELETE", PODS.path(space))
     await asyncio.sleep(2 + len(pods) / 10)
-    return {key: value for key, value in pods[0]["spec"].items() if key != "nodeName"}
+    spec = next(pod["spec"] for pod in pods if "volumes" not in pod["spec"])
+    return {key: value for key, value in spec.items() if key != "nodeName"}
 
 
 async def compare(client: Client, shape: Shape) -> None:
@@ -82,11 +90,32 @@ async def compare(client: Client, shape: Shape) -> None:
     print(f"  {shape.title:36} Dagwright {spread(ours):24} bare client {spread(bare):24} ratio {ratio:.2f}", flush=True)
 
 
+async def reaction(client: Client, shape: Shape) -> None:
+    """As a third party sees it, so the create call itself is in it."""
+    ended_at: dict[str, float] = {}
+    created_at: dict[str, float] = {}
+    async with namespace(client) as space, watching(client, PODS, space) as pods:
+        await client.create(PIPELINES, space, shape.pipeline())
+        await client.create(RUNS, space, manifest("PipelineRun", "r", pipeline="bench"))
+        async for pod in pods:
+            seen = ended_at if "terminated" in main_state(pod) else created_at
+            seen.setdefault(pod["metadata"]["labels"][names.TASK], time.monotonic())
+            if len(created_at) == shape.count:
+                break
+    gaps = [(created_at[f"t{n}"] - ended_at[f"t{n - 1}"]) * 1000 for n in range(1, shape.count)]
+    print(
+        f"  from a container's end to the next pod: {statistics.median(gaps):.0f} ms ({min(gaps):.0f}-{max(gaps):.0f})"
+    )
+
+
 async def measure(client: Client) -> None:
     container = {"image": os.environ["STACK_BUSYBOX"], "container": {"command": ["true"]}}
     for shape in (
         Shape("chain of 10 container tasks", 10, 1, container),
         Shape("30 container tasks, 16 at a time", 30, 16, container),
         Shape("chain of 10 bash tasks", 10, 1, {"bash": {"script": "true"}}),
+        Shape("chain of 10 python tasks", 10, 1, {"python": {"callable": "job:f"}}),
     ):
-        await compare(client, shape)
+        if os.environ.get("ONLY", "") in shape.title:
+            await compare(client, shape)
+    await reaction(client, Shape("", 12, 1, container))

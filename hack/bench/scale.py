@@ -1,56 +1,68 @@
-"""Many tasks on a real API server, with the kubelet played."""
+"""Runs of many tasks on a real API server, with the kubelet played."""
 
 import asyncio
 import time
 
-from dagwright.api import names
-from dagwright.api.fields import compact_json
+from dagwright.api.fields import Json, compact_json
 from dagwright.kube.client import PIPELINES, PODS, RUNS, Client
-from hack.bench.kubelet import PLAYED, played
-from hack.bench.support import controller_usage, manifest, namespace, watching
+from hack.bench.kubelet import PLAYED, TRUE, played
+from hack.bench.support import cpu_seconds, manifest, namespace, watching
+
+_LAYER = 10
 
 
-async def wide_for_each(client: Client, count: int = 10_000) -> None:
-    task = {"name": "each", "forEach": list(range(count)), "env": [{"name": "ITEM", "value": "{{ item }}"}], **PLAYED}
-    async with (
-        namespace(client) as space,
-        played(client, space, lambda pod: (0, f"result {pod['metadata']['labels'][names.INDEX]}")),
-        watching(client, RUNS, space) as runs,
-    ):
-        await client.create(PIPELINES, space, manifest("Pipeline", "p", tasks=[task], maxActiveTasks=64))
-        start, cpu, largest = time.monotonic(), controller_usage()[0], 0
+async def _one_run(client: Client, title: str, count: int, **spec: object) -> float:
+    """The controller's CPU seconds for each of `count` pods."""
+    async with namespace(client) as space, played(space):
+        await client.create(PIPELINES, space, manifest("Pipeline", "p", defaults=PLAYED, **spec))
+        start, cpu, largest = time.monotonic(), await cpu_seconds(client), 0
         await client.create(RUNS, space, manifest("PipelineRun", "r", pipeline="p"))
-        async for run in runs:
-            largest = max(largest, len(compact_json(run["status"])))
-            if "finishedAt" in run["status"]:
-                break
-        assert run["status"]["phase"] == "Succeeded", run["status"]["message"]
-        seconds, cpu = time.monotonic() - start, controller_usage()[0] - cpu
-        print(
-            f"  forEach of {count:,}: {seconds:.0f} s, {cpu / count * 1000:.1f} ms of controller CPU an item, ", end=""
+        # Polled, as a watch of every write would take CPU from what is measured.
+        while "finishedAt" not in (status := (await client.get(RUNS, space, "r") or {})["status"]):
+            largest = max(largest, len(compact_json(status)))
+            await asyncio.sleep(0.5)
+        assert status["phase"] == "Succeeded", status["message"]
+        seconds, cpu = time.monotonic() - start, (await cpu_seconds(client) - cpu) / count
+    print(
+        f"  {title} of {count:,}: {seconds:.0f} s, {seconds / count * 1000:.1f} ms a task of which {cpu * 1000:.1f} ms "
+        f"controller CPU, status at most {largest / 1000:.0f} KB while it runs",
+        flush=True,
+    )
+    return cpu
+
+
+def _chain(count: int) -> list[Json]:
+    return [{"name": f"t{n}", "dependsOn": [f"t{n - 1}"] * bool(n), **TRUE} for n in range(count)]
+
+
+def _dense(count: int) -> list[Json]:
+    """Layers, each task following every task of the layer before."""
+    before = [range(max(0, n - n % _LAYER - _LAYER), n - n % _LAYER) for n in range(count)]
+    return [{"name": f"t{n}", "dependsOn": [f"t{m}" for m in before[n]], **TRUE} for n in range(count)]
+
+
+async def graphs(client: Client) -> None:
+    for title, shape in (("a chain", _chain), ("a dense graph", _dense)):
+        small, large = [await _one_run(client, title, count, tasks=shape(count)) for count in (500, 5000)]
+        print(f"  {title}: the CPU for a task grows {large / small:.2f} times", flush=True)
+
+
+async def fan_out(client: Client, items: int = 10_000, sensors: int = 1000) -> None:
+    task = {"name": "each", "forEach": list(range(items)), "env": [{"name": "ITEM", "value": "{{ item }}"}], **TRUE}
+    await _one_run(client, "a forEach", items, tasks=[task], maxActiveTasks=64)
+    tasks = [
+        {"name": f"s{n}", "sensor": {"interval": "1h"}, "container": {"command": ["false"]}} for n in range(sensors)
+    ]
+    async with namespace(client) as space, played(space), watching(client, RUNS, space) as runs:
+        await client.create(
+            PIPELINES, space, manifest("Pipeline", "p", tasks=tasks, defaults=PLAYED, maxActiveTasks=64)
         )
-        print(f"status at most {largest / 1000:.0f} KB", flush=True)
-
-
-async def waiting_sensors(client: Client, count: int = 1000) -> None:
-    tasks = [{"name": f"s{number}", "sensor": {"interval": "1h"}, **PLAYED} for number in range(count)]
-    async with (
-        namespace(client) as space,
-        played(client, space, lambda _: (1, "not there")),
-        watching(client, RUNS, space) as runs,
-    ):
-        await client.create(PIPELINES, space, manifest("Pipeline", "p", tasks=tasks, maxActiveTasks=64))
         await client.create(RUNS, space, manifest("PipelineRun", "r", pipeline="p"))
         async for run in runs:
-            if sum(task.get("reason") == "NotYet" for task in run["status"].get("tasks", {}).values()) == count:
+            if sum(task.get("reason") == "NotYet" for task in run["status"].get("tasks", {}).values()) == sensors:
                 break
         await asyncio.sleep(5)
-        cpu = controller_usage()[0]
+        cpu = await cpu_seconds(client)
         await asyncio.sleep(20)
-        share, pods = (controller_usage()[0] - cpu) / 20, [pod async for pod in client.list(PODS, space)]
-        print(f"  {count:,} sensors between checks: {len(pods)} pods, {share:.2%} of a core", flush=True)
-
-
-async def measure(client: Client) -> None:
-    await wide_for_each(client)
-    await waiting_sensors(client)
+        share, pods = (await cpu_seconds(client) - cpu) / 20, [pod async for pod in client.list(PODS, space)]
+        print(f"  {sensors:,} sensors between checks: {len(pods)} pods, {share:.2%} of a core", flush=True)

@@ -7,9 +7,10 @@ from datetime import UTC, datetime, timedelta
 from dagwright.api.fields import Json
 from dagwright.kube.client import PIPELINES, RUNS, Client
 from hack.bench.support import (
-    controller_usage,
+    cpu_seconds,
     in_batches,
     manifest,
+    megabytes,
     namespace,
     percentile,
     restart_controller,
@@ -49,11 +50,11 @@ async def bare_creates(client: Client) -> float:
         return time.monotonic() - start
 
 
-async def idle_share(seconds: int = 120) -> float:
+async def idle_share(client: Client, seconds: int = 120) -> float:
     await asyncio.sleep(10)
-    before = controller_usage()[0]
+    before = await cpu_seconds(client)
     await asyncio.sleep(seconds)
-    return (controller_usage()[0] - before) / seconds
+    return (await cpu_seconds(client) - before) / seconds
 
 
 async def memory_after_catching_up(client: Client, backlog: timedelta, runs_made: int = 1000) -> float:
@@ -66,7 +67,7 @@ async def memory_after_catching_up(client: Client, backlog: timedelta, runs_made
             made.add(run["metadata"]["name"])
             if len(made) == runs_made:
                 break
-        return controller_usage()[1]
+        return await megabytes(client)
 
 
 async def measure(client: Client) -> None:
@@ -75,7 +76,7 @@ async def measure(client: Client) -> None:
         print(
             f"  {COUNT:,} ticks over a minute: median {percentile(late, 0.5):.2f} s, 99% {percentile(late, 0.99):.2f} s"
         )
-        print(f"  idle with {COUNT:,} Pipelines and their runs: {await idle_share():.2%} of a core", flush=True)
+        print(f"  idle with {COUNT:,} Pipelines and their runs: {await idle_share(client):.2%} of a core", flush=True)
     async with namespace(client) as space:
         last = max(await lags(client, space, spread_over=1))
     bare = await bare_creates(client)

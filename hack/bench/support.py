@@ -4,6 +4,7 @@ import json
 import math
 import statistics
 import subprocess
+import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterable, Sequence
 from itertools import islice
@@ -13,6 +14,7 @@ from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.kube.client import Client, Resource
 
+_CONTROLLER = "/api/v1/namespaces/dagwright/services/dagwright:metrics/proxy/metrics"
 NAMESPACES = Resource("v1", "namespaces")
 
 
@@ -42,15 +44,18 @@ async def namespace(client: Client) -> AsyncIterator[str]:
 
 
 @contextlib.asynccontextmanager
-async def watching(client: Client, resource: Resource, space: str) -> AsyncIterator[AsyncIterator[Json]]:
+async def watching(
+    client: Client, resource: Resource, space: str, kinds: Sequence[str] = ("ADDED", "MODIFIED"), **selectors: str
+) -> AsyncIterator[AsyncIterator[Json]]:
     """Each version of each object that is written from now on."""
     listed = json.loads(await client.request("GET", resource.path(space), limit="1"))
 
     async def versions(since: str) -> AsyncGenerator[Json]:
         while True:  # the server drops a watcher that falls behind
-            async for event in client.watch(resource, space, since):
+            async for event in client.watch(resource, space, since, **selectors):
                 since = event["object"]["metadata"]["resourceVersion"]
-                yield event["object"]
+                if event["type"] in kinds:
+                    yield event["object"]
 
     async with contextlib.aclosing(versions(listed["metadata"]["resourceVersion"])) as seen:
         yield seen
@@ -61,14 +66,23 @@ def kubectl(*args: str) -> str:
 
 
 def restart_controller() -> None:
-    kubectl("rollout", "restart", "deployment/dagwright")
+    kubectl("delete", "pod", "--selector=app.kubernetes.io/component=controller")
     kubectl("rollout", "status", "deployment/dagwright")
+    time.sleep(3)
 
 
-def controller_usage() -> tuple[float, float]:
-    """CPU seconds so far, and resident MB."""
-    stat = kubectl("exec", "deployment/dagwright", "--", "cat", "/proc/1/stat").split()
-    return (int(stat[13]) + int(stat[14])) / 100, int(stat[23]) * 4096 / 1e6
+async def metrics_of(client: Client, path: str = _CONTROLLER) -> dict[str, float]:
+    lines = (await client.request("GET", path)).decode().splitlines()
+    samples = (line.rpartition(" ") for line in lines if not line.startswith("#"))
+    return {name: float(value) for name, _, value in samples}
+
+
+async def cpu_seconds(client: Client, path: str = _CONTROLLER) -> float:
+    return (await metrics_of(client, path))["process_cpu_seconds_total"]
+
+
+async def megabytes(client: Client) -> float:
+    return (await metrics_of(client))["process_resident_memory_bytes"] / 1e6
 
 
 async def in_batches(calls: Iterable[Awaitable[Any]], size: int = 16) -> None:

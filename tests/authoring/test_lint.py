@@ -59,7 +59,7 @@ def lint(tmp_path, monkeypatch):
         (TASK_A + "  params: {size: {default: 1}}\n" + RUN + "  params: {siez: 2}", 15, "did you mean 'size'?"),
         (TASK_A + RUN + "  logicalDate: 01/02/2025", 14, "is not a date"),
         (TASK_A + "---\n" + HEAD + TASK_A, 11, "the Pipeline on line 1 is also named 'p'"),
-        ("  tasks:\n" + "    - {name: a, empty: {}}\n" * 9000, 5, "the limit is"),
+        ("  tasks:\n" + "    - {name: a, empty: {}}\n" * 10_001, 5, "the limit is"),
     ],
     ids=lambda value: str(value)[-30:],
 )  # fmt: skip

@@ -3,11 +3,9 @@ from datetime import timedelta
 
 import pytest
 
-from dagwright.api import limits
-from dagwright.api.fields import compact_json, parse_duration
+from dagwright.api.fields import parse_duration
 from dagwright.engine.attempts import backed_off
 from dagwright.engine.observations import Ended, NotCreated, Outcome, Starting, Stopping, Vanished
-from dagwright.engine.run_status import within_size
 from tests.support import bash, env
 from tests.support.engine import EVICTED, FAILED, START, Simulation, succeeded
 
@@ -122,14 +120,3 @@ def test_a_run_has_a_budget_for_outputs():
     run = Simulation(*tasks).finish({task["name"]: succeeded(task["name"].ljust(500_000)) for task in tasks})
     assert list(run.phases.values()).count("Succeeded") == 67
     assert "32 MiB" in run["t69"].message
-
-
-def test_the_largest_run_fits_in_etcd_whatever_its_tasks_say():
-    tasks = [bash(f"{n:058}", retries=1, retryDelay="0s") for n in range(limits.TASKS)]
-    run = Simulation(*tasks, maxActiveTasks=limits.TASKS)
-    wordy = replace(FAILED, message="x" * 5000, started_at=START)
-    run.step(**dict.fromkeys(run.open, wordy)).step()
-    assert len(compact_json(within_size(run.status.to_json()))) < limits.STATUS_BYTES
-    run.step(**dict.fromkeys(run.open, succeeded('"' * 1000, started_at=START)))
-    assert run.status.phase == "Succeeded"
-    assert len(compact_json(within_size(run.status.to_json()))) < limits.STATUS_BYTES

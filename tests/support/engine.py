@@ -6,14 +6,16 @@ from datetime import UTC, datetime, timedelta
 
 from dagwright.api.requests import Request
 from dagwright.api.run import PipelineRunStatus, RunPhase
+from dagwright.engine.agenda import open_attempts
 from dagwright.engine.definition import define
 from dagwright.engine.facts import Facts
-from dagwright.engine.instances import entries, open_attempts
+from dagwright.engine.instances import GROUPS, Instance
 from dagwright.engine.observations import Ended, Outcome, Running
 from dagwright.engine.operations import operate
 from dagwright.engine.plan import plan
 from dagwright.engine.run_status import started
 from dagwright.engine.scopes import task_to_start
+from dagwright.engine.storing import StatusWriter
 from dagwright.engine.templating.rendering import RunIdentity
 from dagwright.engine.timing.run_dates import dated
 from dagwright.local.environment import Sources
@@ -42,7 +44,7 @@ class Simulation:
         status = started(status, definition, body["spec"].get("params", {}), START)
         identity, world = RunIdentity("p", "p-1", "uid", START, "http://runs/p-1"), world or Workshop(Sources(), {}, {})
         self.facts = Facts(identity, definition, variables or {}, status, world, previous=previous)
-        self.seen = {}
+        self.seen, self._writer = {}, StatusWriter()
         self.created = []
         self.step()
 
@@ -52,14 +54,15 @@ class Simulation:
 
     @property
     def open(self):
-        return [instance.title for instance, _ in open_attempts(self.status)]
+        return [instance.title for instance, _ in open_attempts(self.facts.definition, self.status, {})]
 
     @property
     def phases(self):
         return {name: str(task.phase) for name, task in self.status.tasks.items()}
 
     def _find(self, title):
-        return [instance for instance, _ in entries(self.status) if instance.title == title][-1]
+        every = (Instance(group, key) for group in GROUPS for key in getattr(self.status, group))
+        return [instance for instance in every if instance.title == title][-1]
 
     def __getitem__(self, title):
         return self._find(title).status_in(self.status)
@@ -67,10 +70,14 @@ class Simulation:
     def step(self, seconds=0, **seen):
         self.now += timedelta(seconds=seconds)
         self.seen |= seen
-        observations = {instance: self.seen[instance.title] for instance, _ in open_attempts(self.status)}
-        self.plan = plan(replace(self.facts, observations=observations), self.now)
+        observations = {
+            instance: self.seen[instance.title] for instance, _ in open_attempts(self.facts.definition, self.status, {})
+        }
+        self.plan = plan(facts := replace(self.facts, observations=observations), self.now)
+        assert self.plan == plan(replace(facts, memo={}), self.now), "what was kept from the last plan misled this one"
+        self.written = self._writer.json_of(self.plan.status)
         # Through JSON, as the controller may restart between any two plans.
-        status = PipelineRunStatus.model_validate(self.plan.status.to_json())
+        status = PipelineRunStatus.model_validate(self.written)
         self.facts = replace(self.facts, status=status, stored_outputs={**self.facts.stored_outputs, **self.plan.store})
         self.starts, self.stops = ([instance.title for instance in each] for each in (self.plan.create, self.plan.stop))
         self.created += self.starts

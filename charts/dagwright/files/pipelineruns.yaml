@@ -242,197 +242,21 @@ spec:
                 description: The parameters with their defaults, as JSON text.
                 type: string
               tasks:
-                additionalProperties:
-                  properties:
-                    phase:
-                      enum:
-                      - Waiting
-                      - Pending
-                      - Running
-                      - Succeeded
-                      - Failed
-                      - Skipped
-                      - UpstreamFailed
-                      - Cancelled
-                      type: string
-                      description: Where the task stands.
-                    reason:
-                      description: Why it is not running, or how it ended, in one word.
-                      type: string
-                    message:
-                      description: The same in a sentence.
-                      type: string
-                    attempt:
-                      description: The number of the latest attempt, from 1.
-                      type: integer
-                    pod:
-                      description: The name of the latest attempt's pod.
-                      type: string
-                    podUid:
-                      description: The UID of an open attempt's pod, once it was seen.
-                      type: string
-                    node:
-                      description: The node of an open attempt's pod.
-                      type: string
-                    startedAt:
-                      description: When the latest attempt started.
-                      format: date-time
-                      type: string
-                    finishedAt:
-                      description: When it ended.
-                      format: date-time
-                      type: string
-                    output:
-                      description: A small output, as JSON text.
-                      type: string
-                    outputConfigMap:
-                      description: The ConfigMap that holds a large output.
-                      type: string
-                    outputBytes:
-                      description: The size of a large output.
-                      type: integer
-                    chosen:
-                      description: The tasks that a branch chose.
-                      items:
-                        type: string
-                      type: array
-                    shortCircuited:
-                      description: Whether the task skipped everything downstream.
-                      type: boolean
-                    stopping:
-                      properties:
-                        reason:
-                          description: Why, in one word.
-                          type: string
-                        message:
-                          description: Why, in a sentence.
-                          type: string
-                        since:
-                          description: When this was decided.
-                          format: date-time
-                          type: string
-                      type: object
-                      description: Set while an open attempt is being stopped.
-                    retryAt:
-                      description: When the next attempt is due.
-                      format: date-time
-                      type: string
-                    spent:
-                      properties:
-                        retries:
-                          description: Attempts counted against `retries`.
-                          type: integer
-                        disruptions:
-                          description: Attempts counted against `disruptionRetries`.
-                          type: integer
-                        replacements:
-                          description: Attempts that never ran and were replaced for free.
-                          type: integer
-                      type: object
-                      description: What earlier attempts were counted against.
-                    history:
-                      description: The last ten attempts before the latest.
-                      items:
-                        properties:
-                          attempt:
-                            description: The attempt's number.
-                            type: integer
-                          pod:
-                            description: The name of its pod.
-                            type: string
-                          reason:
-                            description: How it ended, in one word.
-                            type: string
-                          message:
-                            description: How it ended, in a sentence.
-                            type: string
-                          startedAt:
-                            description: When it started.
-                            format: date-time
-                            type: string
-                          finishedAt:
-                            description: When it ended.
-                            format: date-time
-                            type: string
-                        type: object
-                      type: array
-                    pool:
-                      description: The pool in which an open attempt holds a slot.
-                      type: string
-                    firstCheckAt:
-                      description: When a sensor first checked.
-                      format: date-time
-                      type: string
-                    checks:
-                      description: How many of its checks found nothing.
-                      type: integer
-                    forEach:
-                      properties:
-                        count:
-                          description: How many items there are.
-                          type: integer
-                        succeeded:
-                          description: The positions of those that succeeded, like `0-99,101`.
-                          type: string
-                        skipped:
-                          description: Of those that were skipped.
-                          type: string
-                        failed:
-                          description: Of those that failed.
-                          type: string
-                        attemptsBefore:
-                          description: Items number their attempts on from this.
-                          type: integer
-                        outputs:
-                          additionalProperties:
-                            type: string
-                          description: Outputs by position, as JSON text, until they are stored.
-                          type: object
-                        stored:
-                          description: The ConfigMaps that hold the other outputs.
-                          items:
-                            type: string
-                          type: array
-                      type: object
-                      description: How the items of a `forEach` went.
-                    child:
-                      description: The run that `runPipeline` started.
-                      type: string
-                    childSeen:
-                      description: Whether that run is known to have been created.
-                      type: boolean
-                    cleared:
-                      description: Whether it was cleared and has not started again.
-                      type: boolean
-                    itemAttempts:
-                      description: The highest attempt of any of its items. After a clear they count on from it.
-                      type: integer
-                    about:
-                      properties:
-                        task:
-                          description: The task that it happened to.
-                          type: string
-                        attempt:
-                          description: That task's attempt.
-                          type: integer
-                        error:
-                          description: What went wrong.
-                          type: string
-                      type: object
-                      description: What a callback was fired by.
-                  type: object
-                description: Each task by name.
                 type: object
-                x-kubernetes-map-type: atomic
+                description: Each task by name, but see `packedTasks`.
+                x-kubernetes-preserve-unknown-fields: true
+              packedTasks:
+                description: The tasks of a large run that `tasks` leaves out, compressed. `dagwright get` reads them.
+                items:
+                  type: string
+                type: array
               items:
                 description: Live and failed items of `forEach` tasks, by `POSITION/TASK`, with the fields of a task.
                 type: object
-                x-kubernetes-map-type: atomic
                 x-kubernetes-preserve-unknown-fields: true
               callbacks:
                 description: Callbacks that have fired, by `EVENT/NUMBER/TASK`, with the fields of a task.
                 type: object
-                x-kubernetes-map-type: atomic
                 x-kubernetes-preserve-unknown-fields: true
               reopened:
                 description: How often a clear or a mark has made the run go on after it had ended.
@@ -454,5 +278,6 @@ spec:
                 description: The answer to each request, by its id.
                 type: object
             type: object
+            x-kubernetes-map-type: atomic
             default:
               observedGeneration: -1

@@ -1401,5 +1401,6 @@ spec:
                 description: Intervals that got no run just before the latest, as catchup is off. Counted up to 10,000.
                 type: integer
             type: object
+            x-kubernetes-map-type: atomic
             default:
               observedGeneration: -1

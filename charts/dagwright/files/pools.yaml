@@ -99,5 +99,6 @@ spec:
                   type: string
                 type: array
             type: object
+            x-kubernetes-map-type: atomic
             default:
               observedGeneration: -1

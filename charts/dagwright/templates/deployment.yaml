@@ -23,6 +23,7 @@ spec:
             - controller
             - --task-image={{ include "dagwright.image" . }}
             - --listen=:8080
+            - --reports={{ ternary ":8081" "off" .Values.reports }}
             - --lease={{ include "dagwright.name" . }}
             {{- with .Values.taskPodTemplate }}
             {{- /* Kubernetes would replace $(NAME) in an argument, and turns $$ into $. */}}
@@ -35,12 +36,17 @@ spec:
             {{- range .Values.namespaces }}
             - --namespace={{ . }}
             {{- end }}
+          # The root file system is read-only, and the key for the reports port passes through a file.
+          env: [{name: TMPDIR, value: /dev/shm}]
           {{- with .Values.archive.secret }}
           envFrom:
             - {prefix: DAGWRIGHT_ARCHIVE_, secretRef: {name: {{ quote . }}}}
           {{- end }}
           ports:
             - {name: http, containerPort: 8080}
+            {{- if .Values.reports }}
+            - {name: reports, containerPort: 8081}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 1

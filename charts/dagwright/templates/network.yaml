@@ -19,6 +19,10 @@ spec:
       {{- with .Values.networkPolicy.from }}
       from: {{ toJson . }}
       {{- end }}
+    {{- if .Values.reports }}
+    - ports: [{port: reports, protocol: TCP}]
+      from: [{namespaceSelector: {}, podSelector: {matchExpressions: [{key: dagwright.dev/active, operator: Exists}]}}]
+    {{- end }}
   {{- with .Values.networkPolicy.egress }}
   egress: {{ toJson . }}
   {{- end }}

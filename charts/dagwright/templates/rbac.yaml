@@ -1,5 +1,7 @@
 {{- define "dagwright.rules.controller" -}}
 - {apiGroups: [dagwright.dev], resources: [pipelines, backfills, pools], verbs: [get, list, watch]}
+# For the annotation that tells an object from its restored copy.
+- {apiGroups: [dagwright.dev], resources: [pipelines, backfills], verbs: [patch]}
 # patch is for labels, and delete for pruning history.
 - {apiGroups: [dagwright.dev], resources: [pipelineruns], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [dagwright.dev], resources: [pipelinestates], verbs: [get, list, watch, create, update]}
@@ -15,9 +17,13 @@
 - {apiGroups: [""], resources: [events], verbs: [list, create]}
 {{- end }}
 
-{{- define "dagwright.rules.nodes" -}}
+{{- define "dagwright.rules.cluster" -}}
 # To tell whether a pod on a silent node may still be running.
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
+{{- if .Values.reports }}
+# To tell which pod a runner's report is from.
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+{{- end }}
 {{- end }}
 
 {{- $account := include "dagwright.name" . }}
@@ -39,4 +45,4 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $account }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ quote .Release.Namespace }}}
 {{ include "dagwright.grant" (dict "root" . "role" "controller" "account" $account "namespaces" .Values.namespaces "rules" (include "dagwright.rules.controller" .)) }}
-{{ include "dagwright.grant" (dict "root" . "role" "nodes" "account" $account "rules" (include "dagwright.rules.nodes" .)) }}
+{{ include "dagwright.grant" (dict "root" . "role" "cluster" "account" $account "rules" (include "dagwright.rules.cluster" .)) }}

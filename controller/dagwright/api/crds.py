@@ -171,12 +171,20 @@ def schema_of(model: type[BaseModel]) -> Json:
     return inline(schema)
 
 
+def _status_schema(model: type[BaseModel]) -> Json:
+    """Checking each task's entry and tracking who wrote it would double the API server's cost for a write."""
+    schema = schema_of(model)
+    if tasks := schema["properties"].get("tasks"):
+        schema["properties"]["tasks"] = {"type": "object", "description": tasks["description"], _KEEP_UNKNOWN: True}
+    return schema | {"x-kubernetes-map-type": "atomic"}
+
+
 def custom_resource_definition(definition: Definition) -> Json:
     spec = schema_of(definition.spec) | definition.spec_extras
     parts = {"spec": spec}
     if definition.status:
         # kstatus takes an object with no status for a healthy one.
-        parts["status"] = schema_of(definition.status) | {"default": {"observedGeneration": -1}}
+        parts["status"] = _status_schema(definition.status) | {"default": {"observedGeneration": -1}}
     root = {"type": "object", "description": spec["description"], "required": ["spec"], "properties": parts}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",

@@ -3,9 +3,11 @@
 KIB = 1024
 MIB = 1024 * KIB
 
-TASKS = 2500
+TASKS = 10_000
+# A run with more has its status packed until it ends.
+UNPACKED_TASKS = 250
 TASK_NAME_CHARACTERS = 250
-ALL_TASK_NAMES_BYTES = 150 * KIB
+ALL_TASK_NAMES_BYTES = 250 * KIB
 DEFINITION_BYTES = 900 * KIB
 # The definition with its variables, which a run pins in one ConfigMap.
 REVISION_BYTES = 1000 * KIB
@@ -19,6 +21,8 @@ ALL_INLINE_OUTPUTS_BYTES = 96 * KIB
 ALL_STORED_OUTPUTS_BYTES = 32 * MIB
 MESSAGE_CHARACTERS = 1000
 STATUS_BYTES = 1200 * KIB
+# What a runner posts. A larger output gets through by the log.
+REPORT_BYTES = MIB
 
 BASES = 10
 BACKFILL_INTERVALS = 100_000

@@ -29,6 +29,8 @@ OUTCOME = f"{GROUP}/outcome"
 
 RUN_UID = f"{GROUP}/run-uid"
 BRANCH = f"{GROUP}/branch"
+# The object's own UID, which a copy from a backup no longer has.
+OWN_UID = f"{GROUP}/uid"
 PINNED_AT = f"{GROUP}/pinned-at"
 PAUSED = f"{GROUP}/paused"
 INTERVAL = f"{GROUP}/interval"
@@ -49,9 +51,9 @@ FINALIZER = f"{GROUP}/outcome"
 
 # The key of a pinned definition in its ConfigMap.
 REVISION_KEY = "revision.json"
-# What the variables that configure the archive start with.
 # The container of a task's pod that does the work.
 MAIN = "main"
+# What the variables that configure the archive start with.
 ARCHIVE_PREFIX = "DAGWRIGHT_ARCHIVE_"
 
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)

@@ -2,13 +2,14 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field, WithJsonSchema
+from pydantic import Field, WithJsonSchema, model_validator
 
 from dagwright.api import limits
 from dagwright.api.conditions import Condition
 from dagwright.api.fields import Fragment, ObjectName, Spec, Status
+from dagwright.api.packing import unpacked
 from dagwright.api.requests import Request
 
 
@@ -131,9 +132,7 @@ class TaskStatus(Status):
         return cls(phase=Phase.WAITING)
 
 
-_ENTRIES = WithJsonSchema(
-    {"type": "object", "x-kubernetes-preserve-unknown-fields": True, "x-kubernetes-map-type": "atomic"}
-)
+_ENTRIES = WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
 
 
 class DataInterval(Status):
@@ -165,7 +164,11 @@ class PipelineRunStatus(Status):
     revision: str | None = Field(None, description="The ConfigMap that pins the definition, files and variables.")
     params: str | None = Field(None, description="The parameters with their defaults, as JSON text.")
     tasks: dict[str, TaskStatus] = Field(
-        {}, description="Each task by name.", json_schema_extra={"x-kubernetes-map-type": "atomic"}
+        {},
+        description="Each task by name, but see `packedTasks`.",
+    )
+    packed_tasks: list[str] = Field(
+        [], description="The tasks of a large run that `tasks` leaves out, compressed. `dagwright get` reads them."
     )
     items: Annotated[dict[str, TaskStatus], _ENTRIES] = Field(
         {}, description="Live and failed items of `forEach` tasks, by `POSITION/TASK`, with the fields of a task."
@@ -178,3 +181,8 @@ class PipelineRunStatus(Status):
     late_tasks: list[str] = Field([], description="The tasks whose own did.")
     workspace: str | None = Field(None, description="The PersistentVolumeClaim of the run's workspace.")
     requests: dict[str, str] = Field({}, description="The answer to each request, by its id.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unpack(cls, data: Any) -> Any:
+        return unpacked(data) if isinstance(data, dict) else data

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from dagwright.api import names
 from dagwright.api.fields import Json, compact_json
+from dagwright.api.packing import unpacked
 from dagwright.engine.instances import GROUPS, Instance
 
 FORMAT = 1
@@ -41,10 +42,10 @@ def _of_run(kind: str, namespace: str, pipeline: str, name: str, uid: str) -> Js
 
 def of_run(run: Json) -> Iterator[Document]:
     """The run, and the attempts that its status still knows."""
-    metadata, status = run["metadata"], run["status"]
+    metadata, status = run["metadata"], unpacked(run["status"])
     identity = metadata["namespace"], run["spec"]["pipeline"], metadata["name"], metadata["uid"]
     summary = _picked(status, "phase", "reason", "message", "trigger", "logicalDate", "startedAt", "finishedAt")
-    whole = {"@timestamp": metadata["creationTimestamp"], "resource": compact_json(run)}
+    whole = {"@timestamp": metadata["creationTimestamp"], "resource": compact_json(run | {"status": status})}
     yield f"run/{metadata['uid']}", _of_run("run", *identity) | summary | whole
     for group in GROUPS:
         for key, entry in status.get(group, {}).items():

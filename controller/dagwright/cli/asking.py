@@ -8,6 +8,7 @@ import click
 
 from dagwright.api import limits
 from dagwright.api.fields import Json
+from dagwright.api.packing import tasks_in
 from dagwright.api.problems import Invalid, parse
 from dagwright.api.requests import Request
 from dagwright.api.run import PipelineRunStatus
@@ -128,7 +129,7 @@ async def clear_dates(
         chosen = [
             run
             for run in chosen
-            if any(task["phase"] in CLEARED_AS_FAILED for task in run["status"].get("tasks", {}).values())
+            if any(task["phase"] in CLEARED_AS_FAILED for task in tasks_in(run["status"]).values())
         ]
     click.echo(f"Dates there that still have a run: {len(newest)}. For any others, use dagwright backfill.", err=True)
     asked, fine = [], bool(newest)

@@ -9,12 +9,13 @@ Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
 def _completer(kind: str) -> Completer:
     def complete(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+        from dagwright.api.packing import tasks_in
         from dagwright.cli.cluster import Place, against_cluster
         from dagwright.kube.client import PIPELINES, RUNS
 
         async def look(place: Place) -> list[str]:
             if kind == "tasks":
-                return list((await place.existing(RUNS, context.params["run"]))["status"].get("tasks", ()))
+                return list(tasks_in((await place.existing(RUNS, context.params["run"]))["status"]))
             return await place.names_of(RUNS if kind == "runs" else PIPELINES)
 
         try:

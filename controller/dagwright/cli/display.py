@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from dagwright.api.fields import Json
+from dagwright.api.packing import tasks_in
 
 _LOOKS = {
     "Waiting": ("·", "dim"),
@@ -105,7 +106,7 @@ def task_tree(status: Json, parents: Mapping[str, Sequence[str]]) -> Text:
     def row(title: str, task: Json) -> list[Cell]:
         return [title, phase_cell(task["phase"]), str(task.get("attempt", "")), _duration(task), _detail(task)]
 
-    tasks, items, rows = status.get("tasks", {}), dict[str, list[tuple[int, Json]]](), []
+    tasks, items, rows = tasks_in(status), dict[str, list[tuple[int, Json]]](), []
     for key, item in status.get("items", {}).items():
         position, _, name = key.partition("/")
         items.setdefault(name, []).append((int(position), item))

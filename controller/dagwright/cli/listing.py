@@ -89,7 +89,7 @@ async def _views(place: Place, subject: Subject, namespace: str | None) -> Async
             if (status := run["status"]).get("revision") != revision:
                 revision, edges = status.get("revision"), await place.edges_of(run)
             facts = f"pipeline {run['spec']['pipeline']}, date {status.get('logicalDate', 'not set yet')}\n\n"
-            tasks: list[Text | str] = [task_tree(status, edges), "\n\n"] if "tasks" in status else []
+            tasks: list[Text | str] = [task_tree(status, edges), "\n\n"] if "progress" in status else []
             yield Text.assemble(facts, *tasks, verdict(subject.name, status))
             if "finishedAt" in status:
                 return

@@ -8,6 +8,7 @@ import click
 from dagwright import archive
 from dagwright.api import names
 from dagwright.api.fields import Json
+from dagwright.api.packing import tasks_in, unpacked
 from dagwright.api.problems import suggestion
 from dagwright.cli.cluster import Place
 from dagwright.engine.instances import Instance
@@ -25,7 +26,7 @@ class Wanted:
 
 
 def _instance(run: Json, wanted: Wanted) -> Instance:
-    tasks = run["status"].get("tasks", {})
+    tasks = tasks_in(run["status"])
     if wanted.callback:
         fired = [Instance("callbacks", key) for key in run["status"].get("callbacks", ())]
         if not (found := [each for each in fired if (each.event, each.task) == (wanted.callback, wanted.task)]):
@@ -46,7 +47,7 @@ def _instance(run: Json, wanted: Wanted) -> Instance:
 async def _pod_name(place: Place, run: Json, wanted: Wanted) -> str | None:
     """None for the latest attempt of an item of which nothing is left to tell its number."""
     instance = _instance(run, wanted)
-    entry = run["status"].get(instance.group, {}).get(instance.key)
+    entry = unpacked(run["status"]).get(instance.group, {}).get(instance.key)
     if entry and (wanted.attempt or 1) > entry.get("attempt", 0):
         raise click.ClickException(
             f"{instance.title} has had {entry.get('attempt', 0)} attempts: {entry.get('message', entry['phase'])}"
@@ -89,14 +90,20 @@ def _from_archive(namespace: str, wanted: Wanted, pod: str | None) -> str | None
 
 
 async def _from_pod(place: Place, pod: str) -> str | None:
-    try:
-        log = without_frame(await place.client.log(place.namespace, pod, names.MAIN))
-    except ApiError as error:
-        if error.code in (0, 401, 403):
-            raise
-        return None
-    # The kubelet answers 200 with this when the container has been cleaned up.
-    return None if log.startswith("unable to retrieve container logs") else log
+    for _ in range(10):
+        try:
+            log = without_frame(await place.client.log(place.namespace, pod, names.MAIN))
+        except ApiError as error:
+            if error.code in (0, 401, 403):
+                raise
+            if "ContainerCreating" not in str(error):
+                break
+            # A task can report its end before the kubelet has seen it start.
+            await asyncio.sleep(0.2)
+        else:
+            # The kubelet answers 200 with this when the container has been cleaned up.
+            return None if log.startswith("unable to retrieve container logs") else log
+    return None
 
 
 async def find_log(place: Place, wanted: Wanted, pod: str | None) -> tuple[str, str] | None:
@@ -112,7 +119,7 @@ async def find_log(place: Place, wanted: Wanted, pod: str | None) -> tuple[str, 
 async def _follow(place: Place, run: Json, wanted: Wanted) -> bool:
     """Waits for the attempt to start. False if it has ended already, or never will start."""
     async for seen in place.client.follow(RUNS, run):
-        if "tasks" not in (status := seen["status"]) and "finishedAt" not in status:
+        if "tasks" not in (status := unpacked(seen["status"])) and "finishedAt" not in status:
             continue
         instance = _instance(seen, wanted)
         entry = status.get(instance.group, {}).get(instance.key) or status["tasks"].get(wanted.task, {})
@@ -139,7 +146,7 @@ async def logs(place: Place, wanted: Wanted, follow: bool) -> None:
         run = await place.existing(RUNS, wanted.run)
     pod = await _pod_name(place, run, wanted) if run else None
     if (found := await find_log(place, wanted, pod)) is None:
-        entry = (run or await place.existing(RUNS, wanted.run))["status"].get("tasks", {}).get(wanted.task, {})
+        entry = tasks_in((run or await place.existing(RUNS, wanted.run))["status"]).get(wanted.task, {})
         if entry.get("reason") == "NotYet":
             raise click.ClickException(f"a sensor's checks keep no log; the last one said: {entry['message']}")
         if entry.get("phase") == "Pending":

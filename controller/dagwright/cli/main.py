@@ -49,10 +49,8 @@ _SECTIONS["Setting up"] = [controller.controller, controller.release_pods, compl
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="dagwright")
-@click.pass_context
-def main(context: click.Context) -> None:
+def main() -> None:
     """Run data pipelines on Kubernetes, or try them on this machine."""
     # Collecting while libraries load, and once more at exit, would be a fifth of a short command's time.
-    if context.invoked_subcommand != "controller":
-        gc.set_threshold(50_000)
-        atexit.register(gc.freeze)
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)

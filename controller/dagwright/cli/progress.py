@@ -9,6 +9,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from dagwright.api.fields import Json
+from dagwright.api.packing import tasks_in
 from dagwright.api.problems import listing
 from dagwright.api.run import FINAL, OPEN, PipelineRunStatus, RunPhase
 from dagwright.cli.display import ROUTINE_REASONS, console, phase_cell, task_tree, verdict
@@ -78,6 +79,6 @@ class Progress:
 
     def summarise(self, title: str, status: Json, parents: Mapping[str, Sequence[str]]) -> None:
         self._console.print()
-        if 0 < len(status.get("tasks", ())) <= _LONGEST_TABLE:
+        if 0 < len(tasks_in(status)) <= _LONGEST_TABLE:
             self._console.print(task_tree(status, parents), end="\n\n")
         self._console.print(verdict(title, status))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from dagwright.api.fields import Json
+from dagwright.api.packing import unpacked
 from dagwright.cli.cluster import Place
 from dagwright.cli.display import ROUTINE_REASONS, console, verdict
 from dagwright.cli.logs import Wanted, find_log
@@ -53,7 +54,7 @@ class Inquiry:
         return Fix(shlex.join(["kubectl", *words]) + self._place.flags, note)
 
     async def of_run(self, run: Json) -> AsyncIterator[Finding]:
-        name, status = run["metadata"]["name"], run["status"]
+        name, status = run["metadata"]["name"], unpacked(run["status"])
         if name in self._visited or len(self._visited) >= _LONGEST_CHAIN:
             return
         self._visited.add(name)
@@ -93,6 +94,9 @@ class Inquiry:
             yield self._kubectl(
                 "create", "configmap", missing[1], "--from-literal=KEY=VALUE", note="the run then starts by itself"
             )
+        elif status["reason"] == "Restored":
+            yield self._kubectl("delete", f"dwr/{run['metadata']['name']}", note="if it has run, or need not")
+            yield self._ours("clear", run["metadata"]["name"], "--all", note="to run it from the start")
         elif status["reason"] == "InvalidSpec":
             yield self._ours("trigger", pipeline, note="with the date and parameters put right; a run cannot be edited")
         else:

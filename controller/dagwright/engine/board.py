@@ -5,8 +5,9 @@ from typing import Any
 
 from dagwright.api.run import PipelineRunStatus, Stop, TaskStatus
 from dagwright.api.task import Task
+from dagwright.engine.agenda import Agenda
 from dagwright.engine.facts import Facts
-from dagwright.engine.instances import GROUPS, Group, Instance
+from dagwright.engine.instances import Group, Instance
 from dagwright.engine.orders import CANCELLED
 from dagwright.engine.outputs import Outputs
 from dagwright.engine.scopes import Scopes, task_of
@@ -15,10 +16,13 @@ from dagwright.engine.scopes import Scopes, task_of
 class Board:
     def __init__(self, facts: Facts, now: datetime) -> None:
         self.facts, self.definition, self.now = facts, facts.definition, now
+        status = facts.status
+        self.tasks = Agenda.of(facts.definition, status.tasks, facts.memo)
         self.entries: dict[Group, dict[str, TaskStatus]] = {
-            group: dict(getattr(facts.status, group)) for group in GROUPS
+            "tasks": self.tasks,
+            "items": dict(status.items),
+            "callbacks": dict(status.callbacks),
         }
-        self.tasks = self.entries["tasks"]
         # Changes to the status that are not to its entries.
         self.updates: dict[str, Any] = {}
         self.outputs = Outputs(facts.run, self.tasks, facts.stored_outputs, facts.memo)
@@ -56,6 +60,5 @@ class Board:
 
     @property
     def status(self) -> PipelineRunStatus:
-        return self.facts.status.model_copy(
-            update={**self.updates, **{str(group): self.entries[group] for group in GROUPS}}
-        )
+        groups = {str(group): entries for group, entries in self.entries.items()}
+        return self.facts.status.model_copy(update=self.updates | groups | {"tasks": self.tasks.snapshot()})

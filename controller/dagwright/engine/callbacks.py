@@ -2,13 +2,14 @@
 
 from dagwright.api.fields import format_duration
 from dagwright.api.run import FINAL, About, Phase, PipelineRunStatus, RunPhase, TaskStatus
+from dagwright.engine.agenda import WAITING_FOR_SLOT
 from dagwright.engine.attempts import changed
 from dagwright.engine.board import Board
 from dagwright.engine.changes import changed_entries, retried_attempt
 from dagwright.engine.instances import Instance, has_pod
 from dagwright.engine.orders import MARKS
 from dagwright.engine.progress import move_waiting
-from dagwright.engine.starting import WAITING_FOR_SLOT, open_attempt
+from dagwright.engine.starting import open_attempt
 
 _AT_ONCE = 8
 _SETTLED_KEPT = 100

@@ -1,6 +1,6 @@
 """What the difference between two statuses of a run means."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from dagwright.api.backfill import BackfillStatus
@@ -10,6 +10,7 @@ from dagwright.engine.timing.siblings import WAITING_FOR_PAST
 
 _UNKNOWN = TaskStatus.waiting()
 _NOTHING_SPENT = Spent()
+_BLOCK = 64
 
 
 class Notice(NamedTuple):
@@ -18,14 +19,25 @@ class Notice(NamedTuple):
     warning: bool = False
 
 
+def changed_keys(old: Mapping[str, TaskStatus], new: Mapping[str, TaskStatus]) -> list[str]:
+    """Of the entries that are not the same objects. Comparing slices of lists skips the others at C's speed."""
+    if old is new:
+        return []
+    if (keys := list(new)) != list(old):
+        return [key for key in keys if old.get(key) is not new[key]]
+    before, after = list(old.values()), list(new.values())
+    slices = (slice(start, start + _BLOCK) for start in range(0, len(keys), _BLOCK))
+    return [key for part in slices if before[part] != after[part] for key in keys[part] if old[key] is not new[key]]
+
+
 def changed_entries(
     old: PipelineRunStatus, new: PipelineRunStatus
 ) -> Iterator[tuple[Instance, TaskStatus, TaskStatus]]:
     for group in GROUPS:
-        earlier = getattr(old, group)
-        for key, entry in getattr(new, group).items():
-            if (before := earlier.get(key, _UNKNOWN)) is not entry and before != entry:
-                yield Instance(group, key), before, entry
+        earlier, later = getattr(old, group), getattr(new, group)
+        for key in changed_keys(earlier, later):
+            if (before := earlier.get(key, _UNKNOWN)) != later[key]:
+                yield Instance(group, key), before, later[key]
 
 
 def retried_attempt(before: TaskStatus, after: TaskStatus) -> Attempt | None:

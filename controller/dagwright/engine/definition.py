@@ -62,8 +62,22 @@ class Definition:
         return {name: [p for p in parents if p in branches] for name, parents in self.graph.parents.items()}
 
     @cached_property
-    def has_short_circuit(self) -> bool:
-        return any(task.short_circuit for task in self.tasks.values())
+    def dependents(self) -> Mapping[str, list[str]]:
+        """For each task, those that follow it directly or read its output."""
+        found = {name: list(children) for name, children in self.graph.children.items()}
+        for name, sources in self.reads.items():
+            for source in set(sources).difference(self.graph.parents[name]):
+                found[source].append(name)
+        return found
+
+    @cached_property
+    def followed_by_work(self) -> set[str]:
+        """The tasks that have a pod or a child run somewhere downstream."""
+        found: set[str] = set()
+        for name in reversed(self.graph.order):
+            if name in found or self.tasks[name].has_pod or self.tasks[name].run_pipeline:
+                found.update(self.graph.parents[name])
+        return found
 
     @cached_property
     def needs_of_past(self) -> Mapping[str, dict[str, bool]]:

@@ -66,7 +66,7 @@ class Facts:
     hold: str | None = None
     # Endings that stand in for running a task.
     mocks: Mapping[str, Ended] = field(default_factory=dict)
-    # Parsed outputs and lists of items, which the caller may keep from one plan to the next to save work.
+    # The agenda, parsed outputs and lists of items, which the caller may keep from one plan to the next to save work.
     memo: dict[Any, Any] = field(default_factory=dict, compare=False)
 
 

@@ -35,17 +35,22 @@ class Graph:
 
         self.children: dict[str, list[str]] = {name: [] for name in self.parents}
         # Sets of tasks as bits, which keeps the ancestors of thousands of tasks small.
-        self._bit = {name: 1 << index for index, name in enumerate(self.order)}
+        self.position = {name: index for index, name in enumerate(self.order)}
+        self.bit = {name: 1 << index for name, index in self.position.items()}
         self._lineage: dict[str, int] = {}
         for name in self.order:
-            self._lineage[name] = self._bit[name]
+            self._lineage[name] = self.bit[name]
             for parent in self.parents[name]:
                 self.children[parent].append(name)
                 self._lineage[name] |= self._lineage[parent]
 
     def is_upstream(self, ancestor: str, name: str) -> bool:
-        return ancestor != name and bool(self._lineage[name] & self._bit[ancestor])
+        return ancestor != name and bool(self._lineage[name] & self.bit[ancestor])
 
     def follows_any(self, name: str, roots: Iterable[str]) -> bool:
         """Whether the task is one of the roots or downstream of one."""
-        return any(self._lineage[name] & self._bit[root] for root in roots)
+        return any(self._lineage[name] & self.bit[root] for root in roots)
+
+    def first_upstream(self, name: str, among: int) -> str | None:
+        found = among and among & self._lineage[name] & ~self.bit[name]
+        return self.order[(found & -found).bit_length() - 1] if found else None

@@ -1,6 +1,6 @@
 """The things in a run that have attempts: tasks, the items of a `forEach`, and callbacks."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from dagwright.api.fields import Json
@@ -61,19 +61,10 @@ class Instance(NamedTuple):
         return found
 
 
-def entries(status: PipelineRunStatus) -> Iterator[tuple[Instance, TaskStatus]]:
-    for group in GROUPS:
-        for key, entry in getattr(status, group).items():
-            yield Instance(group, key), entry
-
-
 def has_pod(entry: TaskStatus) -> bool:
     """Whether an attempt is open. A `forEach` is running while its items are, but has none itself."""
     return entry.phase in OPEN and entry.for_each is None
 
 
-def open_attempts(status: PipelineRunStatus) -> Iterator[tuple[Instance, TaskStatus]]:
-    for group in GROUPS:
-        for key, entry in getattr(status, group).items():
-            if has_pod(entry):
-                yield Instance(group, key), entry
+def open_in(group: Group, entries: Mapping[str, TaskStatus]) -> list[tuple[Instance, TaskStatus]]:
+    return [(Instance(group, key), entry) for key, entry in entries.items() if has_pod(entry)]

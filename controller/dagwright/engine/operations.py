@@ -12,7 +12,7 @@ from dagwright.engine.instances import Instance
 from dagwright.engine.orders import CANCELLED, CLEARED, cleared, obeying
 from dagwright.engine.params import resolve_params
 from dagwright.engine.rules import FAILURES
-from dagwright.engine.run_status import halted, in_phase
+from dagwright.engine.run_status import REOPENED, RESTORED, halted, in_phase
 from dagwright.runner.protocol import TaskError
 
 CLEARED_AS_FAILED = (*FAILURES, Phase.CANCELLED)
@@ -55,12 +55,12 @@ def _downstream(definition: Definition, roots: list[str]) -> list[str]:
 
 def _replaced(status: PipelineRunStatus, tasks: dict[str, TaskStatus], now: datetime) -> PipelineRunStatus:
     """A run that has ended queues again, and what a cancel or a timeout had cut short goes again too."""
-    if status.finished_at:
+    if status.finished_at or status.reason == RESTORED:
         tasks = {
             name: cleared(t, keep_items=True) for name, t in status.tasks.items() if t.phase is Phase.CANCELLED
         } | tasks
         status = status.model_copy(update={"stopping": None, "reopened": status.reopened + 1})
-        status = in_phase(status, RunPhase.QUEUED, "Reopened", "waiting to go on", now)
+        status = in_phase(status, RunPhase.QUEUED, REOPENED, "waiting to go on", now)
     stays = {
         name for name, task in (status.tasks | tasks).items() if name not in tasks or task.phase is not Phase.WAITING
     }
@@ -126,7 +126,7 @@ def operate(
         if request.task is None:
             return _stop_run(status, stop, now), f"marked the run as {request.phase}"
     if definition is None or not status.tasks:
-        if request.action == "Clear" and request.task is None and status.finished_at:
+        if request.action == "Clear" and request.task is None and (status.finished_at or status.reason == RESTORED):
             return _replaced(status, {}, now), "queued the run again"
         raise TaskError("the run has not started")
     return (

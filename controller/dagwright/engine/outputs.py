@@ -9,13 +9,13 @@ from dagwright.api.fields import compact_json
 from dagwright.api.names import digest, slug
 from dagwright.api.problems import listing, suggestion
 from dagwright.api.run import FINAL, TaskStatus
+from dagwright.engine.agenda import ENTRY_BYTES, Agenda
 from dagwright.engine.definition import Definition
 from dagwright.engine.templating.rendering import RunIdentity
 from dagwright.runner.protocol import TaskError
 
 # In the memo: the ConfigMaps that the API server would not create, each with its answer.
 REFUSED = "refused"
-_ENTRY_BYTES = 10
 
 
 def places_of(status: TaskStatus) -> list[str]:
@@ -26,12 +26,9 @@ def places_of(status: TaskStatus) -> list[str]:
 class Outputs:
     """A run's outputs during one pass. `stored` has the text of large ones, by the name of their ConfigMap."""
 
-    def __init__(
-        self, run: RunIdentity, tasks: dict[str, TaskStatus], stored: Mapping[str, str], memo: dict[Any, Any]
-    ) -> None:
+    def __init__(self, run: RunIdentity, tasks: Agenda, stored: Mapping[str, str], memo: dict[Any, Any]) -> None:
         self._run, self._tasks, self._stored, self._memo = run, tasks, stored, memo
         self.to_store: dict[str, str] = {}
-        self._inline: int | None = None
 
     def version(self, name: str) -> Any:
         """Changes when the output does."""
@@ -60,23 +57,13 @@ class Outputs:
         return [gathered.get(str(position)) for position in range(fan.count)]
 
     def _fits_inline(self, size: int) -> bool:
-        """If so, the room is taken."""
-        if self._inline is None:
-            texts = (
-                text
-                for task in self._tasks.values()
-                for text in (task.output, *(task.for_each.outputs.values() if task.for_each else ()))
-            )
-            self._inline = sum(len(text.encode()) + _ENTRY_BYTES for text in texts if text)
-        if fits := size <= limits.INLINE_OUTPUT_BYTES and self._inline + size <= limits.ALL_INLINE_OUTPUTS_BYTES:
-            self._inline += size + _ENTRY_BYTES
-        return fits
+        return size <= min(limits.INLINE_OUTPUT_BYTES, limits.ALL_INLINE_OUTPUTS_BYTES - self._tasks.inline_bytes)
 
     def _store(self, text: str) -> str:
         size = len(text.encode())
         if size > limits.INPUT_BYTES:
             raise TaskError("the output is over 1,000 KiB as JSON; write the data to the workspace")
-        if sum(status.output_bytes for status in self._tasks.values()) + size > limits.ALL_STORED_OUTPUTS_BYTES:
+        if self._tasks.stored_bytes + size > limits.ALL_STORED_OUTPUTS_BYTES:
             raise TaskError(
                 f"the outputs of this run would pass their limit of {limits.ALL_STORED_OUTPUTS_BYTES // limits.MIB} "
                 "MiB; write the data to the workspace or a bucket, and output where it is"
@@ -102,7 +89,7 @@ class Outputs:
         status = self._tasks[name]
         assert status.for_each
         fan, outputs = status.for_each, status.for_each.outputs | {str(position): text}
-        size = sum(len(each.encode()) + _ENTRY_BYTES for each in outputs.values())
+        size = sum(len(each.encode()) + ENTRY_BYTES for each in outputs.values())
         if size <= limits.GATHERED_INLINE_BYTES and self._fits_inline(len(text.encode())):
             self._tasks[name] = status.model_copy(update={"for_each": fan.model_copy(update={"outputs": outputs})})
             return
@@ -111,7 +98,6 @@ class Outputs:
         place = self._store("{" + ",".join(f'"{key}":{each}' for key, each in outputs.items()) + "}")
         fan = fan.model_copy(update={"outputs": {}, "stored": [*fan.stored, place]})
         self._tasks[name] = status.model_copy(update={"for_each": fan, "output_bytes": status.output_bytes + size})
-        self._inline = None
 
     def seal(self, name: str) -> None:
         """Shows a small gathered output like any other."""

@@ -37,7 +37,7 @@ def plan(facts: Facts, now: datetime) -> Plan:
     if running:
         _walk_graph(board)
         start_due(board)
-    status = summarised(board.status, facts.definition, board.halt, now) if running else board.status
+    status = summarised(board.status, facts.definition, board.tasks, board.halt, now) if running else board.status
     if status.finished_at:
         board.wake_at = None
     elif not status.reopened:
@@ -66,11 +66,8 @@ def _run_timeout(board: Board) -> Stop | None:
 def _walk_graph(board: Board) -> None:
     """Parents first, so that one pass settles everything that needs no pod."""
     readiness, items = Readiness(board.definition, board.tasks), items_by_task(board)
-    for name in board.definition.graph.order:
-        readiness.visit(name)
-        if (status := board.tasks[name]).phase in FINAL:
-            continue
-        task = Instance.of_task(name)
+    for name in board.tasks.walk(everything=board.halt is not None):
+        status, task = board.tasks[name], Instance.of_task(name)
         is_through = (status.attempt and not status.cleared) or status.reason in SLOT_WAITS or board.halt
         if not is_through and not _let_through(board, task, readiness):
             continue

@@ -1,10 +1,11 @@
 """Whether the graph lets a task start, holds it back, or ends it without running it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from dagwright.api.problems import listing
 from dagwright.api.run import FINAL, Phase, TaskStatus
 from dagwright.api.task import Task
+from dagwright.engine.agenda import WAITING_FOR_UPSTREAM, Agenda
 from dagwright.engine.definition import Definition
 from dagwright.engine.orders import MARKS
 from dagwright.engine.rules import FAILURES, SEE_ALLOWED_FAILURES, Verdict, verdict
@@ -18,7 +19,7 @@ _PAST_TENSE = {
 
 
 def _waiting(names: list[str]) -> TaskStatus:
-    return TaskStatus(phase=Phase.WAITING, reason="WaitingForUpstream", message=f"waiting for {listing(names)}")
+    return TaskStatus(phase=Phase.WAITING, reason=WAITING_FOR_UPSTREAM, message=f"waiting for {listing(names)}")
 
 
 def _choice(branch: Task, state: TaskStatus) -> list[str] | None:
@@ -32,35 +33,21 @@ def _skipped(reason: str, message: str) -> TaskStatus:
 
 
 class Readiness:
-    """One pass over a run. Tasks are visited parents first, and `tasks` is updated as the pass goes."""
-
-    def __init__(self, definition: Definition, tasks: Mapping[str, TaskStatus]) -> None:
+    def __init__(self, definition: Definition, tasks: Agenda) -> None:
         self._definition, self._tasks = definition, tasks
-        # For each task, a short circuit above it that has tripped, and one that still could.
-        self._tripped: dict[str, str] = {}
-        self._armed: dict[str, str] = {}
-
-    def visit(self, name: str) -> None:
-        if not self._definition.has_short_circuit:
-            return
-        for parent in self._definition.graph.parents[name]:
-            state = self._tasks[parent]
-            if state.short_circuited or parent in self._tripped:
-                self._tripped[name] = self._tripped.get(parent, parent)
-            if parent in self._armed or (self._definition.tasks[parent].short_circuit and state.phase not in FINAL):
-                self._armed[name] = self._armed.get(parent, parent)
 
     def obstacle(self, name: str) -> TaskStatus | None:
         """The status that the task gets instead of starting, or None if it is certain to run."""
-        if name in self._tripped:
-            return _skipped("ShortCircuit", f"{self._tripped[name]} skipped everything downstream")
-        undecided = [self._armed[name]] if name in self._armed else []
+        graph = self._definition.graph
+        if tripped := graph.first_upstream(name, self._tasks.tripped):
+            return _skipped("ShortCircuit", f"{tripped} skipped everything downstream")
+        undecided = [armed] if (armed := graph.first_upstream(name, self._tasks.armed)) else []
         for branch in self._definition.branches_above[name]:
             state = self._tasks[branch]
             chosen = _choice(self._definition.tasks[branch], state)
             if state.phase not in FINAL:
                 undecided.append(branch)
-            elif chosen is not None and not self._definition.graph.follows_any(name, chosen):
+            elif chosen is not None and not graph.follows_any(name, chosen):
                 if self._definition.tasks[branch].latest_only:
                     return _skipped("NotLatest", f"{branch} found that a later interval is due")
                 return _skipped("BranchNotTaken", f"{branch} chose {listing(chosen) or 'no task'}")

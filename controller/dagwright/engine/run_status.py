@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from dagwright.api import limits
 from dagwright.api.backfill import BackfillStatus
 from dagwright.api.conditions import updated_conditions
 from dagwright.api.fields import Json, compact_json
@@ -18,6 +17,7 @@ from dagwright.api.run import (
     Stop,
     TaskStatus,
 )
+from dagwright.engine.agenda import WAITING_FOR_UPSTREAM, Agenda
 from dagwright.engine.attempts import clipped
 from dagwright.engine.definition import Definition
 from dagwright.engine.instances import GROUPS
@@ -26,6 +26,8 @@ from dagwright.engine.params import resolve_params
 from dagwright.engine.rules import FAILURES
 from dagwright.engine.timing.siblings import WAITING_FOR_PAST
 
+RESTORED = "Restored"
+REOPENED = "Reopened"
 S = TypeVar("S", PipelineRunStatus, BackfillStatus)
 
 
@@ -94,7 +96,7 @@ def _activity(tasks: Mapping[str, TaskStatus]) -> tuple[str, str]:
     """What the run is doing, or what holds it up."""
     waits: dict[str, str] = {}
     for name, task in tasks.items():
-        if task.phase in FINAL or task.reason in (None, "Starting", "WaitingForUpstream"):
+        if task.phase in FINAL or task.reason in (None, "Starting", WAITING_FOR_UPSTREAM):
             continue
         if task.phase in OPEN or task.spent:
             return ("WaitingToRetry" if task.retry_at else str(task.reason)), f"{name}: {task.message}"
@@ -106,13 +108,12 @@ def _activity(tasks: Mapping[str, TaskStatus]) -> tuple[str, str]:
 
 
 def summarised(
-    status: PipelineRunStatus, definition: Definition, halt: Stop | None, now: datetime
+    status: PipelineRunStatus, definition: Definition, tasks: Agenda, halt: Stop | None, now: datetime
 ) -> PipelineRunStatus:
-    tasks = status.tasks
-    ended = sum(task.phase in FINAL for task in tasks.values())
+    ended = tasks.ended
     status = status.model_copy(update={"progress": f"{ended}/{len(tasks)}", "stopping": halt})
     if ended < len(tasks):
-        return in_phase(status, RunPhase.RUNNING, *_activity(tasks), now)
+        return in_phase(status, RunPhase.RUNNING, *_activity({name: tasks[name] for name in tasks.astir()}), now)
     if halt and (halt.reason in MARKS or any(task.phase is Phase.CANCELLED for task in tasks.values())):
         return halted(status, halt, now)
     if failures := _failures(definition, tasks):
@@ -132,16 +133,3 @@ _COUNTED = {
     Phase.FAILED: "failed",
     Phase.UPSTREAM_FAILED: "could not run",
 }
-
-
-def within_size(status: dict[str, Any]) -> dict[str, Any]:
-    """Gives up detail, never an outcome, if the status would not fit in etcd."""
-    for detail in ("history", "message", "about"):
-        groups = {group: status[group] for group in GROUPS if group in status}
-        if sum(map(len, groups.values())) < 50 or len(compact_json(status).encode()) <= limits.STATUS_BYTES:
-            break
-        status = status | {
-            group: {key: {k: v for k, v in entry.items() if k != detail} for key, entry in entries.items()}
-            for group, entries in groups.items()
-        }
-    return status

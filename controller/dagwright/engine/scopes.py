@@ -4,8 +4,9 @@ from typing import Any
 
 from dagwright.api import limits
 from dagwright.api.problems import Invalid, Problem
-from dagwright.api.run import FINAL, PipelineRunStatus, TaskStatus
+from dagwright.api.run import PipelineRunStatus, TaskStatus
 from dagwright.api.task import Task
+from dagwright.engine.agenda import Agenda
 from dagwright.engine.definition import Definition
 from dagwright.engine.facts import Facts
 from dagwright.engine.instances import Instance
@@ -65,13 +66,12 @@ class Scopes:
 
 def task_to_start(facts: Facts, instance: Instance) -> Task:
     """The task as its open attempt is to run it. Raises Invalid or TaskError."""
-    outputs = Outputs(facts.run, facts.status.tasks, facts.stored_outputs, facts.memo)
+    tasks = Agenda.of(facts.definition, facts.status.tasks, facts.memo)
+    outputs = Outputs(facts.run, tasks, facts.stored_outputs, facts.memo)
     return Scopes(facts, outputs).rendered(instance, instance.status_in(facts.status))
 
 
-def outputs_needed(definition: Definition, status: PipelineRunStatus) -> set[str]:
+def outputs_needed(definition: Definition, status: PipelineRunStatus, memo: dict[Any, Any]) -> set[str]:
     """The ConfigMaps that belong in `Facts.stored_outputs`."""
-    tasks = status.tasks
-    sources = {source for name, task in tasks.items() if task.phase not in FINAL for source in definition.reads[name]}
-    sources |= definition.read_by_callbacks & tasks.keys()
-    return {place for source in sources for place in places_of(tasks[source])}
+    tasks = Agenda.of(definition, status.tasks, memo)
+    return {place for source in tasks.stored_and_awaited() for place in places_of(tasks[source])}

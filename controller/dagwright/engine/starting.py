@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 
 from dagwright.api.run import Phase, TaskStatus
 from dagwright.engine import attempts
+from dagwright.engine.agenda import WAITING_FOR_SLOT
 from dagwright.engine.attempts import changed
 from dagwright.engine.board import Board
-from dagwright.engine.instances import Instance, has_pod
+from dagwright.engine.instances import Instance, open_in
 from dagwright.engine.timing.siblings import Hold
 
-WAITING_FOR_SLOT = "WaitingForSlot"
 WAITING_FOR_POOL = "WaitingForPool"
 POOL_NOT_FOUND = "PoolNotFound"
 SLOT_WAITS = (WAITING_FOR_SLOT, WAITING_FOR_POOL, POOL_NOT_FOUND)
@@ -35,10 +35,8 @@ class _Slots:
         self._free = board.definition.spec.max_active_tasks
         self._items: Counter[str] = Counter()
         self._pooled: defaultdict[str, set[str]] = defaultdict(set)
-        for group in ("tasks", "items"):
-            for key, entry in board.entries[group].items():
-                if has_pod(entry):
-                    self.take(Instance(group, key), str(entry.pod), entry.pool)
+        for instance, entry in (*board.tasks.open_attempts(), *open_in("items", board.entries["items"])):
+            self.take(instance, str(entry.pod), entry.pool)
 
     def take(self, instance: Instance, pod: str, pool: str | None) -> None:
         self._free -= 1

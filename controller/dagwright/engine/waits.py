@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from dagwright.api import limits, names
 from dagwright.api.fields import Json, compact_json, format_duration
+from dagwright.api.packing import tasks_in
 from dagwright.api.problems import Invalid, suggestion
 from dagwright.api.run import FINAL, Phase, TaskStatus
 from dagwright.api.task import Task
@@ -55,7 +56,7 @@ def _date_elsewhere(board: Board, wait: WaitFor, other: Neighbour) -> datetime:
 def _phase_elsewhere(other: Neighbour, date: datetime, task: str | None) -> str | None:
     for _, status in other.runs:
         if "standsUntil" in status and datetime.fromisoformat(status["logicalDate"]) == date:
-            return str(status.get("tasks", {}).get(task, {}).get("phase", "Waiting") if task else status["phase"])
+            return str(tasks_in(status).get(task, {}).get("phase", "Waiting") if task else status["phase"])
     if (span := ledger.span_at(other.state, date)) is None or span.phase == "Unfinished":
         return None
     return span.phase if task is None or span.tasks is None else span.tasks.get(task, Phase.SUCCEEDED)

@@ -5,12 +5,13 @@ import contextlib
 import json
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Any, Self
 from urllib.parse import quote
 
 import aiohttp
+from pydantic_core import from_json
 
 from dagwright.api import names
 from dagwright.api.fields import Json, compact_json
@@ -37,6 +38,7 @@ EVENTS = Resource("v1", "events")
 CLAIMS = Resource("v1", "persistentvolumeclaims")
 LEASES = Resource("coordination.k8s.io/v1", "leases")
 NODES = Resource("v1", "nodes")
+TOKEN_REVIEWS = Resource("authentication.k8s.io/v1", "tokenreviews")
 PIPELINES = Resource(names.API_VERSION, "pipelines")
 RUNS = Resource(names.API_VERSION, "pipelineruns")
 STATES = Resource(names.API_VERSION, "pipelinestates")
@@ -60,7 +62,10 @@ class ApiError(Exception):
 class Client:
     def __init__(self, context: str | None = None) -> None:
         self._context = context
-        # For metrics: failed calls by their code, and when each watch was last accepted.
+        # Asked before each write, as a process that was frozen may wake to find that it no longer leads.
+        self.may_write: Callable[[], bool] = lambda: True
+        # For metrics: calls by their method, failed ones by their code, and when each watch was last accepted.
+        self.calls: Counter[str] = Counter()
         self.errors: Counter[int] = Counter()
         self.watched_at: dict[str, float] = {}
 
@@ -99,6 +104,9 @@ class Client:
     async def request(
         self, method: str, path: str, body: Json | None = None, headers: Json | None = None, **params: str
     ) -> bytes:
+        if method != "GET" and not self.may_write():
+            raise ApiError(0, "this replica no longer leads")
+        self.calls[method] += 1
         data = None if body is None else compact_json(body).encode()
         headers = {"Content-Type": "application/json"} | (headers or {})
         try:
@@ -130,7 +138,7 @@ class Client:
     async def _object(
         self, method: str, path: str, body: Json | None = None, headers: Any = None, **params: str
     ) -> Json:
-        found: Json = json.loads(await self.request(method, path, body, headers, **params))
+        found: Json = from_json(await self.request(method, path, body, headers, **params))
         return found
 
     async def _if_there(self, method: str, path: str, body: Json | None = None, headers: Any = None) -> Json | None:

@@ -20,7 +20,7 @@ _DURATION = 15
 # A leader gives up well before anyone else may take over.
 _RENEW_WITHIN = 10
 _RENEW_EVERY = 3
-_STANDBY_EVERY = 1
+_STANDBY_EVERY = 0.5
 
 
 class Lease:

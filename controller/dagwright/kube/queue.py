@@ -1,12 +1,13 @@
-"""A work queue: each key is handled by one worker at a time, and once more if it was added meanwhile."""
+"""A work queue: each key is handled by one worker at a time, and once more if it was added meanwhile.
+
+Namespaces take turns, so that one with a long backlog does not hold up the others.
+"""
 
 import asyncio
 import logging
-import time
-from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine
-from datetime import UTC, datetime
-from typing import Any
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable
+from datetime import datetime
 
 from dagwright.kube.cache import Key
 from dagwright.kube.client import ApiError
@@ -14,17 +15,23 @@ from dagwright.kube.client import ApiError
 log = logging.getLogger(__name__)
 
 Handler = Callable[[Key], Awaitable[datetime | None]]
-
 _LONGEST_BACKOFF = 30
 # Timers run on the monotonic clock, which drifts from the wall clock and stands still while a machine sleeps.
 _LONGEST_SLEEP = 3600
 
 
+def _clock() -> float:
+    return asyncio.get_running_loop().time()
+
+
 class WorkQueue:
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self._ready: asyncio.Queue[Key] = asyncio.Queue()
-        # Both with the monotonic time at which the key was added.
+    def __init__(self, name: str, now: Callable[[], datetime]) -> None:
+        self.name, self._now = name, now
+        # By namespace, the one whose turn is next first.
+        self._ready: dict[str, deque[Key]] = {}
+        self._at_work: Counter[str] = Counter()
+        self._news = asyncio.Event()
+        # Both with the time at which the key was added.
         self._wanted: dict[Key, float] = {}
         self._busy: dict[Key, float] = {}
         self._timers: dict[Key, asyncio.TimerHandle] = {}
@@ -35,55 +42,68 @@ class WorkQueue:
 
     def waited(self, key: Key) -> float:
         """Seconds since the key that is being handled was added."""
-        return time.monotonic() - self._busy[key]
+        return _clock() - self._busy[key]
 
     @property
     def longest_wait(self) -> float:
-        now = time.monotonic()
+        now = _clock()
         return now - min((*self._wanted.values(), *self._busy.values()), default=now)
 
     def add(self, key: Key) -> None:
         if key not in self._wanted:
-            self._wanted[key] = time.monotonic()
+            self._wanted[key] = _clock()
             if key not in self._busy:
-                self._ready.put_nowait(key)
+                self._line_up(key)
 
-    def workers(self, handle: Handler, count: int) -> list[Coroutine[Any, Any, None]]:
+    def _line_up(self, key: Key) -> None:
+        self._ready.setdefault(key[0], deque()).append(key)
+        self._news.set()
+
+    def _take(self, workers: int) -> Key | None:
+        """No namespace gets over a quarter of the workers, or its calls would fill the API server's own queues."""
+        if len(self._busy) >= workers:
+            return None
+        if (namespace := next((each for each in self._ready if self._at_work[each] < workers / 4), None)) is None:
+            return None
+        key = (line := self._ready.pop(namespace)).popleft()
+        if line:
+            self._ready[namespace] = line
+        self._at_work[namespace] += 1
+        self._busy[key] = self._wanted.pop(key)
+        return key
+
+    async def serve(self, handle: Handler, workers: int) -> None:
         """The handler returns when it wants the key again, if ever."""
-        return [self._work(handle) for _ in range(count)]
+        async with asyncio.TaskGroup() as group:
+            while True:
+                await self._news.wait()
+                self._news.clear()
+                while key := self._take(workers):
+                    group.create_task(self._work(handle, key))
 
-    async def _work(self, handle: Handler) -> None:
-        while True:
-            key = await self._ready.get()
-            self._busy[key] = self._wanted.pop(key)
-            if timer := self._timers.pop(key, None):
-                timer.cancel()
-            delay = await self._handle(handle, key)
-            del self._busy[key]
-            if key in self._wanted:
-                self._ready.put_nowait(key)
-            elif delay is not None:
-                self._timers[key] = asyncio.get_running_loop().call_later(min(delay, _LONGEST_SLEEP), self.add, key)
-            # A handler that had nothing to wait for must not keep the watches from being read.
-            await asyncio.sleep(0)
+    async def _work(self, handle: Handler, key: Key) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+        delay = await self._handle(handle, key)
+        del self._busy[key]
+        self._at_work -= Counter([key[0]])
+        self._news.set()
+        if key in self._wanted:
+            self._line_up(key)
+        elif delay is not None:
+            self._timers[key] = asyncio.get_running_loop().call_later(min(delay, _LONGEST_SLEEP), self.add, key)
 
     async def _handle(self, handle: Handler, key: Key) -> float | None:
         about = {"kind": self.name, "namespace": key[0], "object": key[1]}
         try:
             again_at = await handle(key)
         except ApiError as error:
-            log.log(
-                logging.DEBUG if error.code == 409 else logging.WARNING,
-                "%s %s/%s: %s",
-                self.name,
-                *key,
-                error,
-                extra=about,
-            )
+            level = logging.DEBUG if error.code == 409 else logging.WARNING
+            log.log(level, "%s %s/%s: %s", self.name, *key, error, extra=about)
         except Exception:
             log.exception("%s %s/%s could not be reconciled", self.name, *key, extra=about)
         else:
             self._failures.pop(key, None)
-            return None if again_at is None else (again_at - datetime.now(UTC)).total_seconds()
+            return None if again_at is None else (again_at - self._now()).total_seconds()
         self._failures[key] += 1
         return min(0.05 * 2.0 ** min(self._failures[key], 20), _LONGEST_BACKOFF)

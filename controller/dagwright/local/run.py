@@ -13,9 +13,10 @@ from typing import Protocol
 from dagwright.api.fields import compact_json
 from dagwright.api.problems import Invalid
 from dagwright.api.run import FINAL, PipelineRunStatus, Stop, TaskStatus
+from dagwright.engine.agenda import Agenda, open_attempts
 from dagwright.engine.endings import invalid
 from dagwright.engine.facts import Facts
-from dagwright.engine.instances import GROUPS, Instance, open_attempts
+from dagwright.engine.instances import GROUPS, Instance
 from dagwright.engine.observations import Ended, Observation
 from dagwright.engine.orders import CANCELLED
 from dagwright.engine.outputs import Outputs
@@ -76,7 +77,10 @@ class LocalRun:
 
     def _step(self, folder: Path) -> None:
         before = self._facts.status
-        seen = {instance: self._observe(instance) for instance, _ in open_attempts(before)}
+        seen = {
+            instance: self._observe(instance)
+            for instance, _ in open_attempts(self._facts.definition, before, self._facts.memo)
+        }
         facts = replace(self._facts, observations=seen, stored_outputs=self._stored, halt=self._halt)
         steps = plan(facts, datetime.now(UTC))
         self._stored |= steps.store
@@ -141,7 +145,7 @@ class LocalRun:
     def _for_display(self) -> PipelineRunStatus:
         """There are no pods or ConfigMaps to refer to, so every output is shown in place."""
         status = self._facts.status
-        outputs = Outputs(self._facts.run, status.tasks, self._stored, {})
+        outputs = Outputs(self._facts.run, Agenda(self._facts.definition, status.tasks), self._stored, {})
 
         def shown(group: str, key: str, entry: TaskStatus) -> TaskStatus:
             history = [attempt.model_copy(update={"pod": None}) for attempt in entry.history]

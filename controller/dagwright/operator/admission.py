@@ -31,12 +31,7 @@ class Admission:
             names.PIPELINE: names.label_value(run["spec"]["pipeline"]),
             names.RUN: names.label_value(run["metadata"]["name"]),
         }
-        if wanted.items() <= labels(run).items():
-            return run
-        patch = {"metadata": {"labels": wanted, "resourceVersion": run["metadata"]["resourceVersion"]}}
-        patched = await self._cluster.client.patch(RUNS, *key_of(run), patch)
-        self._cluster.runs.refresh(patched)
-        return patched or run
+        return await self._cluster.stamped(RUNS, run, wanted)
 
     async def admit(self, run: Json, status: PipelineRunStatus) -> tuple[PipelineRunStatus, datetime | None]:
         """The status to go on with, and when to try again if the run is held."""

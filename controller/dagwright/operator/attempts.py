@@ -1,30 +1,32 @@
 """The pods of one run's open attempts: looking at them, creating them and stopping them."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid
-from dagwright.api.run import PipelineRunStatus, TaskStatus
+from dagwright.api.run import TaskStatus
 from dagwright.api.task import Task
 from dagwright.engine.definition import Definition
 from dagwright.engine.endings import invalid
 from dagwright.engine.facts import Facts
-from dagwright.engine.instances import Instance, open_attempts
+from dagwright.engine.instances import Instance
 from dagwright.engine.observations import Ended, NotCreated, Observation, Outcome, Starting, Stopping, Vanished
 from dagwright.engine.scopes import is_defined, task_of
 from dagwright.engine.waits import child_run
 from dagwright.kube.cache import key_of
 from dagwright.kube.client import CONFIG_MAPS, EVENTS, NODES, PODS, ApiError
 from dagwright.operator.cluster import Cluster, is_active
+from dagwright.operator.reports import Reports
 from dagwright.operator.scheduler import ensure_run
 from dagwright.pods.manifest import launch_for
 from dagwright.pods.observe import NodeState, disruption, has_ended, main_state, needs_events, node_state, observe
 from dagwright.pods.refusals import refusal
 from dagwright.pods.release import STOP_PATCH
+from dagwright.pods.reports import report_parts, reported
 from dagwright.runner.protocol import TaskError
 from dagwright.tasks.results import needs_log
 
@@ -39,7 +41,8 @@ _BESIDE_THE_POINT = ("FailedScheduling", "MissingClusterDNS", "DNSConfigForming"
 class Attempts:
     """What it remembers is only what the cluster cannot tell it, and can be found out again after a restart."""
 
-    def __init__(self, cluster: Cluster, namespace: str, run_uid: str) -> None:
+    def __init__(self, cluster: Cluster, reports: Reports, namespace: str, run_uid: str) -> None:
+        self._reports = reports
         self._cluster, self._client, self._namespace, self.run_uid = cluster, cluster.client, namespace, run_uid
         self._verdicts: dict[str, NotCreated | Ended] = {}
         self._refusals: Counter[str] = Counter()
@@ -51,9 +54,10 @@ class Attempts:
     def _look_again(self, moment: datetime) -> None:
         self.look_again_at = min(moment, self.look_again_at or moment)
 
-    async def observe(self, definition: Definition, status: PipelineRunStatus) -> dict[Instance, Observation]:
+    async def observe(
+        self, definition: Definition, attempts: Sequence[tuple[Instance, TaskStatus]]
+    ) -> dict[Instance, Observation]:
         self.look_again_at, seen, self._unborn = None, dict[Instance, Observation](self._unborn), {}
-        attempts = list(open_attempts(status))
         for instance, entry in attempts:
             if is_defined(definition, instance) and (
                 found := await self._observe(task_of(definition, instance), entry)
@@ -81,6 +85,8 @@ class Attempts:
                 return Ended(Outcome.INTERRUPTED, "NodeLost", f"the pod {name} and its node are gone")
             return Vanished(node.responds)
         terminated = main_state(pod).get("terminated")
+        if not terminated and (ended := await self._as_reported(pod, task)):
+            return ended
         log_tail: bytes | None = b""
         if terminated and needs_log(task, terminated["exitCode"], terminated.get("message", "")):
             log_tail = await self._log_tail(name)
@@ -90,11 +96,21 @@ class Attempts:
         node = await self._node(pod["spec"].get("nodeName") if doubtful else None)
         events = await self._warning_events(pod["metadata"]["uid"]) if needs_events(pod, task) else []
         seen = observe(pod, task, node, log_tail, events)
+        if isinstance(seen, Ended) and seen.vouched:
+            self._reports.note_success(pod)
         if isinstance(seen, Stopping):
             self._look_again(self._cluster.now() + _POLL)
         return (
             await self._with_warning(name, seen) if isinstance(seen, Starting) and seen.reason == "Starting" else seen
         )
+
+    async def _as_reported(self, pod: Json, task: Task) -> Ended | None:
+        if (posted := self._reports.of(pod)) is None:
+            return None
+        if task.branch:
+            # The task may have annotated its pod, and the watch can be slower than the report.
+            pod = await self._client.get(PODS, *key_of(pod)) or pod
+        return reported(pod, task, posted)
 
     def _is_ours(self, pod: Json, status: TaskStatus) -> bool:
         metadata = pod["metadata"]
@@ -147,7 +163,9 @@ class Attempts:
         name = str(instance.status_in(facts.status).pod)
         self._verdicts.pop(name, None)
         try:
-            launch = launch_for(facts, instance, settings.task_image, settings.task_pod_template)
+            address = self._reports.offer(self._namespace)
+            report = report_parts(address, self._namespace, name) if address else None
+            launch = launch_for(facts, instance, settings.task_image, settings.task_pod_template, report)
             if launch.input:
                 await store(self._cluster, self._namespace, launch.input)
             self._cluster.pods.put(await self._client.create(PODS, self._namespace, launch.pod), own=True)

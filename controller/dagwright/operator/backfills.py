@@ -10,7 +10,8 @@ from dagwright.api.problems import Invalid, parse
 from dagwright.api.run import RunPhase, Trigger
 from dagwright.engine.changes import phase_notice
 from dagwright.engine.params import resolve_params
-from dagwright.engine.run_status import in_phase
+from dagwright.engine.restoring import WHY_HELD, is_restored
+from dagwright.engine.run_status import RESTORED, in_phase
 from dagwright.engine.timing import backfill as engine
 from dagwright.engine.timing.run_dates import run_for
 from dagwright.engine.timing.siblings import WAITING_FOR_PAST
@@ -45,10 +46,14 @@ class BackfillReconciler:
         cluster, now, again_at = self._cluster, self._cluster.now(), None
         if (backfill := cluster.backfills.get(key)) is None or not is_unfinished(backfill):
             return None
+        if not is_restored(backfill):
+            backfill = await cluster.stamped(BACKFILLS, backfill)
         before = BackfillStatus.model_validate(backfill.get("status", {}))
         status = before.model_copy(update={"observed_generation": backfill["metadata"]["generation"]})
         try:
             spec = parse(BackfillSpec, backfill["spec"])
+            if is_restored(backfill) and not spec.cancel:
+                raise Held(RESTORED, f"{WHY_HELD}; delete it, and create another for the dates that are left")
             status = engine.counted(status, {name: await self._phase((key[0], name)) for name in status.active})
             if not spec.cancel and (status.next_date or not status.last_date):
                 async with self._services.making_runs(pipeline_key(backfill)):

@@ -7,9 +7,10 @@ from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.run import FINAL
 from dagwright.engine.requests import unanswered
+from dagwright.engine.restoring import is_restored
 from dagwright.engine.templating.rendering import RunIdentity
-from dagwright.kube.cache import Cache
-from dagwright.kube.client import RUNS, Client
+from dagwright.kube.cache import Cache, key_of
+from dagwright.kube.client import BACKFILLS, PIPELINES, RUNS, ApiError, Client, Resource
 from dagwright.kube.events import Events
 from dagwright.operator.settings import Settings
 
@@ -56,12 +57,25 @@ class Cluster:
 
         self.heirs = self.pipelines.index(lambda pipeline: pipeline["spec"].get("extends"))
         self.open_backfills = self.backfills.index(lambda b: b["spec"]["pipeline"] if is_unfinished(b) else None)
-        self.open_runs = self.runs.index(lambda run: run["spec"]["pipeline"] if is_unfinished(run) else None)
+        self.open_runs = self.runs.index(
+            lambda run: run["spec"]["pipeline"] if is_unfinished(run) and not is_restored(run) else None
+        )
         self.made_runs = self.runs.index(lambda run: run["spec"]["pipeline"] if names.TRIGGER in labels(run) else None)
         self.backfill_runs = self.runs.index(lambda run: annotations(run).get(names.BACKFILL))
         self.child_runs = self.runs.index(lambda run: annotations(run).get(names.PARENT))
         # A released pod stays cached until the watch drops it, so that a late event cannot bring it back.
         self.run_pods = self.pods.index(lambda pod: annotations(pod).get(names.RUN) if is_active(pod) else None)
+
+    async def stamped(self, resource: Resource, body: Json, wanted_labels: Json | None = None) -> Json:
+        """With its own UID as an annotation, which tells it from a copy that comes back from a backup."""
+        uid, version = body["metadata"]["uid"], body["metadata"]["resourceVersion"]
+        if annotations(body).get(names.OWN_UID) == uid and (wanted_labels or {}).items() <= labels(body).items():
+            return body
+        metadata = {"labels": wanted_labels or {}, "annotations": {names.OWN_UID: uid}, "resourceVersion": version}
+        if (patched := await self.client.patch(resource, *key_of(body), {"metadata": metadata})) is None:
+            raise ApiError(409, "it was deleted meanwhile")
+        {RUNS: self.runs, PIPELINES: self.pipelines, BACKFILLS: self.backfills}[resource].refresh(patched)
+        return patched
 
     def backfill_of(self, run: Json) -> Json | None:
         """The unfinished backfill that made the run."""

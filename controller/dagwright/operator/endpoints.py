@@ -1,16 +1,46 @@
-"""/healthz and /metrics."""
+"""What the controller listens for: /healthz and /metrics, and on a port of their own the runners' reports."""
 
 import contextlib
+import ipaddress
+import logging
+import socket
+import ssl
 from collections.abc import AsyncIterator
 
 import prometheus_client
 from aiohttp import web
+from yarl import URL
 
+from dagwright.api import limits
+from dagwright.kube.certificate import self_signed
 from dagwright.operator.metrics import Metrics
+from dagwright.operator.reports import Reports
+from dagwright.pods.reports import Address
+from dagwright.runner.protocol import REPORT_PATH, TaskError
+
+log = logging.getLogger(__name__)
 
 
 @contextlib.asynccontextmanager
-async def serving(address: str, metrics: Metrics) -> AsyncIterator[None]:
+async def _listening(
+    routes: list[web.RouteDef], host: str, port: int, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[int]:
+    app = web.Application(client_max_size=limits.REPORT_BYTES)
+    app.add_routes(routes)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, keepalive_timeout=75)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host or None, port, ssl_context=tls).start()
+        except OSError as error:
+            raise TaskError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
+
+
+@contextlib.asynccontextmanager
+async def serving_metrics(address: tuple[str, int], metrics: Metrics) -> AsyncIterator[None]:
     """They share the controller's event loop, so an answer shows that it turns."""
 
     async def health(_: web.Request) -> web.Response:
@@ -20,13 +50,37 @@ async def serving(address: str, metrics: Metrics) -> AsyncIterator[None]:
         return web.Response(body=prometheus_client.generate_latest(metrics.registry), content_type="text/plain")
 
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
-    app = web.Application()
-    app.add_routes([web.get("/healthz", health), web.get("/metrics", scrape)])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
-    await runner.setup()
-    try:
-        host, _, port = address.rpartition(":")
-        await web.TCPSite(runner, host or None, int(port)).start()
+    async with _listening([web.get("/healthz", health), web.get("/metrics", scrape)], *address):
         yield
-    finally:
-        await runner.cleanup()
+
+
+def _own_address(server: URL) -> str | None:
+    """The one that leads to the API server, unless no pod could use it. Connecting a UDP socket sends nothing."""
+    with contextlib.suppress(OSError):
+        family, kind, _, _, far_end = socket.getaddrinfo(server.host, server.port, type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, kind) as probe:
+            probe.connect(far_end)
+            own: str = probe.getsockname()[0]
+        return None if ipaddress.ip_address(own).is_loopback else own
+    return None
+
+
+@contextlib.asynccontextmanager
+async def serving_reports(address: tuple[str, int], server: str, reports: Reports) -> AsyncIterator[None]:
+    async def receive(request: web.Request) -> web.Response:
+        key = request.match_info["namespace"], request.match_info["pod"]
+        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        return web.Response(status=await reports.receive(key, token if token.isascii() else "", request.read))
+
+    given, port = address
+    if (host := given or _own_address(URL(server))) is None:
+        log.info("pods cannot reach this address, so tasks will wait for the kubelet; --reports can name another")
+        yield
+        return
+    tls, certificate_hash = self_signed()
+    # An address that was given may be that of a gateway which leads here.
+    bound = host if not given else "::" if ":" in given else "0.0.0.0"
+    async with _listening([web.post(REPORT_PATH, receive)], bound, port, tls) as port:
+        reports.address = Address(host, port, certificate_hash)
+        log.info("taking runners' reports at %s, port %s", host, port)
+        yield

@@ -16,7 +16,7 @@ from dagwright.kube.client import BACKFILLS, PIPELINES, PODS, POOLS, RUNS, STATE
 from dagwright.kube.lease import Lease
 from dagwright.operator.backfills import BackfillReconciler
 from dagwright.operator.cluster import Cluster
-from dagwright.operator.endpoints import serving
+from dagwright.operator.endpoints import serving_metrics, serving_reports
 from dagwright.operator.pipelines import PipelineReconciler
 from dagwright.operator.pools import PoolReconciler
 from dagwright.operator.routing import Routing
@@ -54,7 +54,8 @@ class Controller:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self.services = cluster, Services(cluster)
         Routing(self.services)
-        self._watches = (
+        self._archiving = _archiving(self.services) if cluster.settings.archive else None
+        self.watches = (
             Watch(PIPELINES, cluster.pipelines),
             Watch(STATES, cluster.states),
             Watch(BACKFILLS, cluster.backfills),
@@ -64,33 +65,40 @@ class Controller:
         )
 
     async def _drop_vanished(self) -> None:
-        for watch in self._watches:
+        for watch in self.watches:
             for namespace in self._cluster.namespaces:
                 await watch.drop_vanished(self._cluster.client, namespace)
 
-    async def run(self) -> None:
+    async def fill(self) -> None:
+        for watch in self.watches:
+            for namespace in self._cluster.namespaces:
+                await watch.fill(self._cluster.client, namespace)
+
+    async def work(self) -> None:
+        """The caches must be filled first, and kept current meanwhile."""
         cluster, services = self._cluster, self.services
-        archiving = _archiving(services) if cluster.settings.archive else None
-        for watch in self._watches:
-            for namespace in cluster.namespaces:
-                await watch.fill(cluster.client, namespace)
         jobs = [
-            *services.run_queue.workers(RunReconciler(services), 32),
-            *services.pipeline_queue.workers(PipelineReconciler(services), 32),
-            *services.backfill_queue.workers(BackfillReconciler(services), 4),
-            *services.pool_queue.workers(PoolReconciler(cluster, services.pools), 4),
+            services.run_queue.serve(RunReconciler(services), 64),
+            services.pipeline_queue.serve(PipelineReconciler(services), 64),
+            services.backfill_queue.serve(BackfillReconciler(services), 16),
+            services.pool_queue.serve(PoolReconciler(cluster, services.pools), 16),
             cluster.events.send_forever(),
             _now_and_then(self._drop_vanished),
             _now_and_then(services.revisions.delete_unused),
             _now_and_then(services.finished_pods.delete_old, services.finished_pods.crowded),
         ]
-        jobs += [archiving()] if archiving else []
         services.metrics.leading = True
-        registry, settings = kopf_setup(cluster.client, self._watches)
-        namespaces = [namespace for namespace in cluster.namespaces if namespace]
+        async with asyncio.TaskGroup() as group:
+            for job in (*jobs, *([self._archiving()] if self._archiving else [])):
+                group.create_task(job)
+
+    async def run(self) -> None:
+        await self.fill()
+        registry, settings = kopf_setup(self._cluster.client, self.watches)
+        namespaces = [namespace for namespace in self._cluster.namespaces if namespace]
         log.info("watching %s", ", ".join(namespaces) or "all namespaces")
         async with asyncio.TaskGroup() as group:
-            background = [group.create_task(job) for job in jobs]
+            work = group.create_task(self.work())
             await kopf.operator(
                 registry=registry,
                 settings=settings,
@@ -100,22 +108,25 @@ class Controller:
                 clusterwide=not namespaces,
                 namespaces=namespaces,
             )
-            for task in background:
-                task.cancel()
+            work.cancel()
 
 
 async def serve(client: Client, settings: Settings) -> None:
     controller = Controller(Cluster(client, settings))
+    services = controller.services
     # Until kopf takes the signal over. A container's first process would ignore it.
     if task := asyncio.current_task():
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     with contextlib.suppress(asyncio.CancelledError):
         async with contextlib.AsyncExitStack() as stack:
             if settings.listen:
-                await stack.enter_async_context(serving(settings.listen, controller.services.metrics))
+                await stack.enter_async_context(serving_metrics(settings.listen, services.metrics))
+            if settings.reports:
+                await stack.enter_async_context(serving_reports(settings.reports, client.server, services.reports))
             if settings.lease:
                 # In a pod both parts survive a restart of the container, which so gets its own Lease back at once.
                 lease = Lease(settings.context, settings.lease, f"{socket.gethostname()}-{os.getpid()}")
                 stack.callback(lease.release)
                 await lease.acquire()
+                client.may_write = lambda: lease.held
             await controller.run()

@@ -3,8 +3,9 @@
 import time
 from collections import Counter as Tally
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -17,9 +18,10 @@ from dagwright.kube.cache import Key, key_of
 from dagwright.kube.queue import WorkQueue
 from dagwright.operator.cluster import Cluster, pipeline_key
 from dagwright.operator.pools import Pools
+from dagwright.operator.reports import Reports
 
 _LONG = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
-_SHORT = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+_SHORT = (0.01, 0.02, 0.03, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 _PIPELINE = ("namespace", "pipeline")
 _ENDINGS = ("Succeeded", "Failed", "Cancelled")
 
@@ -31,13 +33,20 @@ def _gauge(name: str, help_text: str, labels: Iterable[str], samples: Iterable[t
     return family
 
 
+def _counter(name: str, help_text: str, label: str, counts: Mapping[Any, int]) -> Metric:
+    family = CounterMetricFamily(f"dagwright_{name}", help_text, labels=[label])
+    for value, count in counts.items():
+        family.add_metric([str(value)], count)
+    return family
+
+
 def _seconds(text: str) -> float:
     return datetime.fromisoformat(text).timestamp()
 
 
 class Metrics(Collector):
-    def __init__(self, cluster: Cluster, pools: Pools, queues: Iterable[WorkQueue]) -> None:
-        self._cluster, self._pools, self._queues = cluster, pools, list(queues)
+    def __init__(self, cluster: Cluster, pools: Pools, reports: Reports, queues: Iterable[WorkQueue]) -> None:
+        self._cluster, self._pools, self._reports, self._queues = cluster, pools, reports, list(queues)
         self._runs: defaultdict[Key, Tally[str]] = defaultdict(Tally)
         self._tasks: defaultdict[Key, Tally[str]] = defaultdict(Tally)
         # When a run last ended in each phase. It is kept here as that run may be pruned.
@@ -130,12 +139,10 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield _gauge("leader", "Whether this replica is the one at work.", (), [((), self.leading)])
-        errors = CounterMetricFamily(
-            "dagwright_api_errors", "Failed Kubernetes API calls; code 0 is no answer.", labels=["code"]
-        )
-        for code, count in ({0: 0} | self._cluster.client.errors).items():
-            errors.add_metric([str(code)], count)
-        yield errors
+        client = self._cluster.client
+        yield _counter("api_calls", "Kubernetes API calls, watches left out.", "method", client.calls)
+        yield _counter("api_errors", "Failed ones; code 0 is no answer.", "code", {0: 0} | client.errors)
+        yield _counter("runner_reports", "Reports of a success from a task's pod.", "result", self._reports.counts)
         if not self.leading:
             return
         yield from self._pipeline_metrics()

@@ -70,6 +70,9 @@ class PipelineReconciler:
                 self._services.run_queue.add(run)
             if outline.timetable:
                 standing = await self._scheduler.catch_up(pipeline, outline.timetable, outline.max_active_runs, now)
+            # A restore may bring the Pipeline back before its state, which it then has to wait for.
+            if standing and standing.position.last_tick:
+                pipeline = await self._cluster.stamped(PIPELINES, pipeline)
         await self._report(pipeline, outline, standing, now)
         if isinstance(outline, Outline) and await self._prune(key, outline.history):
             return now

@@ -9,15 +9,18 @@ from typing import Any
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.run import PipelineRunStatus, RunPhase, Stop, Trigger
+from dagwright.engine.agenda import open_attempts
 from dagwright.engine.changes import is_urgent, notices
 from dagwright.engine.facts import Facts, Plan
 from dagwright.engine.orders import CANCELLED
 from dagwright.engine.outputs import REFUSED
 from dagwright.engine.plan import plan
 from dagwright.engine.requests import without_plan
+from dagwright.engine.restoring import as_restored, is_restored
 from dagwright.engine.revision import Revision
-from dagwright.engine.run_status import abandoned, halted, within_size
+from dagwright.engine.run_status import REOPENED, abandoned, halted
 from dagwright.engine.scopes import outputs_needed
+from dagwright.engine.storing import StatusWriter
 from dagwright.engine.timing.ledger import outcome_of, recorded
 from dagwright.engine.timing.siblings import WAITING_FOR_PAST
 from dagwright.kube.cache import Key, key_of
@@ -27,7 +30,7 @@ from dagwright.operator.attempts import Attempts, store
 from dagwright.operator.cluster import annotations, needs_work, pipeline_key
 from dagwright.operator.requests import Requests
 from dagwright.operator.services import Services
-from dagwright.operator.sweep import sweep
+from dagwright.operator.sweep import Sweep
 from dagwright.operator.world import ClusterWorld
 from dagwright.pods.manifest import config_map
 
@@ -44,6 +47,7 @@ class _Live:
     revision: Revision | None = None
     outputs: dict[str, str] = field(default_factory=dict)
     memo: dict[Any, Any] = field(default_factory=dict)
+    writer: StatusWriter = field(default_factory=StatusWriter)
     version: str = ""
     status: PipelineRunStatus = field(default_factory=PipelineRunStatus)
     written_at: datetime | None = None
@@ -54,12 +58,13 @@ class RunReconciler:
         self._services, self._cluster, self._turns = services, services.cluster, services.turns
         self._admission = Admission(services)
         self._requests = Requests(services, self._admission)
+        self._sweep = Sweep(services, self._status_of)
         self._live: dict[Key, _Live] = {}
 
     async def __call__(self, key: Key) -> datetime | None:
         run, again_at = self._cluster.runs.get(key), None
         if run and needs_work(run):
-            run = await self._admission.labelled(run)
+            run = run if is_restored(run) else await self._admission.labelled(run)
             again_at = await self._advance(run, self._recall(key, run))
         # Not after an error: a write that got no reply may have taken what was reserved.
         self._turns.reserved.discard(key)
@@ -67,16 +72,18 @@ class RunReconciler:
         if (run := self._cluster.runs.get(key)) is None or not needs_work(run):
             self._live.pop(key, None)
             self._services.pools.settle(key, {}, {})
-        await sweep(self._services, key)
-        return again_at
+        return min(filter(None, (again_at, await self._sweep(key))), default=None)
+
+    def _status_of(self, run: Json) -> PipelineRunStatus:
+        if (live := self._live.get(key_of(run))) and live.version == run["metadata"]["resourceVersion"]:
+            return live.status
+        return PipelineRunStatus.model_validate(run.get("status", {}))
 
     def _recall(self, key: Key, run: Json) -> _Live:
         live, metadata = self._live.get(key), run["metadata"]
         if live is None or live.attempts.run_uid != metadata["uid"]:
-            live = self._live[key] = _Live(Attempts(self._cluster, key[0], metadata["uid"]))
-        if live.version != metadata["resourceVersion"]:
-            live.version = metadata["resourceVersion"]
-            live.status = PipelineRunStatus.model_validate(run.get("status", {}))
+            live = self._live[key] = _Live(Attempts(self._cluster, self._services.reports, key[0], metadata["uid"]))
+        live.version, live.status = metadata["resourceVersion"], self._status_of(run)
         return live
 
     def _halt(self, run: Json) -> Stop | None:
@@ -94,8 +101,15 @@ class RunReconciler:
 
     async def _advance(self, run: Json, live: _Live) -> datetime | None:
         status, again_at = live.status.model_copy(update={"observed_generation": run["metadata"]["generation"]}), None
+        if restored := is_restored(run):
+            status = as_restored(status, run["spec"], self._cluster.now())
         status, requests = await self._requests.carry_out(run, status)
-        if live.status.finished_at and not status.finished_at:
+        if restored and status.reason != REOPENED:
+            if (status := without_plan(requests, status)) != live.status:
+                await self._record(run, live, status)
+            return None
+        if restored or (live.status.finished_at and not status.finished_at):
+            run = await self._admission.labelled(run)
             # Turns are counted from the cache, which has to show a reopened run before it can be given one.
             await self._record(run, live, status)
             return self._cluster.now()
@@ -122,7 +136,8 @@ class RunReconciler:
             live.revision, live.memo = await self._services.revisions.load(namespace, str(status.revision)), {}
         if live.revision is None:
             return None
-        definition, needed = live.revision.definition, outputs_needed(live.revision.definition, status)
+        definition = live.revision.definition
+        needed = outputs_needed(definition, status, live.memo)
         live.outputs = {name: text for name, text in live.outputs.items() if name in needed}
         for name in needed - live.outputs.keys():
             if stored := await self._cluster.client.get(CONFIG_MAPS, namespace, name):
@@ -133,7 +148,7 @@ class RunReconciler:
             live.revision.variables,
             status,
             ClusterWorld(self._services, key_of(run), status),
-            await live.attempts.observe(definition, status),
+            await live.attempts.observe(definition, open_attempts(definition, status, live.memo)),
             live.outputs,
             halt=self._halt(run),
             memo=live.memo,
@@ -149,7 +164,8 @@ class RunReconciler:
         steps = plan(facts, now)
         if status.reason == WAITING_FOR_PAST != steps.status.reason:
             self._turns.reserved.add(key_of(run))
-        ClusterWorld(self._services, key_of(run), status).settle_pools(steps)
+        attempts = open_attempts(facts.definition, steps.status, live.memo)
+        ClusterWorld(self._services, key_of(run), status).settle_pools(steps, attempts)
         return await self._carry_out(run, live, facts, steps, now)
 
     async def _carry_out(self, run: Json, live: _Live, facts: Facts, steps: Plan, now: datetime) -> datetime | None:
@@ -202,7 +218,7 @@ class RunReconciler:
         ends = status.finished_at and (status.phase, status.reopened) != (live.status.phase, live.status.reopened)
         if ends and status.stands_until and (status.started_at or status.trigger is Trigger.SCHEDULE):
             await self._services.states.change(pipeline_key(run), lambda state: recorded(state, outcome_of(status)))
-        written = await self._cluster.client.put_status(RUNS, run, within_size(status.to_json()))
+        written = await self._cluster.client.put_status(RUNS, run, live.writer.json_of(status))
         self._cluster.runs.refresh(written)
         for notice in notices(live.status, status):
             self._cluster.events.post(run, *notice)

@@ -8,6 +8,7 @@ from dagwright.api.fields import Json
 from dagwright.api.run import Trigger
 from dagwright.api.state import PipelineStateSpec, Position, Span
 from dagwright.engine.outline import is_paused
+from dagwright.engine.restoring import WHY_HELD, is_restored
 from dagwright.engine.timing import ledger
 from dagwright.engine.timing.position import adopted, advanced, next_interval
 from dagwright.engine.timing.run_dates import run_for
@@ -64,6 +65,8 @@ class Scheduler:
 
     def _obstacle(self, pipeline: Json, interval: Interval, limit: int) -> str | None:
         cluster, (namespace, name) = self._cluster, key_of(pipeline)
+        if is_restored(pipeline) and self._states.cached((namespace, name)).position is None:
+            return f"waiting for its PipelineState: {WHY_HELD}; remove that annotation to start the schedule afresh"
         for wanted in _candidates(name, interval):
             # Made just before a crash. The position must catch up with it whatever else holds.
             if (run := cluster.runs.get((namespace, wanted["metadata"]["name"]))) and _is_same(run, wanted):

@@ -10,6 +10,7 @@ from dagwright.operator.cluster import Cluster
 from dagwright.operator.finished_pods import FinishedPods
 from dagwright.operator.metrics import Metrics
 from dagwright.operator.pools import Pools
+from dagwright.operator.reports import Reports
 from dagwright.operator.revisions import Revisions
 from dagwright.operator.states import States
 from dagwright.operator.turns import Turns
@@ -22,14 +23,15 @@ class Services:
         self.states = States(cluster)
         self.turns = Turns(cluster, self.catalog, self.states)
         self.revisions = Revisions(cluster)
-        self.pipeline_queue = WorkQueue("Pipeline")
-        self.backfill_queue = WorkQueue("Backfill")
-        self.run_queue = WorkQueue("PipelineRun")
+        self.pipeline_queue = WorkQueue("Pipeline", cluster.now)
+        self.backfill_queue = WorkQueue("Backfill", cluster.now)
+        self.run_queue = WorkQueue("PipelineRun", cluster.now)
         self._making: WeakValueDictionary[Key, asyncio.Lock] = WeakValueDictionary()
-        self.pool_queue = WorkQueue("Pool")
+        self.pool_queue = WorkQueue("Pool", cluster.now)
         self.pools = Pools(cluster, self.run_queue.add, self.pool_queue.add)
+        self.reports = Reports(cluster, self.run_queue.add)
         queues = self.pipeline_queue, self.backfill_queue, self.run_queue, self.pool_queue
-        self.metrics = Metrics(cluster, self.pools, queues)
+        self.metrics = Metrics(cluster, self.pools, self.reports, queues)
         self.finished_pods = FinishedPods(cluster, self.metrics)
 
     def making_runs(self, pipeline: Key) -> asyncio.Lock:

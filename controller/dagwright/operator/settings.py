@@ -15,5 +15,7 @@ class Settings:
     context: str | None = None
     run_url: str | None = None
     lease: str | None = None
-    listen: str | None = None
+    listen: tuple[str, int] | None = None
+    # Where pods send their reports. An empty host is found out, and port 0 is any.
+    reports: tuple[str, int] | None = None
     archive: bool = field(default_factory=is_configured)

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from dagwright.api import names
 from dagwright.api.fields import Json
+from dagwright.api.packing import tasks_in
 from dagwright.api.problems import Invalid
 from dagwright.api.run import Phase, PipelineRunStatus
 from dagwright.engine.outline import Outline
@@ -90,6 +91,6 @@ class Turns:
         found = previous_of(date, self.siblings(pipeline), self._states.cached(pipeline), timetable)
         if not isinstance(found, Sibling):
             return found
-        tasks = (self._cluster.runs.get((pipeline[0], found.name)) or {}).get("status", {}).get("tasks", {})
+        tasks = tasks_in((self._cluster.runs.get((pipeline[0], found.name)) or {}).get("status", {}))
         behind = {name: Phase(task["phase"]) for name, task in tasks.items() if task["phase"] != "Succeeded"}
         return Previous(found.date, found.name, behind if tasks else None)

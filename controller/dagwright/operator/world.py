@@ -1,11 +1,11 @@
 """What a plan may know of the rest of the namespace, answered from the caches."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from dagwright.api.fields import Json
-from dagwright.api.run import PipelineRunStatus
+from dagwright.api.run import PipelineRunStatus, TaskStatus
 from dagwright.engine.facts import Neighbour, Plan
-from dagwright.engine.instances import open_attempts
+from dagwright.engine.instances import Instance
 from dagwright.engine.timing.dates import shown
 from dagwright.engine.timing.siblings import Hold
 from dagwright.kube.cache import Key
@@ -40,9 +40,9 @@ class ClusterWorld:
     def pool_hold(self, pool: str, priority: int, own_pods: Collection[str]) -> Hold | None:
         return self._services.pools.hold((self._run[0], pool), self._rank(priority), own_pods)
 
-    def settle_pools(self, steps: Plan) -> None:
+    def settle_pools(self, steps: Plan, attempts: Iterable[tuple[Instance, TaskStatus]]) -> None:
         taken: dict[str, set[str]] = {}
-        for _, entry in open_attempts(steps.status):
+        for _, entry in attempts:
             if entry.pool:
                 taken.setdefault(entry.pool, set()).add(str(entry.pod))
         wanted = {pool: [*map(self._rank, priorities)] for pool, priorities in steps.wants.items()}

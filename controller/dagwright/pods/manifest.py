@@ -13,6 +13,7 @@ from dagwright.engine.merge import merge
 from dagwright.engine.scopes import task_to_start
 from dagwright.engine.templating.rendering import RunIdentity
 from dagwright.pods.delivery import delivery, literal, mounted, with_main
+from dagwright.pods.reports import is_worth_a_report
 from dagwright.runner.protocol import WORKSPACE_VARIABLE
 from dagwright.tasks.kinds import process_for
 from dagwright.tasks.process import Process
@@ -65,6 +66,8 @@ def _metadata(facts: Facts, instance: Instance) -> Json:
         names.POOL: status.pool and names.label_value(status.pool),
         names.ATTEMPT: str(status.attempt),
         names.ACTIVE: "true",
+        # A restored pod would run again.
+        "velero.io/exclude-from-backup": "true",
     }
     ours = {
         "labels": {key: value for key, value in labels.items() if value},
@@ -131,8 +134,11 @@ def _secured(container: Json) -> Json:
     return {"name": container["name"]} | secured
 
 
-def launch_for(facts: Facts, instance: Instance, default_image: str, under: Json) -> Launch:
-    """`under` is the pod template that every task's own is merged over. Raises Invalid or TaskError."""
+def launch_for(facts: Facts, instance: Instance, default_image: str, under: Json, report: Json | None = None) -> Launch:
+    """`under` is the pod template that every task's own is merged over. Raises Invalid or TaskError.
+
+    `report` is what the pod needs to send one.
+    """
     task, metadata = task_to_start(facts, instance), _metadata(facts, instance)
     written = task.pod_template.get("spec")
     task = task.model_copy(update={"pod_template": merge(under, task.pod_template)})
@@ -143,7 +149,8 @@ def launch_for(facts: Facts, instance: Instance, default_image: str, under: Json
     spec = _base_spec(task, process, default_image)
     own = with_main(**{key: value for key, value in spec["containers"][0].items() if key in ("env", "resources")})
     # The task's own env and resources win over the cluster's template, and its own template wins over all.
-    for part in (*work.parts, *workspace, under.get("spec"), own, written):
+    asked = report if is_worth_a_report(facts.definition, instance, task) else None
+    for part in (*work.parts, *workspace, asked, under.get("spec"), own, written):
         spec = merge(spec, part)
     # The end of the log explains a failure in the run's status, unless it could hold a secret.
     if not (unknown_secrets if work.masked else _mentions_secret(spec)):

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from dagwright.api import limits, names
 from dagwright.api.fields import Json
+from dagwright.api.run import Phase, TaskStatus
 from dagwright.engine.outputs import branch_annotation
 from dagwright.engine.timing.dates import shown
 from dagwright.pods.observe import has_ended, main_container, main_state
@@ -17,8 +18,8 @@ def is_live(pod: Json) -> bool:
     return not (has_ended(pod) or never_will_be or "terminated" in main_state(pod))
 
 
-def has_passed(pod: Json, task: Json) -> bool:
-    return task.get("pod") == pod["metadata"]["name"] and task["phase"] in ("Succeeded", "Skipped")
+def has_passed(pod: Json, task: TaskStatus | None) -> bool:
+    return task is not None and task.pod == pod["metadata"]["name"] and task.phase in (Phase.SUCCEEDED, Phase.SKIPPED)
 
 
 def may_keep_log(pod: Json) -> bool:
@@ -45,15 +46,17 @@ def log_tail_map(pod: Json, log: bytes) -> Json:
     }
 
 
-def release_patch(pod: Json, task: Json, now: datetime) -> Json:
+def release_patch(pod: Json, task: TaskStatus | None, now: datetime) -> Json:
     """A strategic merge patch that takes the pod out of the controller's watch and stops any sidecar."""
     annotations, passed = {names.RELEASED_AT: shown(now)}, has_passed(pod, task)
-    if passed and "chosen" in task and names.BRANCH not in pod["metadata"].get("annotations", {}):
-        annotations[names.BRANCH] = branch_annotation(task["chosen"])
+    if passed and task and task.chosen is not None and names.BRANCH not in pod["metadata"].get("annotations", {}):
+        annotations[names.BRANCH] = branch_annotation(task.chosen)
     metadata = {
         "uid": pod["metadata"]["uid"],
         "labels": {names.ACTIVE: None, names.OUTCOME: "succeeded" if passed else "failed"},
         "annotations": annotations,
+        # Half of a pod's size in etcd, and of the cost of this write.
+        "managedFields": [{}],
         "$deleteFromPrimitiveList/finalizers": [names.FINALIZER],
     }
     lingers = len(pod["spec"]["containers"]) > 1 and not has_ended(pod)

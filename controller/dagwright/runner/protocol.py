@@ -21,6 +21,10 @@ OUTPUT_VARIABLE = "DAGWRIGHT_OUTPUT"
 FILES_VARIABLE = "DAGWRIGHT_FILES"
 WORKSPACE_VARIABLE = "DAGWRIGHT_WORKSPACE"
 TERMINATION_LOG = "/dev/termination-log"
+# These three are for posting the report to the controller as well.
+CONTROLLER_VARIABLE = "DAGWRIGHT_CONTROLLER"
+TOKEN_FILE = "/dagwright/report/token"
+REPORT_PATH = "/reports/{namespace}/{pod}"
 
 SKIP_EXIT_CODE = 99
 MESSAGE_BYTES = 4096

@@ -14,6 +14,7 @@ from typing import Any
 
 from dagwright.runner.masking import Mask, Secrets, add_shell_names
 from dagwright.runner.protocol import (
+    CONTROLLER_VARIABLE,
     FILES_VARIABLE,
     INTERRUPTED_REPORT,
     JOB_FILE_VARIABLE,
@@ -30,6 +31,7 @@ from dagwright.runner.protocol import (
     success_report,
     too_large,
 )
+from dagwright.runner.reporting import send_report
 from dagwright.runner.work import work, write_files
 
 _TAIL_BYTES = 2048
@@ -154,7 +156,7 @@ def _output(path: str, output_format: str, secrets: Secrets) -> str | None:
 
 
 def main() -> int:
-    job = _take_job()
+    started, job, controller = time.time(), _take_job(), os.environ.pop(CONTROLLER_VARIABLE, None)
     report_path = os.environ.pop(REPORT_VARIABLE, TERMINATION_LOG)
     secrets = Secrets(job["secretPrefixes"], job["secretVariables"])
     mask = Mask(secrets.to_mask)
@@ -180,6 +182,8 @@ def main() -> int:
     out.write(frame)
     with open(report_path, "wb") as file:
         file.write(report)
+    if controller and code in (0, SKIP_EXIT_CODE):
+        send_report(controller, started, code, report, frame)
     if report_path == TERMINATION_LOG:
         out.linger()
     return code

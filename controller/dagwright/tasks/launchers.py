@@ -10,7 +10,7 @@ RUNNER_ARGS = ["-P", "-m", "dagwright.runner"]
 SOURCE_VARIABLE = "DAGWRIGHT_RUNNER"
 
 # In the order that they import each other.
-_CORE = ("protocol", "masking", "work", "supervisor")
+_CORE = ("protocol", "masking", "reporting", "work", "supervisor")
 _BOOT = f"""import base64, json, os, sys, types, zlib
 for name, source in json.loads(zlib.decompress(base64.b64decode(os.environ.pop("{SOURCE_VARIABLE}")))):
     module = sys.modules[name] = types.ModuleType(name)

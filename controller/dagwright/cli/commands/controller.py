@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from typing import Any
 
 import click
@@ -21,6 +22,14 @@ def _pod_template(_: click.Context, __: click.Parameter, text: str) -> Any:
         return parse(TaskSettings, {"podTemplate": json.loads(text)}, at=()).pod_template
     except (ValueError, Invalid) as error:
         raise click.BadParameter(str(error)) from None
+
+
+def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    if text is None or text == "off":
+        return None
+    if not (found := re.fullmatch(r"\[?([-\w.:]*)\]?:(\d{1,5})", text, re.ASCII)) or int(found[2]) > 65535:
+        raise click.BadParameter(f"{text!r} is not of the form HOST:PORT or :PORT")
+    return found[1], int(found[2])
 
 
 def _set_up_logging(level: str, log_format: str) -> None:
@@ -48,7 +57,14 @@ def _set_up_logging(level: str, log_format: str) -> None:
 @click.option(
     "--lease", metavar="NAME", help="Work only while holding this Lease, so that another replica can stand by."
 )
-@click.option("--listen", metavar="HOST:PORT", help="Serve /healthz and /metrics there.")
+@click.option("--listen", metavar="HOST:PORT", callback=_address, help="Serve /healthz and /metrics there.")
+@click.option(
+    "--reports",
+    metavar="HOST:PORT|off",
+    default=":0",
+    callback=_address,
+    help="Where pods reach this process to report a success. Default: any port of its address towards the cluster.",
+)
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning"]), default="info", show_default=True)
 @click.option("--log-format", type=click.Choice(["json", "text"]), default="json", show_default=True)
 def controller(log_level: str, log_format: str, **options: Any) -> None:

@@ -1,0 +1,95 @@
+"""Runners' reports: which pods are asked for one, and which reports are believed."""
+
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from datetime import datetime, timedelta
+from http import HTTPStatus
+
+from pydantic import ValidationError
+
+from dagwright.api.fields import Json
+from dagwright.kube.cache import Key
+from dagwright.kube.client import TOKEN_REVIEWS, ApiError
+from dagwright.operator.cluster import Cluster, is_active
+from dagwright.pods.release import is_live
+from dagwright.pods.reports import AUDIENCE, Address, Posted, is_token_of, reports_to
+
+log = logging.getLogger(__name__)
+_MISSES = 2
+_PAUSE = timedelta(minutes=10)
+# Whoever floods the port can so spoil a pod's report, but not load the API server.
+_REVIEWS_PER_POD = 5
+
+
+class Reports:
+    """None of it is needed after a restart, as the kubelet tells the same a second later."""
+
+    def __init__(self, cluster: Cluster, wake_run: Callable[[Key], None]) -> None:
+        self._cluster, self._wake_run = cluster, wake_run
+        self.address: Address | None = None
+        self.counts: Counter[str] = Counter(accepted=0, refused=0, missed=0)
+        # These two are by the pod's UID.
+        self._posted: dict[str, Posted] = {}
+        self._reviews: Counter[str] = Counter()
+        # And these by namespace, which is what a NetworkPolicy usually goes by.
+        self._misses: Counter[str] = Counter()
+        self._paused_until: dict[str, datetime] = {}
+        cluster.pods.listeners.append(self._pod_changed)
+
+    def _pod_changed(self, old: Json | None, new: Json | None, _: bool) -> None:
+        if old and not (new and is_active(new) and new["metadata"]["uid"] == old["metadata"]["uid"]):
+            self._posted.pop(old["metadata"]["uid"], None)
+            self._reviews.pop(old["metadata"]["uid"], None)
+
+    def offer(self, namespace: str) -> Address | None:
+        now = self._cluster.now()
+        return self.address if self._paused_until.get(namespace, now) <= now else None
+
+    def of(self, pod: Json) -> Posted | None:
+        return self._posted.get(pod["metadata"]["uid"])
+
+    def _is_asked(self, pod: Json) -> bool:
+        return self.address is not None and reports_to(pod).startswith(f"{self.address} ") and not self.of(pod)
+
+    def note_success(self, pod: Json) -> None:
+        """Told by the kubelet. Where reports do not get through, pods are spared the volume and the try."""
+        if self._is_asked(pod):
+            namespace = pod["metadata"]["namespace"]
+            self.counts["missed"] += 1
+            self._misses[namespace] += 1
+            if self._misses[namespace] >= _MISSES and self.offer(namespace):
+                self._paused_until[namespace] = self._cluster.now() + _PAUSE
+                log.info("no reports arrive from %s, so its tasks will wait for the kubelet for a while", namespace)
+
+    async def receive(self, key: Key, token: str, read_body: Callable[[], Awaitable[bytes]]) -> HTTPStatus:
+        answer = await self._receive(key, token, read_body)
+        self.counts["accepted" if answer is HTTPStatus.NO_CONTENT else "refused"] += 1
+        return answer
+
+    def _awaited(self, key: Key) -> Json | None:
+        pod = self._cluster.pods.get(key)
+        return pod if pod and is_active(pod) and is_live(pod) and self._is_asked(pod) else None
+
+    async def _receive(self, key: Key, token: str, read_body: Callable[[], Awaitable[bytes]]) -> HTTPStatus:
+        if not (token and (pod := self._awaited(key))) or self._reviews[pod["metadata"]["uid"]] >= _REVIEWS_PER_POD:
+            return HTTPStatus.FORBIDDEN
+        self._reviews[uid := pod["metadata"]["uid"]] += 1
+        try:
+            asked = {"spec": {"token": token, "audiences": [AUDIENCE]}}
+            if not is_token_of(await self._cluster.client.create(TOKEN_REVIEWS, "", asked), pod):
+                return HTTPStatus.FORBIDDEN
+            posted = Posted.model_validate_json(await read_body())
+        except ApiError as error:
+            log.warning("a runner's report could not be checked: %s", error)
+            return HTTPStatus.SERVICE_UNAVAILABLE
+        except ValidationError:
+            return HTTPStatus.BAD_REQUEST
+        if not (pod := self._awaited(key)) or pod["metadata"]["uid"] != uid:
+            return HTTPStatus.FORBIDDEN
+        self._posted[uid] = posted
+        del self._misses[key[0]]
+        self._paused_until.pop(key[0], None)
+        if run := self._cluster.run_pods.key_for(pod):
+            self._wake_run(run)
+        return HTTPStatus.NO_CONTENT

@@ -1,0 +1,85 @@
+"""The runner's report of a success, which gets to the controller sooner than the kubelet's."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from dagwright.api import names
+from dagwright.api.fields import Json
+from dagwright.api.task import Task
+from dagwright.engine.definition import Definition
+from dagwright.engine.instances import Instance
+from dagwright.engine.observations import Ended
+from dagwright.pods.delivery import with_main
+from dagwright.pods.observe import main_container
+from dagwright.runner.protocol import CONTROLLER_VARIABLE, MESSAGE_BYTES, TOKEN_FILE
+from dagwright.tasks.results import Exit, result_of
+
+# The API server accepts no token that was made for it.
+AUDIENCE = "dagwright"
+_VOLUME = "dagwright-report"
+_POD_UID = "authentication.kubernetes.io/pod-uid"
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+    certificate_hash: str
+
+    def __str__(self) -> str:
+        return f"{self.host} {self.port} {self.certificate_hash}"
+
+
+class Posted(BaseModel, strict=True, extra="forbid", defer_build=True):
+    code: Literal[0, 99]
+    message: str = Field(max_length=MESSAGE_BYTES)
+    frame: str
+    started: int = Field(ge=0, lt=2**33)
+    finished: int = Field(ge=0, lt=2**33)
+
+
+def is_worth_a_report(definition: Definition, instance: Instance, task: Task) -> bool:
+    """The token's volume costs the pod 0.3 s, which pays only if another task waits for this one.
+
+    A run's last tasks so end with the kubelet's word, and with it their logs can be read.
+    """
+    has_python = task.container is None and not (task.bash and task.image)
+    return has_python and not task.sensor and instance.group == "tasks" and instance.key in definition.followed_by_work
+
+
+def report_parts(address: Address, namespace: str, pod: str) -> Json:
+    """To be merged into the pod's spec."""
+    folder, _, file = TOKEN_FILE.rpartition("/")
+    token = {"serviceAccountToken": {"audience": AUDIENCE, "path": file}}
+    return with_main(
+        env=[{"name": CONTROLLER_VARIABLE, "value": f"{address} {namespace} {pod}"}],
+        volumeMounts=[{"name": _VOLUME, "mountPath": folder, "readOnly": True}],
+    ) | {"volumes": [{"name": _VOLUME, "projected": {"sources": [token]}}]}
+
+
+def reports_to(pod: Json) -> str:
+    """Empty if it was not asked for a report."""
+    variables = main_container(pod).get("env", ())
+    return next((each.get("value", "") for each in variables if each["name"] == CONTROLLER_VARIABLE), "")
+
+
+def is_token_of(review: Json, pod: Json) -> bool:
+    told = review.get("status", {})
+    ours = told.get("authenticated") is True and AUDIENCE in told.get("audiences", ())
+    return ours and told["user"].get("extra", {}).get(_POD_UID) == [pod["metadata"]["uid"]]
+
+
+def reported(pod: Json, task: Task, posted: Posted) -> Ended | None:
+    """None unless it tells of work that is complete, with its output whole."""
+    ended = result_of(task, Exit(posted.code, posted.message, log_tail=posted.frame.encode()))
+    if not ended.vouched:
+        return None
+    return replace(
+        ended,
+        started_at=datetime.fromtimestamp(posted.started, UTC),
+        finished_at=datetime.fromtimestamp(posted.finished, UTC),
+        branch=pod["metadata"].get("annotations", {}).get(names.BRANCH),
+    )

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 VENV := .venv/installed
 
-.PHONY: demo test fast lint bench up down generate lock
+.PHONY: demo test fast lint bench soak up down generate lock
 
 demo: up ## Run the movie pipeline on a local cluster
 	hack/stack run $(BIN)/python -m hack.demo
@@ -24,6 +24,11 @@ lint: $(VENV)
 
 bench: up ## Time Dagwright beside a bare client
 	hack/stack run $(BIN)/python -m hack.bench $(BENCH)
+
+soak: up ## Simulate 100,000 histories, take out each guard, and strike the real cluster; about an hour
+	$(BIN)/python -m tests.simulation --histories 100000
+	$(BIN)/python -m tests.simulation.guards
+	hack/stack run $(BIN)/pytest -q -s tests/simulation/soak_cluster.py
 
 up: $(VENV) ## Start the cluster and the search server, build the image, install the chart
 	hack/stack up

@@ -39,6 +39,11 @@ install_prometheus() { # FOLDER
   docker rm --volumes "$container" >/dev/null
 }
 
+restart_api() {
+  docker exec dagwright-control-plane pkill -KILL -x kube-apiserver
+  until_ok 120 kubectl get --raw /readyz
+}
+
 stop_search() { docker stop dagwright-search >/dev/null; }
 resume_search() { docker start dagwright-search >/dev/null; }
 

@@ -47,6 +47,7 @@ install_prometheus() ( # FOLDER
 )
 
 start_cluster() { cluster up; }
+restart_api() { cluster restart-api; }
 
 # The servers live in the node's namespaces, so they end with the cluster.
 start_search() {

@@ -6,7 +6,7 @@ import platform
 import sys
 
 from dagwright.kube.client import Client
-from hack.bench import commands, kinds, load, pods, scale, schedules
+from hack.bench import commands, kinds, load, pods, scale, schedules, takeover
 
 GROUPS = {
     "pods": pods.measure,
@@ -16,6 +16,7 @@ GROUPS = {
     "fan-out": scale.fan_out,
     "flood": load.flood,
     "rest": load.at_rest,
+    "takeover": takeover.measure,
     "kinds": kinds.measure,
     "commands": commands.measure,
 }

@@ -116,6 +116,5 @@ async def measure(client: Client) -> None:
         Shape("chain of 10 bash tasks", 10, 1, {"bash": {"script": "true"}}),
         Shape("chain of 10 python tasks", 10, 1, {"python": {"callable": "job:f"}}),
     ):
-        if os.environ.get("ONLY", "") in shape.title:
-            await compare(client, shape)
+        await compare(client, shape)
     await reaction(client, Shape("", 12, 1, container))

@@ -34,7 +34,8 @@ def test_ratings_are_indexed_and_each_film_keeps_its_other_fields(ns, movies):
     assert len(pods) == 3
     for pod in pods.values():
         assert len(pod["spec"]["containers"]) == 1
-        assert not {"initContainers", "volumes"} & set(pod["spec"])
+        assert "initContainers" not in pod["spec"]
+        assert {volume["name"] for volume in pod["spec"].get("volumes", ())} <= {"dagwright-report"}
     assert ns.kubectl("logs", "-l", "dagwright.dev/run=r,dagwright.dev/task=validate_result").stdout == "99 ratings\n"
     assert ns.kubectl("get", "dwr", "-l", "dagwright.dev/pipeline=update-ratings-movies").stdout.split()[7:12] == [
         *("r", "update-ratings-movies", "Succeeded", "4/4", "2025-01-05T00:00:00Z")

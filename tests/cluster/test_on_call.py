@@ -214,3 +214,14 @@ def test_a_child_that_its_parent_cancelled_can_be_cleared(ns):
     ns.cli("clear", child, "--failed")
     ns.task("gate", child, reason="WaitingForApproval")
     ns.cli("approve", child, "gate", "--wait")
+
+
+def test_a_large_run_can_be_read_while_its_status_is_packed(ns):
+    steps = [kind(f"t{n}", "empty", ["first"]) for n in range(300)]
+    ns.start(bash("first", "echo the log"), *steps, kind("gate", "approval", ["t299"]))
+    ns.task("gate", reason="WaitingForApproval")
+    assert list(ns.status()["tasks"]) == ["gate"]
+    assert ns.cli("get", "test").count("✓ Succeeded") == 301
+    assert (ns.cli("logs", "test", "first"), "approve test gate" in ns.cli("why", "test")) == ("the log\n", True)
+    ns.cli("approve", "test", "gate", "--wait")
+    assert len(ns.status()["tasks"]) == 302

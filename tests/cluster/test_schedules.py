@@ -182,7 +182,7 @@ def test_each_tick_gets_one_run_through_downtime_and_a_kill(ns, tmp_path):
         eventually(lambda: datetime.now(UTC) > tick)
         assert len(ns.list("pipelineruns")) == 2
         with own_controller(ns, tmp_path) as (process, proxy):
-            proxy.after_write = lambda method, path: path.endswith("/pipelineruns") and process.kill()
+            proxy.after_write, proxy.kills = lambda method, path: path.endswith("/pipelineruns"), process
             process.wait(60)
         [made] = [run["metadata"]["uid"] for run in ns.list("pipelineruns") if run["spec"]["pipeline"] == "missed"]
         assert ns.get("pipelinestates", "missed") is None

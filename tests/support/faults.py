@@ -24,6 +24,10 @@ class Proxy:
         self._tls.load_cert_chain(*api.cert)
         # Called with the method and path of each write that went through, before the reply is passed on.
         self.after_write = lambda method, path: None
+        # The process to kill when that returns true.
+        self.kills = None
+        # Each open watch, with whether it has been stalled.
+        self.watches, self.watch_delay = {}, 0
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         self._call(self._start())
@@ -41,17 +45,35 @@ class Proxy:
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
 
+    def stall_watches(self):
+        """Those that are open now stay open, and pass nothing on."""
+        self._loop.call_soon_threadsafe(lambda: self.watches.update(dict.fromkeys(self.watches, True)))
+
     async def _forward(self, request):
+        try:
+            return await self._relay(request)
+        except (aiohttp.ClientError, ConnectionError):
+            return web.Response(status=503)
+        finally:
+            self.watches.pop(id(request), None)
+
+    async def _relay(self, request):
         headers = {name: request.headers[name] for name in ("Accept", "Content-Type") if name in request.headers}
         url, body = self._api.server + request.raw_path, await request.read()
         async with self._session.request(request.method, url, data=body or None, headers=headers) as reply:
-            if request.method != "GET" and reply.ok:
-                self.after_write(request.method, request.path)
+            if request.method != "GET" and reply.ok and self.after_write(request.method, request.path) and self.kills:
+                self.kills.kill()
+            if watching := "watch" in request.query:
+                self.watches[id(request)] = False
             response = web.StreamResponse(status=reply.status, headers={"Content-Type": reply.content_type})
-            with contextlib.suppress(ConnectionError):
-                await response.prepare(request)
+            await response.prepare(request)
+            with contextlib.suppress(aiohttp.ClientError):
                 async for chunk in reply.content.iter_any():
-                    await response.write(chunk)
+                    await asyncio.sleep(self.watch_delay * watching)
+                    if not self.watches.get(id(request)):
+                        await response.write(chunk)
+            if self.watches.get(id(request)):
+                await asyncio.Future()
             return response
 
     def close(self):

@@ -11,7 +11,7 @@ from dagwright.engine.board import Board
 from dagwright.engine.endings import finish, invalid
 from dagwright.engine.facts import Facts, Plan
 from dagwright.engine.fan_out import FanOut, expand, items_by_task
-from dagwright.engine.instances import Instance
+from dagwright.engine.instances import Group, Instance
 from dagwright.engine.orders import on_record
 from dagwright.engine.progress import follow_attempt, move_waiting
 from dagwright.engine.readiness import Readiness
@@ -30,9 +30,7 @@ def plan(facts: Facts, now: datetime) -> Plan:
     _drop_undefined_callbacks(board)
     if running:
         board.halt = facts.status.stopping or facts.halt or _run_timeout(board)
-    for instance, seen in facts.observations.items():
-        if is_defined(facts.definition, instance):
-            follow_attempt(board, instance, seen)
+    _follow_attempts(board, ("tasks", "items"))
     answer_approvals(board)
     if running:
         _walk_graph(board)
@@ -42,10 +40,17 @@ def plan(facts: Facts, now: datetime) -> Plan:
         board.wake_at = None
     elif not status.reopened:
         callbacks.note_lateness(board)
+    _follow_attempts(board, ("callbacks",))
     callbacks.fire_for_changes(board, status)
     callbacks.run_callbacks(board)
     status = status.model_copy(update=board.updates | {"callbacks": board.entries["callbacks"]})
     return Plan(board.outputs.to_store, status, board.create, board.spawn, board.stop, board.wants, board.wake_at)
+
+
+def _follow_attempts(board: Board, groups: tuple[Group, ...]) -> None:
+    for instance, seen in board.facts.observations.items():
+        if instance.group in groups and is_defined(board.definition, instance):
+            follow_attempt(board, instance, seen)
 
 
 def _drop_undefined_callbacks(board: Board) -> None:

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
 
+from pydantic_core import to_json
+
 from dagwright.api import limits
-from dagwright.api.fields import Json, compact_json
+from dagwright.api.fields import Json
 from dagwright.api.packing import PACKED, page_of
 from dagwright.api.run import OPEN, Phase, PipelineRunStatus, TaskStatus
 from dagwright.engine.agenda import WAITING_FOR_SLOT, WAITING_FOR_UPSTREAM
@@ -25,7 +27,7 @@ def _fits(status: Json) -> bool:
     """Measured only if it may not, as that takes as long as sending it."""
     entries, packed = sum(len(status.get(group, ())) for group in GROUPS), sum(map(len, status.get(PACKED, ())))
     surely = entries < 50 and packed < limits.STATUS_BYTES // 5
-    return surely or len(compact_json(status).encode()) <= limits.STATUS_BYTES
+    return surely or len(to_json(status)) <= limits.STATUS_BYTES
 
 
 def _without(details: tuple[str, ...], entries: Mapping[str, Json]) -> Json:

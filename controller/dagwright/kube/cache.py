@@ -65,10 +65,13 @@ class Cache:
             for listener in self.listeners:
                 listener(known, body, own)
 
-    def refresh(self, body: Json | None) -> None:
-        """For the reply to a write, which may arrive after the news that the object is gone."""
+    def refresh(self, body: Json | None, *, own: bool = True) -> None:
+        """For the reply to a write, which may arrive after the news that the object is gone.
+
+        It is not `own` if the write named no version: it may then hold the changes of others too.
+        """
         if body is not None and key_of(body) in self._objects:
-            self.put(body, own=True)
+            self.put(body, own=own)
 
     def remove(self, body: Json) -> None:
         known = self._objects.get(key_of(body))

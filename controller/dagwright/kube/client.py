@@ -11,10 +11,10 @@ from typing import Any, Self
 from urllib.parse import quote
 
 import aiohttp
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from dagwright.api import names
-from dagwright.api.fields import Json, compact_json
+from dagwright.api.fields import Json
 from dagwright.kube.credentials import log_in
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
@@ -107,7 +107,7 @@ class Client:
         if method != "GET" and not self.may_write():
             raise ApiError(0, "this replica no longer leads")
         self.calls[method] += 1
-        data = None if body is None else compact_json(body).encode()
+        data = None if body is None else to_json(body)
         headers = {"Content-Type": "application/json"} | (headers or {})
         try:
             async with self._session.request(

@@ -102,4 +102,4 @@ class Archiver:
             metadata = {"uid": run["metadata"]["uid"], "annotations": {names.ARCHIVED: archive_mark(run)}}
             with contextlib.suppress(ApiError):  # it is written again on the next round
                 if patched := await self._client.patch(RUNS, *key_of(run), {"metadata": metadata}):
-                    self._cluster.runs.refresh(patched)
+                    self._cluster.runs.refresh(patched, own=False)

@@ -186,9 +186,10 @@ class Attempts:
         if pod is None:
             return
         if "running" not in main_state(pod):
-            self._cluster.pods.refresh(await self._client.delete(PODS, *key_of(pod), uid=pod["metadata"]["uid"]))
+            deleted = await self._client.delete(PODS, *key_of(pod), uid=pod["metadata"]["uid"])
+            self._cluster.pods.refresh(deleted, own=False)
         elif pod["spec"].get("activeDeadlineSeconds") != 1:
-            self._cluster.pods.refresh(await self._client.patch(PODS, *key_of(pod), STOP_PATCH))
+            self._cluster.pods.refresh(await self._client.patch(PODS, *key_of(pod), STOP_PATCH), own=False)
 
 
 async def store(cluster: Cluster, namespace: str, config_map: Json) -> None:

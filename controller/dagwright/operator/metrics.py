@@ -162,7 +162,7 @@ class Metrics(Collector):
         )
         age = time.monotonic() - min(self._cluster.client.watched_at.values(), default=time.monotonic())
         yield _gauge(
-            "last_sync_age_seconds", "Since the stalest watch was last renewed, normally under 50.", (), [((), age)]
+            "last_sync_age_seconds", "Since the stalest watch was last renewed, normally under 30.", (), [((), age)]
         )
         if self.archive_backlog is not None:
             yield _gauge(

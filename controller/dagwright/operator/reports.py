@@ -16,7 +16,8 @@ from dagwright.pods.release import is_live
 from dagwright.pods.reports import AUDIENCE, Address, Posted, is_token_of, reports_to
 
 log = logging.getLogger(__name__)
-_MISSES = 2
+# In a row, once a report has got through.
+_MISSES_FORGIVEN = 4
 _PAUSE = timedelta(minutes=10)
 # Whoever floods the port can so spoil a pod's report, but not load the API server.
 _REVIEWS_PER_POD = 5
@@ -33,7 +34,7 @@ class Reports:
         self._posted: dict[str, Posted] = {}
         self._reviews: Counter[str] = Counter()
         # And these by namespace, which is what a NetworkPolicy usually goes by.
-        self._misses: Counter[str] = Counter()
+        self._credit: Counter[str] = Counter()
         self._paused_until: dict[str, datetime] = {}
         cluster.pods.listeners.append(self._pod_changed)
 
@@ -57,8 +58,8 @@ class Reports:
         if self._is_asked(pod):
             namespace = pod["metadata"]["namespace"]
             self.counts["missed"] += 1
-            self._misses[namespace] += 1
-            if self._misses[namespace] >= _MISSES and self.offer(namespace):
+            self._credit[namespace] = max(0, self._credit[namespace] - 1)
+            if not self._credit[namespace] and self.offer(namespace):
                 self._paused_until[namespace] = self._cluster.now() + _PAUSE
                 log.info("no reports arrive from %s, so its tasks will wait for the kubelet for a while", namespace)
 
@@ -88,7 +89,7 @@ class Reports:
         if not (pod := self._awaited(key)) or pod["metadata"]["uid"] != uid:
             return HTTPStatus.FORBIDDEN
         self._posted[uid] = posted
-        del self._misses[key[0]]
+        self._credit[key[0]] = _MISSES_FORGIVEN + 1
         self._paused_until.pop(key[0], None)
         if run := self._cluster.run_pods.key_for(pod):
             self._wake_run(run)

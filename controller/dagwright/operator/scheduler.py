@@ -1,6 +1,6 @@
 """Makes the runs that a schedule has due: create the run, then advance the position."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from dagwright.api import names
@@ -14,7 +14,7 @@ from dagwright.engine.timing.position import adopted, advanced, next_interval
 from dagwright.engine.timing.run_dates import run_for
 from dagwright.engine.timing.timetable import Interval, Timetable
 from dagwright.kube.cache import Key, key_of
-from dagwright.kube.client import RUNS, ApiError
+from dagwright.kube.client import PIPELINES, RUNS, ApiError
 from dagwright.operator.cluster import Cluster, annotations
 from dagwright.operator.services import Services
 
@@ -96,6 +96,8 @@ class Scheduler:
         if can_make(standing := standing_from(state)):
             # From a stale position, a run that has ended and been deleted would be made again.
             standing = standing_from(state := await self._states.fresh(key))
+            if state.position is None and not await self._is_current(pipeline):
+                return replace(standing, obstacle="it is being deleted")
         made: list[Span] = []
         while can_make(standing) and standing.next and len(made) < _RUNS_PER_PASS:
             interval = standing.next
@@ -113,6 +115,11 @@ class Scheduler:
         if standing.position.last_tick and standing.position != state.position:
             await self._states.change(key, lambda current: _moved(current, standing.position, made))
         return standing
+
+    async def _is_current(self, pipeline: Json) -> bool:
+        """If it was deleted together with its state, and the watch is behind, its schedule would begin again."""
+        found = await self._cluster.client.get(PIPELINES, *key_of(pipeline))
+        return found is not None and found["metadata"]["uid"] == pipeline["metadata"]["uid"]
 
     async def _make(self, key: Key, interval: Interval) -> str | None:
         try:

@@ -53,7 +53,7 @@ def kopf_setup(client: Client, watches: Iterable[Watch]) -> tuple[kopf.OperatorR
     settings.persistence.diffbase_storage = _NoDiffs()
     settings.watching.chunk_size = 500
     # A watch can stall without closing. Each is renewed this often, and given up on if it then stays open.
-    settings.watching.server_timeout, settings.watching.client_timeout = 45, 60
+    settings.watching.server_timeout, settings.watching.client_timeout = 25, 30
     settings.watching.connect_timeout = 5
     settings.queueing.idle_timeout = 1
     for name in ("kopf", "aiohttp.access"):

@@ -1,0 +1,104 @@
+"""python -m tests.simulation.guards: take each guard out of a copy of the controller, and see a history fail."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tests.support import ROOT
+
+SOURCE = ROOT / "controller/dagwright"
+# What it guards, the file, its text, and what stands there without it.
+GUARDS = [
+    (
+        "a live run keeps its pinned definition",
+        "operator/runs.py",
+        "        definition = live.revision.definition\n",
+        "        latest = self._services.catalog.find(pipeline_key(run))\n"
+        "        from dagwright.engine.definition import define\n"
+        "        definition = define(latest.spec) if latest else live.revision.definition\n",
+    ),
+    ("a definition in use is not deleted", "operator/revisions.py", "key not in used and ", ""),
+    ("status is written over the latest version", "kube/client.py", '"uid", "resourceVersion")}', '"uid")}'),
+    (
+        "an attempt is recorded before its pod",
+        "operator/runs.py",
+        "if starts or is_urgent(live.status, steps.status):",
+        "if not starts and is_urgent(live.status, steps.status):",
+    ),
+    ("an attempt has one name", "engine/starting.py", "status.attempt + 1)", "1)"),
+    ("a lost pod is not made again", "operator/attempts.py", "if status.pod_uid is None:", "if True:"),
+    ("a finalizer holds the pod", "pods/manifest.py", '"finalizers": [names.FINALIZER],', ""),
+    (
+        "a stray pod is stopped",
+        "operator/sweep.py",
+        "if not _is_open(task, pod)]",
+        "if task and not _is_open(task, pod)]",
+    ),
+    ("a reply's news wakes the run", "kube/cache.py", "self.put(body, own=own)", "self.put(body, own=True)"),
+    ("missed deletions are found", "operator/watches.py", "self.cache.remove(body)", "pass"),
+    ("a sidecar is stopped", "pods/release.py", "STOP_PATCH if lingers else {}", "{}"),
+    ("exit 0 on SIGTERM is no success", "pods/observe.py", "        if cause:\n", "        if False:\n"),
+    ("the kubelet's evictions are looked up", "pods/observe.py", " or _eviction(events)", ""),
+    ("a silent node is waited for", "pods/observe.py", "if node.gone or kubelet_said_so:", "if True:"),
+    ("a vanished pod is waited out", "engine/attempts.py", "seen.node_responds and safe_at <= now", "True"),
+    (
+        "only what never ran is replaced for free",
+        "engine/attempts.py",
+        "outcome is Outcome.NEVER_RAN and spent",
+        "spent",
+    ),
+    (
+        "an output is stored first",
+        "operator/runs.py",
+        "not await self._store_outputs(run, live, facts, steps)",
+        "False",
+    ),
+    ("a report must be the pod's own", "pods/reports.py", '== [pod["metadata"]["uid"]]', "is not None"),
+    ("the position is read afresh", "operator/scheduler.py", "await self._states.fresh(key)", "state"),
+    ("the outcome goes before the phase", "operator/runs.py", "if ends and status.stands_until", "if False and ends"),
+    ("a turn is reserved", "operator/admission.py", "services.turns.reserved.add(key_of(run))", "pass"),
+    ("one run for a date", "engine/timing/siblings.py", "other.date == run.date:", "False:"),
+    (
+        "only Dagwright's runs are pruned",
+        "operator/pipelines.py",
+        "self._cluster.made_runs[key]",
+        "[r | {'metadata': r['metadata'] | {'labels': {'dagwright.dev/trigger': ''}}} "
+        "for r in self._cluster.runs.all()]",
+    ),
+    ("a slot is reserved", "operator/pools.py", "self._reserved.replace(run, taken) | ", ""),
+    ("a terminating pod keeps its slot", "operator/sweep.py", "is_live(pod) and names.POOL in labels(pod)", "False"),
+    ("a waiting task says why", "engine/readiness.py", ', message=f"waiting for {listing(names)}"', ""),
+    ("a restored run is held", "operator/runs.py", "run = run if is_restored(run) else await", "run = await"),
+    (
+        "a restored Pipeline waits for its state",
+        "operator/scheduler.py",
+        "if is_restored(pipeline) and",
+        "if False and",
+    ),
+    ("a deleted Pipeline begins nothing", "operator/scheduler.py", "not await self._is_current(pipeline)", "False"),
+]
+
+
+def _is_missed(guard):
+    title, file, text, instead = guard
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(SOURCE, copy := Path(folder, "dagwright"))
+        (copy / file).write_text((SOURCE / file).read_text().replace(text, instead))
+        command = [sys.executable, "-m", "tests.simulation", "--histories=8000", "--jobs=1", "--no-sweeps"]
+        result = subprocess.run(command, env=os.environ | {"PYTHONPATH": folder}, capture_output=True, text=True)
+    # A traceback would show only that the copy is broken.
+    caught = ": invariant " in result.stderr
+    print(f"{title}: {result.stderr.strip() if caught else 'NOT MISSED ' + result.stderr[-300:]}", flush=True)
+    return caught
+
+
+if __name__ == "__main__":
+    chosen = [guard for guard in GUARDS if not sys.argv[1:] or guard[0] in sys.argv[1:]]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        caught = sum(pool.map(_is_missed, chosen))
+    print(f"{caught} of {len(chosen)} guards were missed when taken out")
+    sys.exit(caught < len(chosen))

@@ -1,0 +1,29 @@
+"""An event loop whose clock jumps to the next timer, so that an hour takes a millisecond."""
+
+import asyncio
+
+
+class VirtualLoop(asyncio.BaseEventLoop):
+    def __init__(self):
+        super().__init__()
+        self._now, self._selector = 0.0, self
+
+    def time(self):
+        return self._now
+
+    def select(self, timeout):
+        assert timeout is not None, "everything waits, and no timer is set"
+        self._now += timeout
+        return []
+
+    def run_in_executor(self, executor, function, *args):
+        async def inline():
+            return function(*args)
+
+        return self.create_task(inline())
+
+    def _process_events(self, events):
+        pass
+
+    def _write_to_self(self):
+        pass

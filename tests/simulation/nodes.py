@@ -1,0 +1,183 @@
+"""The scheduler and the kubelets. They know what really ran, and tell the API server late, or not at all."""
+
+import asyncio
+import contextlib
+import json
+from dataclasses import dataclass, field
+
+from dagwright.api import names
+from dagwright.pods.reports import reports_to
+from dagwright.runner.protocol import INTERRUPTED_REPORT, failure_report, success_report
+from tests.simulation.api_server import stamp, true_time
+
+
+@dataclass
+class Pod:
+    """The truth about one pod."""
+
+    body: dict
+    node: str | None = None
+    started: bool = False
+    running: bool = False
+    # Whether the work ran to its end, and succeeded.
+    completed: bool = False
+    output: str | None = None
+    # Whether anything but the task itself had a hand in its end.
+    disturbed: bool = False
+    evicted_by_kubelet: bool = False
+    log: bytes = b"a line\n"
+    stop: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def __post_init__(self):
+        metadata = self.body["metadata"]
+        self.name, self.uid, self.labels = metadata["name"], metadata["uid"], metadata["labels"]
+        self.run, self.run_uid, self.instance, self.task = (
+            metadata["annotations"][key] for key in (names.RUN, names.RUN_UID, names.INSTANCE, names.TASK)
+        )
+        self.attempt = int(self.labels[names.ATTEMPT])
+        self.has_runner = self.body["spec"]["containers"][0]["command"][0] == "python3"
+
+
+def _main(state):
+    return [{"name": "main", "state": state}]
+
+
+class Nodes:
+    def __init__(self, world):
+        self._world, self._server, self._dice = world, world.server, world.dice
+        self.pods, self._lives, self.silent = {}, {}, set()
+        self._add_node()
+        self._server.watchers.append(self._changed)
+
+    def _add_node(self):
+        self._node = f"node-{len(self.silent)}"
+        ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+        self._server.create("nodes", {"metadata": {"name": self._node}, "spec": {}, "status": ready})
+
+    def _changed(self, plural, old, new):
+        if plural != "pods":
+            return
+        if old is None:
+            pod = self.pods[new["metadata"]["uid"]] = Pod(new)
+            self._lives[pod.uid] = self._world.spawn(self._live(pod))
+        elif new is None or "deletionTimestamp" in new["metadata"] or "activeDeadlineSeconds" in new["spec"]:
+            pod = self.pods[old["metadata"]["uid"]]
+            pod.disturbed |= names.ACTIVE in (new or old)["metadata"]["labels"]
+            if pod.node not in self.silent:
+                pod.stop.set()
+
+    def _current(self, pod):
+        body = self._server.get("pods", pod.name)
+        return body if body and body["metadata"]["uid"] == pod.uid else None
+
+    def _tell(self, pod, **status):
+        if pod.node not in self.silent and self._current(pod):
+            self._server.patch("pods", pod.name, {"status": status})
+
+    async def _is_stopped_within(self, pod, seconds):
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await pod.stop.wait()
+        return pod.stop.is_set()
+
+    async def _live(self, pod):
+        dice = self._dice
+        if await self._is_stopped_within(pod, dice.choice([0.01, 0.01, 1])):
+            return
+        pod.node = self._node
+        self._server.patch("pods", pod.name, {"spec": {"nodeName": pod.node}})
+        if self._world.strikes("rejection", 0.2):
+            pod.disturbed = True
+            self._tell(pod, phase="Failed", reason="OutOfcpu", message="Pod was rejected: no cpu")
+        else:
+            self._tell(pod, startTime=stamp(), containerStatuses=_main({"waiting": {"reason": "ContainerCreating"}}))
+            await self._run(pod)
+        await pod.stop.wait()
+        if pod.node not in self.silent and "deletionTimestamp" in (self._current(pod) or {}).get("metadata", ()):
+            self._server.delete("pods", pod.name, at_once=True)
+
+    async def _run(self, pod):
+        dice = self._dice
+        if await self._is_stopped_within(pod, dice.uniform(0.1, 0.6)):
+            lost = {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}}
+            self._tell(pod, phase="Failed", containerStatuses=_main(lost))
+            return
+        self._world.invariants.process_starts(pod)
+        pod.started = pod.running = True
+        since, lag = stamp(), dice.uniform(0, 1.5)
+        seconds, succeeds, output = self._world.scenario.work_of(pod, dice)
+        if seconds > lag and not await self._is_stopped_within(pod, lag):
+            self._tell(pod, phase="Running", containerStatuses=_main({"running": {"startedAt": since}}))
+        if await self._is_stopped_within(pod, seconds):
+            await asyncio.sleep(dice.uniform(0, 8))
+            # A container that traps SIGTERM looks like a success.
+            code, message = (143, INTERRUPTED_REPORT) if pod.has_runner else (dice.choice([0, 0, 143]), b"")
+        else:
+            code, message = self._finish(pod, succeeds, output)
+        pod.running = False
+        ended = {"exitCode": code, "message": message.decode(), "startedAt": since, "finishedAt": stamp()}
+        await asyncio.sleep(dice.uniform(0, 1))
+        await self._tell_end(pod, ended)
+
+    def _finish(self, pod, succeeds, output):
+        if not succeeds:
+            return 1, failure_report("it failed") if pod.has_runner else b"it failed"
+        pod.completed, pod.output = True, output
+        if not pod.has_runner:
+            return 0, output.encode()
+        message, frame = success_report(json.dumps(output))
+        pod.log += frame
+        if (target := reports_to(pod.body)) and pod.node not in self.silent:
+            now = int(true_time().timestamp())
+            report = {"code": 0, "message": message.decode(), "frame": frame.decode(), "started": now, "finished": now}
+            self._world.post_report(target, pod.name, f"token of {pod.uid}", report)
+        return 0, message
+
+    async def _tell_end(self, pod, ended):
+        conditions = (self._current(pod) or {}).get("status", {}).get("conditions", [])
+        sandbox = {"type": "PodReadyToStartContainers", "status": str(not pod.evicted_by_kubelet)}
+        self._tell(pod, containerStatuses=_main({"terminated": ended}), conditions=[*conditions, sandbox])
+        if len(pod.body["spec"]["containers"]) > 1:
+            await pod.stop.wait()
+        await asyncio.sleep(1)
+        self._tell(pod, phase="Failed" if ended["exitCode"] else "Succeeded")
+
+    def _mark_for_eviction(self, pod, reason):
+        mark = {"type": "DisruptionTarget", "status": "True", "reason": reason}
+        self._server.patch("pods", pod.name, {"status": {"conditions": [mark]}})
+
+    def disrupt(self, how):
+        if not (live := [pod for pod in self.pods.values() if self._current(pod) and not pod.stop.is_set()]):
+            return
+        pod = self._dice.choice(live)
+        if how == "kubelet eviction" and pod.running and pod.node not in self.silent:
+            about = {"reason": "Evicted", "message": "out of disk", "involvedObject": {"uid": pod.uid}}
+            self._server.create("events", {"metadata": {"name": pod.uid}, **about})
+            pod.disturbed = pod.evicted_by_kubelet = True
+            pod.stop.set()
+        elif how == "torn finalizer" and self._world.invariants.has_recorded(pod):
+            self._server.patch("pods", pod.name, {"metadata": {"finalizers": None}})
+            self._server.delete("pods", pod.name, at_once=True)
+        elif how in ("eviction", "deletion", "forced deletion"):
+            if how == "eviction":
+                self._mark_for_eviction(pod, "EvictionByEvictionAPI")
+            self._server.delete("pods", pod.name, at_once=how == "forced deletion")
+
+    async def lose_node(self):
+        """Its processes run on, unheard, until someone deletes the Node."""
+        self.silent.add(node := self._node)
+        self._add_node()
+        pods = [pod for pod in self.pods.values() if pod.node == node]
+        for pod in pods:
+            pod.disturbed = True
+        await asyncio.sleep(20)
+        self._server.patch("nodes", node, {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}})
+        for pod in filter(self._current, pods):
+            self._mark_for_eviction(pod, "DeletionByTaintManager")
+            self._server.patch("pods", pod.name, {"status": {"phase": "Failed"}})
+            self._server.delete("pods", pod.name)
+        await asyncio.sleep(self._dice.uniform(1, 60))
+        for pod in pods:
+            self._lives[pod.uid].cancel()
+            pod.running = False
+        self._server.delete("nodes", node)

@@ -1,0 +1,144 @@
+"""A controller process, and the faults of the network between it and the API server."""
+
+import asyncio
+import json
+from datetime import timedelta
+
+from dagwright.kube.client import ApiError, Client
+from dagwright.operator.cluster import Cluster
+from dagwright.operator.main import Controller
+from dagwright.operator.settings import Settings
+from dagwright.pods.reports import AUDIENCE, Address
+from tests.simulation.api_server import selects, true_time
+
+
+class ModelClient(Client):
+    server = "https://model"
+
+    def __init__(self, world, crash):
+        super().__init__()
+        self._world, self._server, self._dice, self._crash = world, world.server, world.dice, crash
+
+    async def _pause(self):
+        await asyncio.sleep(self._dice.uniform(0, 0.5 if self._world.strikes("slow calls", 0.2) else 0.01))
+
+    async def log(self, namespace, pod, container, lines=None):
+        if self._world.strikes("errors", 0.2):
+            raise ApiError(500, "the kubelet does not answer")
+        return self._world.nodes.pods[self._read("pods", pod)["metadata"]["uid"]].log
+
+    def _read(self, plural, name):
+        if (found := self._server.get(plural, name)) is None:
+            raise ApiError(404, "not found", "NotFound")
+        return found
+
+    def _list(self, plural, params):
+        found = [body for body in self._server.all(plural) if selects(params.get("labelSelector", ""), body)]
+        if plural == "events":
+            found = [event for event in found if f"uid={event['involvedObject']['uid']}," in params["fieldSelector"]]
+        return {"items": found, "metadata": {}}
+
+    def _write(self, method, plural, name, part, body):
+        self._world.invariants.controller_writes(method, plural, name, body)
+        if method == "POST":
+            return self._server.create(plural, body)
+        if method == "PUT":
+            return self._server.replace(plural, name, body, part or "spec")
+        if method == "PATCH":
+            return self._server.patch(plural, name, body)
+        return self._server.delete(plural, name, body["preconditions"])
+
+    async def _object(self, method, path, body=None, headers=None, **params):
+        world, steps = self._world, path.partition("/namespaces/ns/")[2] or path.partition("/v1/")[2]
+        plural, name, part = [*steps.split("/"), "", ""][:3]
+        world.invariants.controller_uses(plural)
+        if (method, plural) == ("POST", "events"):
+            return body
+        await self._pause()
+        if world.strikes("errors", 0.05):
+            raise ApiError(self._dice.choice([0, 429, 500]), "try again")
+        if plural == "tokenreviews":
+            extra = {"authentication.kubernetes.io/pod-uid": [body["spec"]["token"].removeprefix("token of ")]}
+            return {"status": {"authenticated": True, "audiences": [AUDIENCE], "user": {"extra": extra}}}
+        try:
+            if method == "GET":
+                return self._read(plural, name) if name else self._list(plural, params)
+            return await self._faulty_write(method, plural, name, part, json.loads(json.dumps(body)))
+        finally:
+            if not asyncio.current_task().cancelling():
+                await self._pause()
+
+    async def _faulty_write(self, method, plural, name, part, body):
+        world = self._world
+        if world.strikes("conflicts", 0.1) and self._server.get(plural, name):
+            self._server.patch(plural, name, {"metadata": {"annotations": {"touched": str(self._dice.random())}}})
+        if world.is_crash_point():
+            if (method, plural) == ("POST", "pods") and world.strikes("late creates", 0.7):
+                world.later(self._dice.uniform(0, 1), self._write, method, plural, name, part, body)
+            await self._crash()
+        try:
+            reply = self._write(method, plural, name, part, body)
+        finally:
+            if world.is_crash_point():
+                await self._crash()
+        if world.strikes("lost replies", 0.15):
+            raise ApiError(0, "timed out")
+        return reply
+
+
+class Replica:
+    def __init__(self, world):
+        self._world, self._dice = world, world.dice
+        self._client = ModelClient(world, self._crash)
+        settings = Settings("dagwright", namespaces=("ns",), archive=False)
+        cluster = Cluster(self._client, settings, lambda: true_time() + timedelta(seconds=world.clock_error))
+        self._controller = Controller(cluster)
+        self.reports = self._controller.services.reports
+        self.reports.address = Address("10.0.0.1", 8081, f"hash-{self._dice.random()}")
+        self._events = {watch.resource.plural: asyncio.Queue() for watch in self._controller.watches}
+        self.task = world.spawn(self._run())
+
+    async def _crash(self):
+        self.task.cancel()
+        await asyncio.Future()
+
+    def _changed(self, plural, old, new):
+        if plural in self._events:
+            self._events[plural].put_nowait((old, new))
+
+    async def _run(self):
+        try:
+            await self._controller.fill()
+        except ApiError:
+            return
+        self._world.server.watchers.append(self._changed)
+        try:
+            async with asyncio.TaskGroup() as group:
+                for watch in self._controller.watches:
+                    group.create_task(self._watch(watch))
+                await self._controller.work()
+        finally:
+            self._world.server.watchers.remove(self._changed)
+
+    def _list_again(self, watch):
+        """As kopf does, with no word of what was deleted meanwhile."""
+        events = self._events[watch.resource.plural]
+        while not events.empty():
+            events.get_nowait()
+        for body in self._world.server.all(watch.resource.plural):
+            events.put_nowait((None, body))
+
+    async def _watch(self, watch):
+        self._list_again(watch)
+        while True:
+            old, new = await self._events[watch.resource.plural].get()
+            if self._world.strikes("dropped events", 0.1):
+                await asyncio.sleep(self._dice.uniform(0, 10))
+                self._list_again(watch)
+                continue
+            if self._world.strikes("stale events", 0.3):
+                await asyncio.sleep(self._dice.uniform(0, 5))
+            if new and selects(watch.labels, new):
+                watch.cache.put(new)
+            elif old and selects(watch.labels, old):
+                watch.cache.remove(old)

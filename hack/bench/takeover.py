@@ -45,8 +45,10 @@ async def _handovers(client: Client, space: str, ending: signal.Signals) -> list
 async def measure(client: Client) -> None:
     async with namespace(client) as space:
         await client.create(PIPELINES, space, manifest("Pipeline", "bench", tasks=[{"name": "a", "empty": {}}]))
+        start = time.monotonic()
         kubectl("delete", "pod", "--selector=app.kubernetes.io/component=controller")
-        print(f"  the chart's one replica, after its pod is deleted: {await with_dagwright(client, space, 'r'):.1f} s")
+        await with_dagwright(client, space, "r")
+        print(f"  the chart's one replica, after its pod is deleted: {time.monotonic() - start:.1f} s")
         kubectl("scale", "deployment/dagwright", "--replicas=0")
         try:
             for ending in (signal.SIGTERM, signal.SIGKILL):

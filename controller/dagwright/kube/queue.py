@@ -5,6 +5,7 @@ Namespaces take turns, so that one with a long backlog does not hold up the othe
 
 import asyncio
 import logging
+import math
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from datetime import datetime
@@ -18,6 +19,10 @@ Handler = Callable[[Key], Awaitable[datetime | None]]
 _LONGEST_BACKOFF = 30
 # Timers run on the monotonic clock, which drifts from the wall clock and stands still while a machine sleeps.
 _LONGEST_SLEEP = 3600
+# A namespace with more keys than this in line gives way, while another has had work in the last few seconds.
+_FLOOD = 100
+_CALM_SECONDS = 3
+_WORKERS_FOR_A_FLOOD = 1
 
 
 def _clock() -> float:
@@ -30,6 +35,8 @@ class WorkQueue:
         # By namespace, the one whose turn is next first.
         self._ready: dict[str, deque[Key]] = {}
         self._at_work: Counter[str] = Counter()
+        # The namespace with no backlog that was served last, and when.
+        self._last_calm = "", -math.inf
         self._news = asyncio.Event()
         # Both with the time at which the key was added.
         self._wanted: dict[Key, float] = {}
@@ -59,15 +66,24 @@ class WorkQueue:
         self._ready.setdefault(key[0], deque()).append(key)
         self._news.set()
 
+    def _share(self, namespace: str, workers: int) -> int:
+        """Taking turns is not enough: a flood's calls would still slow the API server, and this process, for all."""
+        others, since = self._last_calm
+        yields = len(self._ready[namespace]) > _FLOOD and others != namespace and _clock() < since + _CALM_SECONDS
+        return _WORKERS_FOR_A_FLOOD if yields else workers // 4
+
     def _take(self, workers: int) -> Key | None:
-        """No namespace gets over a quarter of the workers, or its calls would fill the API server's own queues."""
         if len(self._busy) >= workers:
             return None
-        if (namespace := next((each for each in self._ready if self._at_work[each] < workers / 4), None)) is None:
+        if (
+            namespace := next((each for each in self._ready if self._at_work[each] < self._share(each, workers)), None)
+        ) is None:
             return None
         key = (line := self._ready.pop(namespace)).popleft()
         if line:
             self._ready[namespace] = line
+        if len(line) < _FLOOD // 2:
+            self._last_calm = namespace, _clock()
         self._at_work[namespace] += 1
         self._busy[key] = self._wanted.pop(key)
         return key

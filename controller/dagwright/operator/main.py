@@ -94,11 +94,11 @@ class Controller:
 
     async def run(self) -> None:
         await self.fill()
-        registry, settings = kopf_setup(self._cluster.client, self.watches)
         namespaces = [namespace for namespace in self._cluster.namespaces if namespace]
         log.info("watching %s", ", ".join(namespaces) or "all namespaces")
         async with asyncio.TaskGroup() as group:
             work = group.create_task(self.work())
+            registry, settings = kopf_setup(self._cluster.client, self.watches, work.cancel)
             await kopf.operator(
                 registry=registry,
                 settings=settings,

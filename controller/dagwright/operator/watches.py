@@ -1,7 +1,7 @@
 """Keeping the caches current. kopf does the watching; each event only updates a cache and queues a key."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,7 +45,9 @@ class _NoDiffs(kopf.DiffBaseStorage):
         return None
 
 
-def kopf_setup(client: Client, watches: Iterable[Watch]) -> tuple[kopf.OperatorRegistry, kopf.OperatorSettings]:
+def kopf_setup(
+    client: Client, watches: Iterable[Watch], on_exit: Callable[[], object]
+) -> tuple[kopf.OperatorRegistry, kopf.OperatorSettings]:
     registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
     settings.posting.enabled = False
     # Without this, a controller that may not list namespaces stalls for a minute.
@@ -55,13 +57,18 @@ def kopf_setup(client: Client, watches: Iterable[Watch]) -> tuple[kopf.OperatorR
     # A watch can stall without closing. Each is renewed this often, and given up on if it then stays open.
     settings.watching.server_timeout, settings.watching.client_timeout = 25, 30
     settings.watching.connect_timeout = 5
-    settings.queueing.idle_timeout = 1
+    settings.queueing.idle_timeout, settings.queueing.exit_timeout = 1, 0.1
     for name in ("kopf", "aiohttp.access"):
         logging.getLogger(name).setLevel(logging.WARNING)
 
     @kopf.on.login(registry=registry)
     async def login(**_: Any) -> kopf.AiohttpSession:
         return kopf.AiohttpSession(server=client.server, aiohttp_session=client.new_session())
+
+    # Else kopf would wait five seconds for the work to end by itself, and so would a standby.
+    @kopf.on.cleanup(registry=registry)
+    async def cleanup(**_: Any) -> None:
+        on_exit()
 
     for watch in watches:
         selector = watch.resource.api_version, watch.resource.plural

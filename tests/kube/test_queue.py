@@ -1,0 +1,42 @@
+import asyncio
+from collections import Counter
+from datetime import UTC, datetime
+
+from dagwright.kube.queue import WorkQueue
+from tests.simulation.loop import VirtualLoop
+
+
+def served(arrivals):
+    """Each key takes a second. For each, when its turn came."""
+    turns = {}
+
+    async def handle(key):
+        turns[key] = asyncio.get_running_loop().time()
+        await asyncio.sleep(1)
+
+    async def main():
+        queue = WorkQueue("test", lambda: datetime.now(UTC))
+        for moment, key in arrivals:
+            asyncio.get_running_loop().call_at(moment, queue.add, key)
+        serving = asyncio.create_task(queue.serve(handle, 16))
+        await asyncio.sleep(1000)
+        serving.cancel()
+
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        runner.run(main())
+    assert len(turns) == len(arrivals)
+    return turns
+
+
+def test_a_flood_keeps_nobody_waiting_and_gives_way_for_a_while():
+    turns = served([*((0, ("loud", str(n))) for n in range(500)), (10.5, ("calm", "run"))])
+    assert turns["calm", "run"] == 10.5
+    at_once = Counter(moment for (namespace, _), moment in turns.items() if namespace == "loud")
+    assert [at_once[second] for second in (10, 11, 13, 14)] == [4, 1, 1, 4]
+
+
+def test_namespaces_take_turns_when_every_worker_is_busy():
+    turns = served([(0, (f"ns{n // 20}", str(n))) for n in range(160)])
+    assert Counter(namespace for (namespace, _), moment in turns.items() if moment == 0) == {
+        f"ns{n}": 2 for n in range(8)
+    }

@@ -15,7 +15,8 @@ crds:
   # Also the view, trigger and edit roles. Turn off for every release but one if several share a cluster.
   install: true
 
-# What run_url is in templates, with {namespace} and {name} in it. Default: the run's address in the API.
+# What run_url is in templates, with {namespace} and {name} in it. Default: the run's page if ui.enabled,
+# else its address in the API.
 runUrl: ""
 
 # Merged under the podTemplate of every task, such as {spec: {nodeSelector: {pool: batch}}}.
@@ -23,6 +24,15 @@ taskPodTemplate: {}
 
 # Pods tell the controller of a success themselves, which saves up to a second between two tasks.
 reports: true
+
+ui:
+  # The dashboard. Each request acts with the viewer's own Kubernetes token.
+  enabled: false
+  # Where people reach it, for the links in alerts. The default suits kubectl port-forward.
+  url: http://localhost:8080
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
 
 archive:
   # A Secret in the release's namespace with the keys of an elasticsearch connection, and optionally `index`.

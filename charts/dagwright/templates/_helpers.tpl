@@ -36,7 +36,7 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* What the controller's pod and the clean-up job's have in common. Both pass the restricted level. */}}
+{{/* What the chart's pods have in common. They pass the restricted level. */}}
 {{- define "dagwright.pod" -}}
 enableServiceLinks: false
 securityContext:
@@ -52,11 +52,31 @@ securityContext:
 {{- define "dagwright.container" -}}
 image: {{ include "dagwright.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
-resources: {{ toJson .Values.resources }}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "dagwright.archive" -}}
+{{- with .Values.archive.secret -}}
+envFrom:
+  - {prefix: DAGWRIGHT_ARCHIVE_, secretRef: {name: {{ quote . }}}}
+{{- end }}
+{{- end }}
+
+{{- define "dagwright.probes" -}}
+startupProbe:
+  httpGet: {path: /healthz, port: http}
+  periodSeconds: 1
+  failureThreshold: 120
+readinessProbe:
+  httpGet: {path: /healthz, port: http}
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {path: /healthz, port: http}
+  timeoutSeconds: 5
+  failureThreshold: 6
 {{- end }}
 
 {{/* A ClusterRole, bound to an account in each of the namespaces given, or everywhere if there are none. */}}

@@ -19,6 +19,7 @@ spec:
       containers:
         - name: controller
           {{- include "dagwright.container" . | nindent 10 }}
+          resources: {{ toJson .Values.resources }}
           args:
             - controller
             - --task-image={{ include "dagwright.image" . }}
@@ -30,7 +31,8 @@ spec:
             - {{ printf "--task-pod-template=%s" (toJson .) | replace "$" "$$" | quote }}
             {{- end }}
             - --log-level={{ .Values.logLevel }}
-            {{- with .Values.runUrl }}
+            {{- $page := printf "%s/ns/{namespace}/runs/{name}" (trimSuffix "/" .Values.ui.url) }}
+            {{- with .Values.runUrl | default (ternary $page "" .Values.ui.enabled) }}
             - {{ printf "--run-url=%s" . | quote }}
             {{- end }}
             {{- range .Values.namespaces }}
@@ -38,26 +40,13 @@ spec:
             {{- end }}
           # The root file system is read-only, and the key for the reports port passes through a file.
           env: [{name: TMPDIR, value: /dev/shm}]
-          {{- with .Values.archive.secret }}
-          envFrom:
-            - {prefix: DAGWRIGHT_ARCHIVE_, secretRef: {name: {{ quote . }}}}
-          {{- end }}
+          {{- include "dagwright.archive" . | nindent 10 }}
           ports:
             - {name: http, containerPort: 8080}
             {{- if .Values.reports }}
             - {name: reports, containerPort: 8081}
             {{- end }}
-          startupProbe:
-            httpGet: {path: /healthz, port: http}
-            periodSeconds: 1
-            failureThreshold: 120
-          readinessProbe:
-            httpGet: {path: /healthz, port: http}
-            timeoutSeconds: 5
-          livenessProbe:
-            httpGet: {path: /healthz, port: http}
-            timeoutSeconds: 5
-            failureThreshold: 6
+          {{- include "dagwright.probes" . | nindent 10 }}
 {{- if gt (int .Values.replicas) 1 }}
 ---
 apiVersion: policy/v1

@@ -28,6 +28,7 @@ spec:
       containers:
         - name: release-pods
           {{- include "dagwright.container" . | nindent 10 }}
+          resources: {{ toJson .Values.resources }}
           args:
             - release-pods
             {{- range .Values.namespaces }}

@@ -1,6 +1,6 @@
 {{- define "dagwright.rules.view" -}}
 - {apiGroups: [dagwright.dev], resources: [pipelines, pipelineruns, backfills, pools, pipelinestates], verbs: [get, list, watch]}
-- {apiGroups: [""], resources: [pods], verbs: [get, list]}
+- {apiGroups: [""], resources: [pods, events], verbs: [get, list]}
 # Logs, pinned definitions and log tails.
 - {apiGroups: [""], resources: [pods/log, configmaps], verbs: [get]}
 {{- end }}

@@ -1,5 +1,6 @@
 """Writing to the archive and reading from it."""
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -23,6 +24,12 @@ def _told(error: Exception) -> ArchiveError:
     return ArchiveError(
         f"the archive cannot be used: {root_cause(error) if isinstance(error, TransportError) else error}"
     )
+
+
+def _having(fields: Json) -> Json:
+    present = [{"term": {name: value}} for name, value in fields.items() if value is not None]
+    absent = [{"exists": {"field": name}} for name, value in fields.items() if value is None]
+    return {"bool": {"filter": present, "must_not": absent}}
 
 
 class Store:
@@ -58,14 +65,37 @@ class Store:
 
     def find(self, **fields: Any) -> Iterator[Json]:
         """A field given as None must be absent."""
-        query = {
-            "filter": [{"term": {name: value}} for name, value in fields.items() if value is not None],
-            "must_not": [{"exists": {"field": name}} for name, value in fields.items() if value is None],
-        }
         try:
-            for hit in scan(
-                self._client, index=self._index, query={"query": {"bool": query}}, size=50, ignore_unavailable=True
-            ):
+            for hit in scan(self._client, index=self._index, query={"query": _having(fields)}, ignore_unavailable=True):
                 yield hit["_source"]
         except (ApiError, TransportError) as error:
             raise _told(error) from None
+
+    def _first(self, count: int, order: tuple[str, str], fields: Json, **options: Any) -> list[Json]:
+        sort = [{order[0]: {"order": order[1], "unmapped_type": "long"}}]
+        try:
+            found = self._client.search(
+                index=self._index, query=_having(fields), sort=sort, size=count, ignore_unavailable=True, **options
+            )
+        except (ApiError, TransportError) as error:
+            raise _told(error) from None
+        return [hit["_source"] for hit in found["hits"]["hits"]]
+
+    def log(self, namespace: str, pod: str, last_chunks: int | None = None) -> Iterator[str]:
+        fields, after = {"type": "log", "namespace": namespace, "pod": pod}, -1
+        if last_chunks:
+            yield from (each["log"] for each in reversed(self._first(last_chunks, ("chunk", "desc"), fields)))
+            return
+        while chunks := self._first(16, ("chunk", "asc"), fields, search_after=[after]):
+            yield "".join(each["log"] for each in chunks)
+            after = chunks[-1]["chunk"]
+
+    def run(self, namespace: str, name: str) -> Json | None:
+        """The latest that had the name."""
+        found = self._first(1, ("@timestamp", "desc"), {"type": "run", "namespace": namespace, "run": name})
+        return json.loads(found[0]["resource"]) if found else None
+
+    def runs(self, namespace: str, pipeline: str, skip: int, count: int) -> list[Json]:
+        """Newest first, and without the whole resource."""
+        fields = {"type": "run", "namespace": namespace, "pipeline": pipeline}
+        return self._first(count, ("@timestamp", "desc"), fields, from_=skip, source_excludes=["resource"])

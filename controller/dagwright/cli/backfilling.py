@@ -1,89 +1,43 @@
 """The work of `dagwright backfill`."""
 
 import asyncio
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from typing import Any
 
 import click
 from rich import progress
 from rich.console import Console
 
 from dagwright.api import names
-from dagwright.api.backfill import BackfillSpec, BackfillStatus
+from dagwright.api.backfill import BackfillStatus
 from dagwright.api.fields import Json
-from dagwright.api.problems import Invalid, parse
+from dagwright.api.problems import Invalid
 from dagwright.api.run import RunPhase
-from dagwright.api.state import PipelineStateSpec
-from dagwright.cli.cluster import Place
-from dagwright.cli.options import in_utc
-from dagwright.cli.pipelines import outline_in
-from dagwright.engine.params import resolve_params, typed_params
-from dagwright.engine.timing import backfill as engine
-from dagwright.engine.timing.timetable import Timetable
-from dagwright.kube.client import BACKFILLS, STATES, Client
+from dagwright.cli.pipelines import in_flags
+from dagwright.kube.client import BACKFILLS, Client
+from dagwright.remote.pipelines import new_backfill, outline_in, past_of
+from dagwright.remote.place import Place
 
 
-@dataclass(frozen=True)
-class Request:
-    pipeline: str
-    start: str
-    end: str
-    rerun: str
-    max_active_runs: int | None
-    params: dict[str, str]
-    dry_run: bool
-    wait: bool
-
-
-async def carry_out(place: Place, request: Request) -> bool:
-    client, namespace = place.client, place.namespace
-    outline = await outline_in(place, request.pipeline)
-    dates = {"from": in_utc(request.start), "to": in_utc(request.end)}
-    given = {"maxActiveRuns": request.max_active_runs, "params": typed_params(outline.params, request.params)}
-    body = {"pipeline": request.pipeline, **dates, "rerun": request.rerun.title()} | {
-        k: v for k, v in given.items() if v
-    }
+async def carry_out(place: Place, pipeline: str, dry_run: bool, wait: bool, **fields: Any) -> bool:
+    outline = await outline_in(place, pipeline)
     try:
-        spec = parse(BackfillSpec, body)
-        resolve_params(outline.params, spec.params)
-        status = engine.begun(BackfillStatus(), spec, outline.timetable, datetime.now(UTC))
+        backfill = new_backfill(pipeline, outline, **fields)
     except Invalid as invalid:
-        message = str(invalid).replace("spec.params.", "--param ").replace("spec.pipeline: ", "").replace("spec.", "--")
-        raise click.ClickException(message) from None
-    if request.dry_run and outline.timetable:
-        _preview(spec, status, outline.timetable, await _past(place, request.pipeline))
+        raise in_flags(invalid) from None
+    if dry_run:
+        dates = list(backfill.dates(await past_of(place, pipeline)))
+        click.secho(f"{'LOGICAL DATE':27}{'SO FAR':11}ACTION", bold=True)
+        lines = (f"{date.isoformat():27}{outcome:11}{'run' if runs else 'pass over'}" for date, outcome, runs in dates)
+        click.echo("\n".join([*lines, f"{sum(runs for *_, runs in dates)} of {len(dates)} would run"]))
         return True
-    metadata = {
-        "generateName": f"{request.pipeline[:40].rstrip('.-')}-",
-        "labels": {names.PIPELINE: names.label_value(request.pipeline)},
-    }
-    created = await client.create(
-        BACKFILLS, namespace, {"apiVersion": names.API_VERSION, "kind": "Backfill", "metadata": metadata, "spec": body}
-    )
+    created = await place.client.create(BACKFILLS, place.namespace, backfill.manifest)
     name = created["metadata"]["name"]
     click.echo(f"backfill.{names.GROUP}/{name} created")
     try:
-        return not request.wait or await _follow(client, created, status.total)
+        return not wait or await _follow(place.client, created, backfill.status.total)
     except asyncio.CancelledError:
         click.echo(f"The backfill goes on. To stop it: dagwright cancel backfill/{name}{place.flags}", err=True)
         raise
-
-
-async def _past(place: Place, pipeline: str) -> engine.Past:
-    state = await place.client.get(STATES, place.namespace, pipeline) or {}
-    statuses = [run["status"] for run in await place.runs_of(pipeline) if "standsUntil" in run["status"]]
-    in_progress = {datetime.fromisoformat(status["logicalDate"]) for status in statuses if "finishedAt" not in status}
-    return engine.Past(PipelineStateSpec.model_validate(state.get("spec", {})), in_progress)
-
-
-def _preview(spec: BackfillSpec, status: BackfillStatus, timetable: Timetable, past: engine.Past) -> None:
-    lines, wanted = [], 0
-    for date in engine.remaining(status, timetable):
-        runs = engine.wants(spec.rerun, outcome := past.of(date))
-        wanted += runs
-        lines.append(f"{date.astimezone(timetable.zone).isoformat():27}{outcome:11}{'run' if runs else 'pass over'}")
-    click.secho(f"{'LOGICAL DATE':27}{'SO FAR':11}ACTION", bold=True)
-    click.echo("\n".join([*lines, f"{wanted} of {status.total} would run"]))
 
 
 async def _follow(client: Client, backfill: Json, total: int) -> bool:

@@ -10,8 +10,9 @@ Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 def _completer(kind: str) -> Completer:
     def complete(context: click.Context, _: click.Parameter, start: str) -> list[str]:
         from dagwright.api.packing import tasks_in
-        from dagwright.cli.cluster import Place, against_cluster
+        from dagwright.cli.cluster import against_cluster
         from dagwright.kube.client import PIPELINES, RUNS
+        from dagwright.remote.place import Place
 
         async def look(place: Place) -> list[str]:
             if kind == "tasks":

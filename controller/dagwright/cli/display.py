@@ -1,7 +1,6 @@
 """How runs and tasks look in a terminal. Users' text is never read as markup."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
 from graphlib import TopologicalSorter
 
 from rich.console import Console
@@ -9,6 +8,7 @@ from rich.text import Text
 
 from dagwright.api.fields import Json
 from dagwright.api.packing import tasks_in
+from dagwright.remote.wording import detail_of, duration_of
 
 _LOOKS = {
     "Waiting": ("·", "dim"),
@@ -21,8 +21,6 @@ _LOOKS = {
     "UpstreamFailed": ("✗", "yellow"),
     "Cancelled": ("✗", "yellow"),
 }
-# Reasons that every task passes through, so they are neither news nor a cause.
-ROUTINE_REASONS = (None, "Starting", "WaitingForUpstream", "WaitingForSlot")
 _DEEPEST = 12
 # Control characters in a name or a message would be orders to the terminal.
 _PRINTABLE = dict.fromkeys([*range(32), *range(127, 160)], " ")
@@ -51,27 +49,6 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Text:
             text.append(word.translate(_PRINTABLE).ljust(widths[column] if column < last else 0), style)
         text.append("\n")
     return text[:-1]
-
-
-def _duration(task: Json) -> str:
-    if "startedAt" not in task or "finishedAt" not in task:
-        return ""
-    seconds = (datetime.fromisoformat(task["finishedAt"]) - datetime.fromisoformat(task["startedAt"])).total_seconds()
-    # One of the two may have been cut to a whole second.
-    return f"{max(seconds, 0):.3g}s" if seconds < 120 else f"{seconds // 60:.0f}m{seconds % 60:02.0f}s"
-
-
-def _detail(task: Json) -> str:
-    if "message" in task:
-        return str(task["message"])
-    if "chosen" in task:
-        return f"chose {', '.join(task['chosen']) or 'no task'}"
-    if "forEach" in task and "output" not in task:
-        return f"{task['forEach']['count']:,} items"
-    if "outputBytes" in task:
-        return f"{task['outputBytes']:,} bytes of output"
-    output: str = task.get("output", "")
-    return output if len(output) <= 60 else output[:57] + "..."
 
 
 def _tree(parents: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, str]]:
@@ -104,7 +81,7 @@ def _tree(parents: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, str]]:
 
 def task_tree(status: Json, parents: Mapping[str, Sequence[str]]) -> Text:
     def row(title: str, task: Json) -> list[Cell]:
-        return [title, phase_cell(task["phase"]), str(task.get("attempt", "")), _duration(task), _detail(task)]
+        return [title, phase_cell(task["phase"]), str(task.get("attempt", "")), duration_of(task), detail_of(task)]
 
     tasks, items, rows = tasks_in(status), dict[str, list[tuple[int, Json]]](), []
     for key, item in status.get("items", {}).items():

@@ -1,5 +1,6 @@
 """The work of `get`."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -7,12 +8,11 @@ from dataclasses import dataclass
 import click
 from rich.text import Text
 
-from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.problems import suggestion
-from dagwright.cli.cluster import Place
 from dagwright.cli.display import Cell, console, phase_cell, table, task_tree, verdict
 from dagwright.kube.client import BACKFILLS, PIPELINES, POOLS, RUNS, Resource
+from dagwright.remote.place import Place, of_pipeline, table_of
 
 _KINDS = {
     word: resource
@@ -24,7 +24,6 @@ _KINDS = {
     )
     for word in words.split()
 }
-_AS_TABLE = {"Accept": "application/json;as=Table;g=meta.k8s.io;v=v1"}
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Subject:
 
 
 def _runs_of(pipeline: str) -> Subject:
-    return Subject(RUNS, labels=f"{names.PIPELINE}={names.label_value(pipeline)}")
+    return Subject(RUNS, labels=of_pipeline(pipeline))
 
 
 async def _subject(place: Place, words: tuple[str, ...]) -> Subject:
@@ -61,10 +60,8 @@ async def _subject(place: Place, words: tuple[str, ...]) -> Subject:
 
 
 async def _table(place: Place, subject: Subject, namespace: str | None) -> tuple[Text, str]:
-    """The API server makes the columns, so they are kubectl's, and no run's whole status is sent."""
-    path = subject.resource.path(namespace)
-    served = json.loads(await place.client.request("GET", path, None, _AS_TABLE, **subject.selectors))
-    headings, rows = [column["name"] for column in served["columnDefinitions"]], served["rows"] or []
+    served = await table_of(place.client, subject.resource, namespace, **subject.selectors)
+    headings, rows = [column["name"] for column in served["columnDefinitions"]], served["rows"]
     if subject.resource == RUNS:
         rows.sort(key=lambda row: row["object"]["metadata"]["creationTimestamp"])
 
@@ -98,6 +95,7 @@ async def _views(place: Place, subject: Subject, namespace: str | None) -> Async
         shown, version = await _table(place, subject, namespace)
         yield shown
         await place.client.next_change(subject.resource, namespace, version, **subject.selectors)
+        await asyncio.sleep(0.3)  # so that a burst of changes counts as one
 
 
 async def _dump(place: Place, subject: Subject, namespace: str | None, output: str, watch: bool) -> None:

@@ -10,9 +10,9 @@ import click
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid, suggestion
 from dagwright.cli.files import choose_pipeline, read_files
-from dagwright.cli.options import in_utc
 from dagwright.engine.facts import Facts
 from dagwright.engine.params import typed_params
+from dagwright.engine.timing.dates import in_utc
 from dagwright.local.environment import Sources
 from dagwright.local.workshop import Workshop
 from dagwright.runner.protocol import TaskError, encode_output

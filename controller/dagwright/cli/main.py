@@ -5,11 +5,11 @@ import gc
 
 import click
 
-from dagwright.cli.commands import acting, backfill, controller, lint, looking, render, run, schedule
+from dagwright.cli.commands import acting, backfill, controller, lint, looking, render, run, schedule, ui
 
 _SECTIONS: dict[str, list[click.Command]] = {
     "With no cluster": [lint.lint, run.run, render.render, schedule.schedule],
-    "Looking at a cluster": [looking.get, looking.why, looking.logs],
+    "Looking at a cluster": [looking.get, looking.why, looking.logs, ui.ui],
     "Acting on it": [
         acting.trigger,
         acting.clear,

@@ -11,11 +11,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 EXISTING_PATH = click.Path(exists=True, path_type=Path)
 
 
-def in_utc(date: str) -> str:
-    """Nothing rewrites a command line, so there a Z can only mean UTC."""
-    return date.replace("Z", "+00:00")
-
-
 def pairs(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     for text in given:
         if "=" not in text:

@@ -12,8 +12,9 @@ from dagwright.api.fields import Json
 from dagwright.api.packing import tasks_in
 from dagwright.api.problems import listing
 from dagwright.api.run import FINAL, OPEN, PipelineRunStatus, RunPhase
-from dagwright.cli.display import ROUTINE_REASONS, console, phase_cell, task_tree, verdict
+from dagwright.cli.display import console, phase_cell, task_tree, verdict
 from dagwright.engine.changes import changed_entries, retried_attempt
+from dagwright.remote.wording import ROUTINE_REASONS
 
 _WIDEST_NAME = 30
 _LONGEST_TABLE = 100

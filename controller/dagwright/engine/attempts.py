@@ -141,6 +141,7 @@ def closed(status: TaskStatus, ended: Ended, now: datetime) -> TaskStatus:
         message=clipped(ended.message),
         attempt=status.attempt,
         pod=None if ended.outcome is Outcome.INVALID else status.pod,
+        opened_at=status.opened_at,
         started_at=ended.started_at or status.started_at,
         finished_at=ended.finished_at or now.replace(microsecond=0),
         **{field: getattr(status, field) for field in _LASTING},

@@ -16,11 +16,23 @@ from dagwright.runner.protocol import TaskError
 
 # In the memo: the ConfigMaps that the API server would not create, each with its answer.
 REFUSED = "refused"
+OUTPUT_KEY = "output.json"
 
 
 def places_of(status: TaskStatus) -> list[str]:
     """The ConfigMaps that hold a task's output."""
     return status.for_each.stored if status.for_each else [status.output_config_map] if status.output_config_map else []
+
+
+def output_of(name: str, status: TaskStatus, stored: Mapping[str, str]) -> Any:
+    if not all(place in stored for place in places_of(status)):
+        raise TaskError(f"the output of {name} is gone, as its ConfigMap was deleted")
+    parts = [json.loads(stored[place]) for place in places_of(status)]
+    if (fan := status.for_each) is None:
+        return parts[0] if parts else json.loads(status.output or "null")
+    gathered = {position: value for part in parts for position, value in part.items()}
+    gathered |= {position: json.loads(text) for position, text in fan.outputs.items()}
+    return [gathered.get(str(position)) for position in range(fan.count)]
 
 
 class Outputs:
@@ -46,15 +58,7 @@ class Outputs:
         return self._memo[key]
 
     def _parse(self, name: str, status: TaskStatus) -> Any:
-        texts = [self.to_store.get(place) or self._stored.get(place) for place in places_of(status)]
-        if None in texts:
-            raise TaskError(f"the output of {name} is gone, as its ConfigMap was deleted")
-        parts = [json.loads(text) for text in texts if text]
-        if (fan := status.for_each) is None:
-            return parts[0] if parts else json.loads(status.output or "null")
-        gathered = {position: value for part in parts for position, value in part.items()}
-        gathered |= {position: json.loads(text) for position, text in fan.outputs.items()}
-        return [gathered.get(str(position)) for position in range(fan.count)]
+        return output_of(name, status, {**self._stored, **self.to_store})
 
     def _fits_inline(self, size: int) -> bool:
         return size <= min(limits.INLINE_OUTPUT_BYTES, limits.ALL_INLINE_OUTPUTS_BYTES - self._tasks.inline_bytes)

@@ -26,7 +26,7 @@ def is_defined(definition: Definition, instance: Instance) -> bool:
     return instance.task in definition.tasks
 
 
-def _reads(definition: Definition, instance: Instance) -> tuple[str, ...]:
+def reads_of(definition: Definition, instance: Instance) -> tuple[str, ...]:
     if instance.group == "callbacks":
         return definition.callbacks[instance.task, instance.event].reads
     return definition.reads[instance.task]
@@ -38,7 +38,7 @@ class Scopes:
 
     def of(self, instance: Instance, entry: TaskStatus) -> Scope:
         facts = self._facts
-        read = {source: self._outputs.read(source) for source in _reads(facts.definition, instance)}
+        read = {source: self._outputs.read(source) for source in reads_of(facts.definition, instance)}
         scope = build_scope(facts.run, facts.status, facts.definition.zone, facts.variables, read)
         if about := entry.about:
             return scope | {"task": about.task, "attempt": about.attempt, "error": about.error}

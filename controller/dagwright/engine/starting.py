@@ -24,7 +24,8 @@ def open_attempt(board: Board, instance: Instance) -> str:
     status = board.entries[instance.group].get(instance.key) or new_item(board, instance)
     pod = instance.pod_name(board.facts.run.name, board.facts.run.uid, status.attempt + 1)
     task = board.task(instance)
-    board[instance] = changed(attempts.opened(status, pod, keep_history=task.sensor is None), pool=task.pool)
+    opened = attempts.opened(status, pod, keep_history=task.sensor is None)
+    board[instance] = changed(opened, pool=task.pool, opened_at=board.now.replace(microsecond=0))
     board.create.append(instance)
     return pod
 

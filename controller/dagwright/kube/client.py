@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import json
 import time
 from collections import Counter
@@ -60,8 +61,8 @@ class ApiError(Exception):
 
 
 class Client:
-    def __init__(self, context: str | None = None) -> None:
-        self._context = context
+    def __init__(self, context: str | None = None, *, anonymous: bool = False) -> None:
+        self._context, self._anonymous, self._headers = context, anonymous, dict[str, str]()
         # Asked before each write, as a process that was frozen may wake to find that it no longer leads.
         self.may_write: Callable[[], bool] = lambda: True
         # For metrics: calls by their method, failed ones by their code, and when each watch was last accepted.
@@ -70,7 +71,7 @@ class Client:
         self.watched_at: dict[str, float] = {}
 
     async def __aenter__(self) -> Self:
-        self._login = await log_in(self._context)
+        self._login = await log_in(self._context, anonymous=self._anonymous)
         self.server: str = self._login.settings.host
         self.namespace = self._login.namespace
         self._session = self.new_session()
@@ -79,18 +80,32 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
+    @property
+    def own_namespace(self) -> str | None:
+        return None if self._anonymous else self.namespace
+
+    def acting_as(self, token: str) -> Self:
+        """It shares the connections of this one, which must have no identity of its own."""
+        assert self._anonymous
+        other = copy.copy(self)
+        other._headers = {"Authorization": f"Bearer {token}"}
+        return other
+
     def new_session(self) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=self._login.tls),
             middlewares=[self._authenticate],
             headers={"User-Agent": "dagwright"},
             proxy=self._login.settings.proxy,
+            cookie_jar=aiohttp.DummyCookieJar(),
             read_bufsize=2**21,
         )
 
     async def _authenticate(self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> Any:
         settings = self._login.settings
         request.server_hostname = settings.tls_server_name
+        if self._anonymous:
+            return await send(request)
         if token := await settings.get_api_key_with_prefix("BearerToken"):
             request.headers["Authorization"] = token
         response = await send(request)
@@ -108,7 +123,7 @@ class Client:
             raise ApiError(0, "this replica no longer leads")
         self.calls[method] += 1
         data = None if body is None else to_json(body)
-        headers = {"Content-Type": "application/json"} | (headers or {})
+        headers = {"Content-Type": "application/json"} | self._headers | (headers or {})
         try:
             async with self._session.request(
                 method,
@@ -192,30 +207,35 @@ class Client:
         tail = {"tailLines": str(lines)} if lines else {}
         return await self.request("GET", PODS.path(namespace, pod, "log"), None, None, container=container, **tail)
 
-    async def log_lines(self, namespace: str, pod: str, container: str) -> AsyncIterator[bytes]:
-        """Until the container ends."""
-        url, params = self.server + PODS.path(namespace, pod, "log"), {"container": container, "follow": "true"}
+    async def log_stream(
+        self, namespace: str, pod: str, container: str, lines: int | None, *, follow: bool
+    ) -> AsyncIterator[bytes]:
+        """The first piece is empty. With `follow`, the last comes when the container ends."""
+        params = {"container": container, "follow": str(follow).lower()} | ({"tailLines": str(lines)} if lines else {})
         try:
-            async with self._session.get(url, params=params, timeout=aiohttp.ClientTimeout(sock_connect=5)) as response:
+            async with self._stream(PODS.path(namespace, pod, "log"), params, None if follow else 30) as response:
                 if not response.ok:
                     raise ApiError(response.status, (await response.json())["message"], "NotFound")
-                async for line in response.content:
-                    yield line
+                yield b""
+                async for piece in response.content.iter_any():
+                    yield piece
         except (aiohttp.ClientError, TimeoutError) as error:
             raise ApiError(0, f"the log broke off: {error}") from None
 
+    def _stream(self, path: str, params: dict[str, str], silence: int | None) -> Any:
+        timeout = aiohttp.ClientTimeout(sock_connect=5, sock_read=silence)
+        url = self.server + path
+        return self._session.get(url, params=params, headers=self._headers, timeout=timeout, ssl=self._login.tls)
+
     async def next_change(self, resource: Resource, namespace: str | None, since: str, **params: str) -> None:
-        """Returns a moment after something has changed, so that a burst of changes counts as one."""
         async with contextlib.aclosing(self.watch(resource, namespace, since, **params)) as events:
             await anext(events, None)
-        await asyncio.sleep(0.3)
 
     async def watch(self, resource: Resource, namespace: str | None, since: str, **params: str) -> AsyncGenerator[Json]:
         """The events after that version, until the server or the network ends the stream."""
         params |= {"watch": "true", "resourceVersion": since, "timeoutSeconds": "1800"}
-        url, timeout = self.server + resource.path(namespace), aiohttp.ClientTimeout(sock_connect=5, sock_read=120)
         with contextlib.suppress(aiohttp.ClientError, TimeoutError):
-            async with self._session.get(url, params=params, timeout=timeout, ssl=self._login.tls) as response:
+            async with self._stream(resource.path(namespace), params, 120) as response:
                 async for line in response.content:
                     if not response.ok or (event := json.loads(line))["type"] == "ERROR":
                         return

@@ -54,7 +54,7 @@ async def _from_kubeconfig(config: Any, settings: Any, context: str | None) -> s
     return str((known[context] if context else current)["context"].get("namespace", "default"))
 
 
-async def log_in(context: str | None) -> Credentials:
+async def log_in(context: str | None, *, anonymous: bool = False) -> Credentials:
     config, settings = _official("config"), _official("client").Configuration()
     try:
         if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ and context is None:
@@ -62,6 +62,8 @@ async def log_in(context: str | None) -> Credentials:
             namespace = _OWN_NAMESPACE.read_text()  # noqa: ASYNC240
         else:
             namespace = await _from_kubeconfig(config, settings, context)
+        if anonymous:
+            settings.cert_file = settings.key_file = None
         return Credentials(settings, _official("client.rest").RESTClientObject(settings).ssl_context, namespace)
     except (config.ConfigException, OSError) as error:
         raise NoCluster(f"the cluster's credentials cannot be read: {error}") from None

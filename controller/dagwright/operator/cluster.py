@@ -91,14 +91,6 @@ class Cluster:
         return parent if parent and parent["metadata"]["uid"] == annotations(run).get(names.PARENT_UID) else None
 
     def identity_of(self, run: Json) -> RunIdentity:
-        metadata, depth = run["metadata"], annotations(run).get(names.DEPTH, "")
-        namespace, name = metadata["namespace"], metadata["name"]
+        namespace, name = key_of(run)
         url = (self.settings.run_url or "").replace("{namespace}", namespace).replace("{name}", name)
-        return RunIdentity(
-            run["spec"]["pipeline"],
-            name,
-            metadata["uid"],
-            datetime.fromisoformat(metadata["creationTimestamp"]),
-            url or self.client.server + RUNS.path(namespace, name),
-            depth=int(depth) if depth.isdecimal() else 0,
-        )
+        return RunIdentity.of(run, url or self.client.server + RUNS.path(namespace, name))

@@ -13,7 +13,7 @@ from dagwright.engine.agenda import open_attempts
 from dagwright.engine.changes import is_urgent, notices
 from dagwright.engine.facts import Facts, Plan
 from dagwright.engine.orders import CANCELLED
-from dagwright.engine.outputs import REFUSED
+from dagwright.engine.outputs import OUTPUT_KEY, REFUSED
 from dagwright.engine.plan import plan
 from dagwright.engine.requests import without_plan
 from dagwright.engine.restoring import as_restored, is_restored
@@ -36,7 +36,6 @@ from dagwright.pods.manifest import config_map
 
 # Changes that nothing waits for are written together, at most this often.
 _COALESCE = timedelta(seconds=0.5)
-_OUTPUT_KEY = "output.json"
 
 
 @dataclass
@@ -141,7 +140,7 @@ class RunReconciler:
         live.outputs = {name: text for name, text in live.outputs.items() if name in needed}
         for name in needed - live.outputs.keys():
             if stored := await self._cluster.client.get(CONFIG_MAPS, namespace, name):
-                live.outputs[name] = stored["data"][_OUTPUT_KEY]
+                live.outputs[name] = stored["data"][OUTPUT_KEY]
         return Facts(
             self._cluster.identity_of(run),
             definition,
@@ -203,7 +202,7 @@ class RunReconciler:
         for name, text in steps.store.items():
             try:
                 await store(
-                    self._cluster, run["metadata"]["namespace"], config_map(facts.run, name, data={_OUTPUT_KEY: text})
+                    self._cluster, run["metadata"]["namespace"], config_map(facts.run, name, data={OUTPUT_KEY: text})
                 )
             except ApiError as error:
                 if not error.refused:

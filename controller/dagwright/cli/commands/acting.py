@@ -44,9 +44,9 @@ def trigger(**options: Any) -> None:
 @cluster_options
 def pause(pipeline: str, **options: Any) -> None:
     """Make no more scheduled runs. GitOps tools leave this alone."""
-    from dagwright.cli.pipelines import set_paused
+    from dagwright.cli import pipelines
 
-    _do(options, set_paused, pipeline, True)
+    _do(options, pipelines.pause, pipeline, True)
 
 
 @click.command()
@@ -54,9 +54,9 @@ def pause(pipeline: str, **options: Any) -> None:
 @cluster_options
 def resume(pipeline: str, **options: Any) -> None:
     """Undo pause."""
-    from dagwright.cli.pipelines import set_paused
+    from dagwright.cli import pipelines
 
-    _do(options, set_paused, pipeline, False)
+    _do(options, pipelines.pause, pipeline, False)
 
 
 @click.command()

@@ -25,7 +25,7 @@ from dagwright.cli.options import cluster_options, param_option
 @cluster_options
 def backfill(context: str | None, namespace: str | None, **options: Any) -> None:
     """Run a pipeline for each interval in a range of dates."""
-    from dagwright.cli.backfilling import Request, carry_out
+    from dagwright.cli.backfilling import carry_out
     from dagwright.cli.cluster import against_cluster
 
-    sys.exit(0 if against_cluster(context, namespace, lambda place: carry_out(place, Request(**options))) else 1)
+    sys.exit(0 if against_cluster(context, namespace, lambda place: carry_out(place, **options)) else 1)

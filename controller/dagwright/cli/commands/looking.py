@@ -35,10 +35,10 @@ def get(
 @cluster_options
 def why(run: str, context: str | None, namespace: str | None) -> None:
     """Find the first cause of a failed or stuck run, and its fix."""
-    from dagwright.cli import why
+    from dagwright.cli import explaining
     from dagwright.cli.cluster import against_cluster
 
-    against_cluster(context, namespace, lambda place: why.why(place, run))
+    against_cluster(context, namespace, lambda place: explaining.why(place, run))
 
 
 @click.command()
@@ -65,11 +65,12 @@ def logs(
 
     It comes from the pod, or else from the archive, or else from the tail that is kept of a failure.
     """
-    from dagwright.cli import logs
+    from dagwright.cli import explaining
     from dagwright.cli.cluster import against_cluster
+    from dagwright.remote.logs import Wanted
 
     if not task and not callback:
         raise click.UsageError("Missing argument 'TASK'.")
     against_cluster(
-        context, namespace, lambda place: logs.logs(place, logs.Wanted(run, task, attempt, index, callback), follow)
+        context, namespace, lambda place: explaining.logs(place, Wanted(run, task, attempt, index, callback), follow)
     )

@@ -8,6 +8,8 @@ from typing import Any
 
 import pendulum
 
+from dagwright.api import names
+from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid, Problem, parse
 from dagwright.api.run import PipelineRunStatus
 from dagwright.api.task import Task
@@ -50,6 +52,13 @@ class RunIdentity:
     workspace: str = "/workspace"
     # How many runs lie between this one and one that no run started.
     depth: int = 0
+
+    @classmethod
+    def of(cls, run: Json, url: str) -> "RunIdentity":
+        metadata, depth = run["metadata"], run["metadata"].get("annotations", {}).get(names.DEPTH, "")
+        created_at = datetime.fromisoformat(metadata["creationTimestamp"])
+        known = run["spec"]["pipeline"], metadata["name"], metadata["uid"], created_at, url
+        return cls(*known, depth=int(depth) if depth.isdecimal() else 0)
 
 
 def build_scope(

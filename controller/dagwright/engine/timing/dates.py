@@ -87,3 +87,8 @@ def end_of_day(moment: datetime, zone: tzinfo) -> datetime:
 def shown(moment: datetime, zone: tzinfo = UTC) -> str:
     text = moment.astimezone(zone).isoformat(timespec="seconds")
     return text.replace("+00:00", "Z") if zone is UTC else text
+
+
+def in_utc(date: str) -> str:
+    """For a date that was typed. Nothing rewrites a command line or a form, so there a Z can only mean UTC."""
+    return date.replace("Z", "+00:00")

@@ -1,20 +1,19 @@
-"""The work of `why`: follow what holds a run up to its first cause, and say what would put that right."""
+"""Follows what holds a run up to its first cause, and say what would put that right."""
 
+import contextlib
 import re
 import shlex
 from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import NamedTuple
 
-from rich.text import Text
-
 from dagwright.api.fields import Json
 from dagwright.api.packing import unpacked
-from dagwright.cli.cluster import Place
-from dagwright.cli.display import ROUTINE_REASONS, console, verdict
-from dagwright.cli.logs import Wanted, find_log
 from dagwright.engine.instances import Instance
 from dagwright.kube.client import POOLS, RUNS
+from dagwright.remote.logs import Wanted, last_lines, open_log
+from dagwright.remote.place import Place, Refusal
+from dagwright.remote.wording import ROUTINE_REASONS
 
 _TAIL_LINES = 12
 _LONGEST_CHAIN = 50
@@ -27,7 +26,16 @@ class Fix(NamedTuple):
     note: str = ""
 
 
-Finding = str | Text | Fix
+class Verdict(NamedTuple):
+    run: str
+    status: Json
+
+
+class Tail(NamedTuple):
+    lines: list[str]
+
+
+Finding = str | Verdict | Tail | Fix
 
 
 def _culprits(status: Json) -> list[tuple[str, Json]]:
@@ -58,7 +66,7 @@ class Inquiry:
         if name in self._visited or len(self._visited) >= _LONGEST_CHAIN:
             return
         self._visited.add(name)
-        yield verdict(name, status)
+        yield Verdict(name, status)
         if "phase" not in status:
             yield Fix(
                 "kubectl get pods -A -l app.kubernetes.io/name=dagwright",
@@ -111,12 +119,11 @@ class Inquiry:
                 break
         title = name if index is None else f"{name}[{index}]"
         yield f"{title} is {task['phase']}" + (f": {task['message']}" if "message" in task else "")
-        wanted = Wanted(run_name, name, index=index)
-        if "pod" in task and task["phase"] != "Pending" and (log := await find_log(self._place, wanted, task["pod"])):
-            yield Text(
-                "\n".join(f"  │ {line}" for line in Text.from_ansi(log[0][-20_000:]).plain.splitlines()[-_TAIL_LINES:]),
-                "dim",
-            )
+        if "pod" in task and task["phase"] != "Pending":
+            with contextlib.suppress(Refusal):
+                log = await open_log(self._place, run, Wanted(run_name, name, index=index), tail=_TAIL_LINES)
+                if lines := (await last_lines(log, 20_000)).splitlines()[-_TAIL_LINES:]:
+                    yield Tail(lines)
         async for finding in self._remedy(run, name, task):
             yield finding
 
@@ -181,18 +188,3 @@ class Inquiry:
 
 def _same_time(one: str, other: str) -> bool:
     return datetime.fromisoformat(one) == datetime.fromisoformat(other)
-
-
-async def why(place: Place, name: str) -> None:
-    screen, fixes = console(), []
-    if not await place.client.get(RUNS, place.namespace, name) and (runs := await place.runs_of(name)):
-        name = next((run for run in runs if "finishedAt" not in run["status"]), runs[-1])["metadata"]["name"]
-    async for finding in Inquiry(place).of_run(await place.existing(RUNS, name)):
-        if isinstance(finding, Fix):
-            fixes.append(finding)
-        elif finding:
-            screen.print(Text(f"  {finding}") if isinstance(finding, str) else finding)
-    if fixes:
-        screen.print("\nTo put it right:", style="bold")
-    for fix in dict.fromkeys(fixes):
-        screen.print(Text.assemble(f"  {fix.command}", (f"  # {fix.note}" if fix.note else "", "dim")))

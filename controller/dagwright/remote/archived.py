@@ -1,0 +1,35 @@
+"""Reading the archive. Its client blocks and takes half a second to load, so it is loaded late and used in a thread."""
+
+import asyncio
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, TypeVar
+
+from dagwright.remote.place import Refusal
+from dagwright.runner.protocol import TaskError
+
+if TYPE_CHECKING:
+    from dagwright.archive.store import Store
+
+T = TypeVar("T")
+
+
+@cache
+def _store() -> "Store":
+    from dagwright.archive.store import Store
+
+    return Store()
+
+
+async def in_archive(read: Callable[["Store"], T]) -> T:
+    """It knows nothing of RBAC, so the caller must first have asked the cluster for the like."""
+
+    def attempt() -> T:
+        from dagwright.archive.store import ArchiveError
+
+        try:
+            return read(_store())
+        except (ArchiveError, TaskError) as error:
+            raise Refusal(str(error)) from None
+
+    return await asyncio.to_thread(attempt)

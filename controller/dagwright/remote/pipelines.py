@@ -1,0 +1,101 @@
+"""Triggering, pausing and backfilling a Pipeline."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from dagwright.api import names
+from dagwright.api.backfill import BackfillSpec, BackfillStatus
+from dagwright.api.fields import Json
+from dagwright.api.problems import Invalid, parse
+from dagwright.api.state import PipelineStateSpec
+from dagwright.engine.outline import Outline, outline_of
+from dagwright.engine.params import resolve_params, typed_params
+from dagwright.engine.reuse import flatten
+from dagwright.engine.timing import backfill as engine
+from dagwright.engine.timing.dates import in_utc
+from dagwright.engine.timing.run_dates import given_date
+from dagwright.engine.timing.timetable import Timetable
+from dagwright.kube.client import BACKFILLS, PIPELINES, STATES
+from dagwright.kube.lookup import with_bases
+from dagwright.remote.place import Place, Refusal
+
+
+async def outline_in(place: Place, name: str) -> Outline:
+    found = await with_bases(place.client, place.namespace, name) or {name: await place.existing(PIPELINES, name)}
+    specs = {each: pipeline["spec"] for each, pipeline in found.items()}
+    try:
+        return await asyncio.to_thread(lambda: outline_of(flatten(name, specs[name], specs.get, list)))
+    except Invalid as invalid:
+        raise Refusal(f"the Pipeline {name} is not valid: {invalid}") from None
+
+
+def _manifest(kind: str, pipeline: str, spec: Json, prefix: int) -> Json:
+    labels = {names.PIPELINE: names.label_value(pipeline)}
+    metadata = {"generateName": f"{pipeline[:prefix].rstrip('.-')}-", "labels": labels}
+    return {"apiVersion": names.API_VERSION, "kind": kind, "metadata": metadata, "spec": {"pipeline": pipeline} | spec}
+
+
+def new_run(pipeline: str, outline: Outline, date: str | None, params: Mapping[str, str]) -> Json:
+    """From what a person typed. Raises Invalid."""
+    spec: Json = {"params": typed_params(outline.params, params)} if params else {}
+    resolve_params(outline.params, spec.get("params", {}))
+    if date:
+        spec["logicalDate"] = given_date(in_utc(date), outline.timetable, outline.zone).isoformat()
+    run = _manifest("PipelineRun", pipeline, spec, 50)
+    run["metadata"]["labels"][names.TRIGGER] = "manual"
+    return run
+
+
+async def set_paused(place: Place, name: str, paused: bool) -> None:
+    pipeline = await place.existing(PIPELINES, name)
+    if not paused and pipeline["spec"].get("paused"):
+        raise Refusal(f"{name} is paused by spec.paused; change that where the Pipeline is kept")
+    patch = {"metadata": {"annotations": {names.PAUSED: "true" if paused else None}}}
+    await place.client.patch(PIPELINES, place.namespace, name, patch)
+
+
+async def past_of(place: Place, pipeline: str) -> engine.Past:
+    state = await place.client.get(STATES, place.namespace, pipeline) or {}
+    statuses = [run["status"] for run in await place.runs_of(pipeline) if "standsUntil" in run["status"]]
+    in_progress = {datetime.fromisoformat(status["logicalDate"]) for status in statuses if "finishedAt" not in status}
+    return engine.Past(PipelineStateSpec.model_validate(state.get("spec", {})), in_progress)
+
+
+@dataclass(frozen=True)
+class NewBackfill:
+    manifest: Json
+    status: BackfillStatus
+    timetable: Timetable
+
+    def dates(self, past: engine.Past) -> Iterator[tuple[datetime, str, bool]]:
+        """Each with how it has gone so far, and whether it would run."""
+        for date in engine.remaining(self.status, self.timetable):
+            outcome = past.of(date)
+            yield date.astimezone(self.timetable.zone), outcome, engine.wants(self.manifest["spec"]["rerun"], outcome)
+
+
+def new_backfill(
+    pipeline: str,
+    outline: Outline,
+    start: str,
+    end: str,
+    rerun: str,
+    max_active_runs: int | None,
+    params: Mapping[str, str],
+) -> NewBackfill:
+    """From what a person typed. Raises Invalid."""
+    given = {"maxActiveRuns": max_active_runs, "params": typed_params(outline.params, params) or None}
+    fields = {"from": in_utc(start), "to": in_utc(end), "rerun": rerun.title()}
+    manifest = _manifest("Backfill", pipeline, fields | {k: v for k, v in given.items() if v is not None}, 40)
+    spec = parse(BackfillSpec, manifest["spec"])
+    resolve_params(outline.params, spec.params)
+    status = engine.begun(BackfillStatus(), spec, outline.timetable, datetime.now(UTC))
+    assert outline.timetable
+    return NewBackfill(manifest, status, outline.timetable)
+
+
+async def cancel_backfill(place: Place, name: str) -> None:
+    await place.existing(BACKFILLS, name)
+    await place.client.patch(BACKFILLS, place.namespace, name, {"spec": {"cancel": True}})

@@ -1,0 +1,29 @@
+"""A task's status in a few words."""
+
+from datetime import datetime
+
+from dagwright.api.fields import Json
+
+# Reasons that every task passes through, so they are neither news nor a cause.
+ROUTINE_REASONS = (None, "Starting", "WaitingForUpstream", "WaitingForSlot")
+
+
+def duration_of(task: Json) -> str:
+    if "startedAt" not in task or "finishedAt" not in task:
+        return ""
+    seconds = (datetime.fromisoformat(task["finishedAt"]) - datetime.fromisoformat(task["startedAt"])).total_seconds()
+    # One of the two may have been cut to a whole second.
+    return f"{max(seconds, 0):.3g}s" if seconds < 120 else f"{seconds // 60:.0f}m{seconds % 60:02.0f}s"
+
+
+def detail_of(task: Json) -> str:
+    if "message" in task:
+        return str(task["message"])
+    if "chosen" in task:
+        return f"chose {', '.join(task['chosen']) or 'no task'}"
+    if "forEach" in task and "output" not in task:
+        return f"{task['forEach']['count']:,} items"
+    if "outputBytes" in task:
+        return f"{task['outputBytes']:,} bytes of output"
+    output: str = task.get("output", "")
+    return output if len(output) <= 60 else output[:57] + "..."

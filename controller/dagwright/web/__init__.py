@@ -1,0 +1,1 @@
+"""The dashboard. It keeps no state, and acts with the rights of whoever is looking."""

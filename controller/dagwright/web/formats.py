@@ -1,0 +1,85 @@
+"""Values as the pages show them. What comes out is escaped, or markup that is safe."""
+
+import json
+from datetime import UTC, datetime, tzinfo
+from urllib.parse import quote, urlencode
+
+import pendulum
+from cron_descriptor import FormatError, MissingFieldError, Options, get_description
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import get_lexer_by_name
+
+# A state always has its sign or its name, so that colour is never needed to tell it.
+SIGNS = {
+    "Waiting": "·",
+    "Queued": "·",
+    "Pending": "▹",
+    "Running": "▶",
+    "Succeeded": "✓",
+    "Failed": "✗",
+    "Skipped": "–",  # noqa: RUF001
+    "UpstreamFailed": "!",
+    "Cancelled": "■",
+    "Missing": "○",
+    "Unknown": "?",
+}
+_LANGUAGES = {"py": "python", "sh": "bash", "sql": "sql", "yaml": "yaml", "yml": "yaml", "json": "json"}
+# Highlighting takes a second for this much.
+_HIGHLIGHTED_CHARACTERS = 100_000
+_MARKDOWN = MarkdownIt("js-default").disable("image")
+
+
+def url(namespace: str | None, *steps: str, **query: object) -> str:
+    path = "/".join(quote(step, safe="") for step in (*(("ns", namespace) if namespace else ()), *steps))
+    given = {key: value for key, value in query.items() if value is not None and value != "" and value is not False}
+    return f"/{path}" + (f"?{urlencode(given)}" if given else "")
+
+
+def _moment(value: str | datetime) -> datetime:
+    return datetime.fromisoformat(value) if isinstance(value, str) else value
+
+
+def date(value: str | datetime | None, zone: tzinfo = UTC) -> str:
+    if not value:
+        return ""
+    local = _moment(value).astimezone(zone)
+    return f"{local:%Y-%m-%d %H:%M}{f'{local::%S}' if local.second else ''} {local:%Z}"
+
+
+def ago(value: str | datetime | None) -> Markup:
+    if not value:
+        return Markup()
+    words = pendulum.instance(_moment(value)).diff_for_humans(locale="en")
+    return Markup('<time datetime="{}" title="{}">{}</time>').format(_moment(value).isoformat(), date(value), words)
+
+
+def schedule_in_words(summary: str | None) -> str:
+    """From a Pipeline's `status.schedule`."""
+    if not summary or summary.startswith("every "):
+        return (summary or "when triggered").capitalize()
+    words = summary.split()
+    count = 1 if summary.startswith("@") else 5
+    cron, zone = " ".join(words[:count]), "".join(words[count:]) or "UTC"
+    try:
+        told = cron[1:].capitalize() if count == 1 else get_description(cron, Options(True, locale_code="en_US"))
+    except (FormatError, MissingFieldError):
+        told = cron
+    return f"{told} ({zone})"
+
+
+def markdown(text: str) -> Markup:
+    """With no raw HTML, no script links, and no image that would tell its server who is looking."""
+    return Markup(_MARKDOWN.render(text))
+
+
+def code(text: str, file: str) -> Markup:
+    if (language := _LANGUAGES.get(file.rpartition(".")[2])) is None or len(text) > _HIGHLIGHTED_CHARACTERS:
+        return Markup.escape(text)
+    return Markup(highlight(text, get_lexer_by_name(language, stripnl=False), HtmlFormatter(nowrap=True)))
+
+
+def indented(json_text: str) -> str:
+    return json.dumps(json.loads(json_text), indent=2, ensure_ascii=False)

@@ -1,0 +1,128 @@
+"""What a viewer can do. Each is a form that shows what would happen, and a POST of the same fields that does it."""
+
+import asyncio
+from collections.abc import Mapping
+from itertools import islice
+
+from aiohttp import web
+
+from dagwright.api.fields import compact_json
+from dagwright.api.params import Param
+from dagwright.api.problems import Invalid
+from dagwright.engine.outline import Outline
+from dagwright.kube.client import BACKFILLS, RUNS
+from dagwright.remote import pipelines, requests
+from dagwright.remote.place import Refusal
+from dagwright.web.formats import url
+from dagwright.web.pages import pipeline, run
+from dagwright.web.visit import Visit, go_to
+
+routes = web.RouteTableDef()
+_PARAM = "param."
+_SHOWN = 300
+_SWITCHES = ("downstream", "failed", "latest")
+
+
+async def _fields(request: web.Request) -> dict[str, str]:
+    given = await request.post() if request.method == "POST" else request.query
+    # A browser sends each line break of a text area as two characters.
+    return {key: str(value).replace("\r\n", "\n") for key, value in given.items()}
+
+
+def _as_typed(param: Param, value: object) -> str:
+    return "" if value is None else str(value) if param.value_type == "string" else compact_json(value)
+
+
+def _params(outline: Outline, fields: Mapping[str, str]) -> dict[str, str]:
+    """Those that were changed. An empty field is the empty text only where that is not the way to leave it unset."""
+    typed = {name: (param, fields.get(_PARAM + name)) for name, param in outline.params.items()}
+    return {
+        name: text
+        for name, (param, text) in typed.items()
+        if text not in (None, _as_typed(param, param.default)) and (text or param.value_type == "string")
+        if text is not None
+    }
+
+
+def _in_form_words(invalid: Invalid) -> list[str]:
+    return [str(each).replace("spec.params.", "").replace("spec.", "") for each in invalid.problems]
+
+
+@routes.route("*", pipeline.PATH + "/trigger")
+async def trigger(request: web.Request) -> web.Response:
+    visit, fields, problems = Visit(request), await _fields(request), []
+    outline = await pipelines.outline_in(visit.place, visit.name)
+    if request.method == "POST":
+        try:
+            wanted = pipelines.new_run(visit.name, outline, fields.get("date", "").strip(), _params(outline, fields))
+            created = await visit.client.create(RUNS, visit.place.namespace, wanted)
+            return go_to(url(visit.namespace, "runs", created["metadata"]["name"]))
+        except Invalid as invalid:
+            problems = _in_form_words(invalid)
+    shown = {"outline": outline, "fields": fields, "problems": problems, "as_typed": _as_typed}
+    return await visit.page("trigger", http_status=400 if problems else 200, **shown)
+
+
+@routes.route("*", pipeline.PATH + "/backfill")
+async def backfill(request: web.Request) -> web.Response:
+    visit, fields, problems, dates = Visit(request), await _fields(request), [], None
+    outline, limit = await pipelines.outline_in(visit.place, visit.name), fields.get("maxActiveRuns", "").strip()
+    if limit and not (limit.isascii() and limit.isdecimal() and len(limit) < 10):
+        problems = ["maxActiveRuns: must be a whole number"]
+    elif "from" in fields or request.method == "POST":
+        typed = *(fields.get(end, "").strip() for end in ("from", "to")), fields.get("rerun", "Missing")
+        try:
+            wanted = await asyncio.to_thread(
+                pipelines.new_backfill,
+                visit.name,
+                outline,
+                *typed,
+                int(limit) if limit else None,
+                _params(outline, fields),
+            )
+            if request.method == "POST":
+                await visit.client.create(BACKFILLS, visit.place.namespace, wanted.manifest)
+                return go_to(url(visit.namespace, "backfills"))
+            dates = await asyncio.to_thread(list, wanted.dates(await pipelines.past_of(visit.place, visit.name)))
+        except Invalid as invalid:
+            problems = _in_form_words(invalid)
+    shown = {"outline": outline, "zone": outline.zone, "fields": fields, "problems": problems, "as_typed": _as_typed}
+    shown |= {"dates": dates and list(islice(dates, _SHOWN)), "total": len(dates or ())}
+    shown |= {"would_run": sum(runs for *_, runs in dates or ())}
+    return await visit.page("backfill", http_status=400 if problems else 200, **shown)
+
+
+@routes.post(pipeline.PATH + "/{verb:pause|resume}")
+async def pause(request: web.Request) -> web.Response:
+    visit = Visit(request)
+    await pipelines.set_paused(visit.place, visit.name, request.match_info["verb"] == "pause")
+    return go_to((await _fields(request)).get("then", url(visit.namespace, "pipelines", visit.name)))
+
+
+@routes.post("/ns/{namespace}/backfills/{name}/cancel")
+async def cancel_backfill(request: web.Request) -> web.Response:
+    visit = Visit(request)
+    await pipelines.cancel_backfill(visit.place, visit.name)
+    return go_to(url(visit.namespace, "backfills"))
+
+
+@routes.route("*", run.PATH + "/{action:clear|mark|cancel|approve|reject}")
+async def ask(request: web.Request) -> web.Response:
+    visit, fields, action = Visit(request), await _fields(request), request.match_info["action"].title()
+    found, effects, problems = await visit.place.existing(RUNS, visit.name), None, []
+    chosen: dict[str, object] = {key: fields.get(key) for key in ("task", "comment")}
+    chosen |= {key: key in fields for key in _SWITCHES} if action == "Clear" else {}
+    chosen |= {"phase": fields.get("phase", "Succeeded")} if action == "Mark" else {}
+    try:
+        written = requests.request_of(action, found, **chosen)
+        if request.method == "POST":
+            if fields.get("uid", found["metadata"]["uid"]) != found["metadata"]["uid"]:
+                raise Refusal("another run has this name now; look at it first")
+            await requests.ask(visit.place, found, written)
+            return go_to(url(visit.namespace, "runs", visit.name))
+        if action in ("Clear", "Mark"):
+            effects = await requests.preview(visit.place, found, written)
+    except (Invalid, Refusal) as refusal:
+        problems = [str(refusal)]
+    shown = {"run": found, "action": action, "fields": fields, "effects": effects, "problems": problems}
+    return await visit.page("ask", http_status=400 if problems else 200, **shown)

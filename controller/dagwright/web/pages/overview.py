@@ -1,0 +1,129 @@
+"""The lists: pipelines, runs, backfills, pools and approvals, of one namespace or of all."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+
+from aiohttp import web
+
+from dagwright.api import names
+from dagwright.api.fields import Json
+from dagwright.engine.instances import Instance
+from dagwright.engine.waits import WAITING_FOR_APPROVAL
+from dagwright.kube.client import BACKFILLS, PIPELINES, POOLS, RUNS, ApiError
+from dagwright.web.formats import url
+from dagwright.web.pages.login import user_of
+from dagwright.web.visit import Visit, go_to
+
+routes = web.RouteTableDef()
+Page = Callable[[Visit], Awaitable[web.Response]]
+_PAGE = 50
+_STRIP = 12
+_BY_LATEST_RUN = ("Failed", "Running", "Succeeded")
+_STATES: dict[str, Callable[[Json], object]] = {
+    "Scheduled": lambda row: row["Next run"],
+    "Paused": lambda row: row["Paused"],
+    "Invalid": lambda row: row["Ready"] == "False",
+    "Failed": lambda row: row["runs"] and row["runs"][-1]["Phase"] == "Failed",
+    "Succeeded": lambda row: row["runs"] and row["runs"][-1]["Phase"] == "Succeeded",
+    "Running": lambda row: any(run["Phase"] in ("Running", "Queued") for run in row["runs"]),
+}
+
+
+def _listing(path: str) -> Callable[[Page], Page]:
+    def register(page: Page) -> Page:
+        async def handle(request: web.Request) -> web.Response:
+            visit = Visit(request)
+            try:
+                return await page(visit)
+            except ApiError as error:
+                if error.code != 403 or visit.namespace:
+                    raise
+            # Whoever may not see every namespace is taken to their own.
+            user = (await user_of(visit.client)).split(":")
+            if own := user[2] if user[:2] == ["system", "serviceaccount"] else visit.client.own_namespace:
+                return go_to(url(own, *filter(None, [path])))
+            return await visit.page("namespace")
+
+        for prefix in ("", "/ns/{namespace}"):
+            routes.get(f"{prefix}/{path}".rstrip("/") or "/")(handle)
+        return page
+
+    return register
+
+
+@routes.get("/ns")
+async def choose_namespace(request: web.Request) -> web.Response:
+    return go_to(url(request.query.get("namespace", "").strip()))
+
+
+def _matches(visit: Visit, row: Json) -> bool:
+    """Each word is part of the name, or a label written as key=value."""
+    labels = {f"{key}={value}" for key, value in row.get("labels", {}).items()}
+    return all(word in labels or word.lower() in row["name"] for word in visit.query.get("q", "").split())
+
+
+def _newest_first(rows: Sequence[Json]) -> list[Json]:
+    return sorted(rows, key=lambda row: (row["creationTimestamp"], row.get("Date") or ""), reverse=True)
+
+
+async def _add_runs(visit: Visit, pipelines: Sequence[Json], *, of_all: bool) -> None:
+    wanted = ",".join({names.label_value(row["name"]) for row in pipelines})
+    runs = defaultdict(list)
+    for run in await visit.table(RUNS, labelSelector="" if of_all else f"{names.PIPELINE} in ({wanted})"):
+        runs[run["namespace"], run["Pipeline"]].append(run | {"Phase": run["Phase"] or "Queued"})
+    for row in pipelines:
+        row["runs"] = _newest_first(runs[row["namespace"], row["name"]])[:_STRIP][::-1]
+
+
+@_listing("")
+async def pipelines(visit: Visit) -> web.Response:
+    everything, state = await visit.table(PIPELINES), visit.query.get("state", "")
+    rows = [row for row in everything if _matches(visit, row)]
+    if state in _BY_LATEST_RUN and rows:
+        await _add_runs(visit, rows, of_all=len(rows) > _PAGE)
+    shown, paging = visit.paged([row for row in rows if state not in _STATES or _STATES[state](row)], _PAGE)
+    if state not in _BY_LATEST_RUN and shown:
+        await _add_runs(visit, shown, of_all=False)
+    return await visit.page("pipelines", rows=shown, paging=paging, states=_STATES, any_at_all=bool(everything))
+
+
+@_listing("runs")
+async def runs(visit: Visit) -> web.Response:
+    phase = visit.query.get("state")
+    rows = [row for row in await visit.table(RUNS) if _matches(visit, row) and phase in (None, "", row["Phase"])]
+    shown, paging = visit.paged(_newest_first(rows), _PAGE)
+    return await visit.page("runs", rows=shown, paging=paging)
+
+
+@_listing("backfills")
+async def backfills(visit: Visit) -> web.Response:
+    shown, paging = visit.paged(_newest_first(await visit.table(BACKFILLS)), _PAGE)
+    return await visit.page("backfills", rows=shown, paging=paging)
+
+
+@_listing("pools")
+async def pools(visit: Visit) -> web.Response:
+    shown, paging = visit.paged(await visit.listed(POOLS), _PAGE)
+    return await visit.page("pools", rows=shown, paging=paging)
+
+
+def _approvals_of(run: Json) -> list[Json]:
+    """They are never packed. The items of a `forEach` are answered together."""
+    entries = (
+        (Instance(group, key), e) for group in ("tasks", "items") for key, e in run["status"].get(group, {}).items()
+    )
+    asked = {each.task: entry for each, entry in entries if entry.get("reason") == WAITING_FOR_APPROVAL}
+    return [
+        {"run": run["metadata"], "pipeline": run["spec"]["pipeline"], "task": task} | e for task, e in asked.items()
+    ]
+
+
+@_listing("approvals")
+async def approvals(visit: Visit) -> web.Response:
+    live, found = [row for row in await visit.table(RUNS) if row["Phase"] == "Running"], []
+    for start in range(0, len(live), _PAGE):
+        asked = (visit.client.get(RUNS, row["namespace"], row["name"]) for row in live[start : start + _PAGE])
+        found += [each for run in await asyncio.gather(*asked) if run for each in _approvals_of(run)]
+    shown, paging = visit.paged(sorted(found, key=lambda each: each.get("startedAt", "")), _PAGE)
+    return await visit.page("approvals", rows=shown, paging=paging)

@@ -1,0 +1,80 @@
+"""A run: why it stands where it does, its graph, and its Gantt chart."""
+
+import asyncio
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+from aiohttp import web
+
+from dagwright import archive
+from dagwright.api import names
+from dagwright.api.fields import Json
+from dagwright.api.packing import unpacked
+from dagwright.engine.instances import Instance
+from dagwright.engine.timing.dates import parse_zone
+from dagwright.kube.client import RUNS
+from dagwright.remote.archived import in_archive
+from dagwright.remote.place import edges_in
+from dagwright.remote.why import Inquiry
+from dagwright.web import charts
+from dagwright.web.formats import url
+from dagwright.web.graph import picture_of
+from dagwright.web.visit import Visit
+
+routes = web.RouteTableDef()
+PATH = "/ns/{namespace}/runs/{name}"
+_ROWS = 200
+
+
+async def about_run(visit: Visit) -> dict[str, Any]:
+    """The cluster is asked first, so the archive shows a run only to those who could have seen it there."""
+    place, run = visit.place, await visit.one(RUNS)
+    kept = (
+        not run and archive.is_configured() and await in_archive(lambda store: store.run(place.namespace, visit.name))
+    )
+    run = run or kept or await place.existing(RUNS, visit.name)
+    status, pinned = unpacked(run["status"]), await place.config_map(run["status"].get("revision"))
+    spec, tasks = json.loads(pinned.get(names.REVISION_KEY, "{}")).get("spec", {}), status.get("tasks", {})
+    edges = edges_in(spec) if tasks else {}
+    return {
+        "run": run,
+        "status": status,
+        "tasks": {name: tasks[name] for name in edges or tasks},
+        "edges": edges,
+        "pinned": pinned,
+        "archived": bool(kept),
+        "zone": parse_zone((spec.get("schedule") or {}).get("timeZone") or "UTC", ()),
+    }
+
+
+async def _with_why(visit: Visit) -> dict[str, Any]:
+    about = await about_run(visit)
+    untroubled = about["archived"] or about["status"].get("reason") in ("Succeeded", "Running")
+    findings = [] if untroubled else [each async for each in Inquiry(visit.place).of_run(about["run"])]
+    return about | {"findings": [(type(each).__name__, each) for each in findings[1:]]}
+
+
+def _edge_look(tasks: Json, parent: str, child: str) -> str:
+    if tasks[child]["phase"] == "Skipped":
+        return "not-taken"
+    return "taken" if "chosen" in tasks[parent] else ""
+
+
+@routes.get(PATH)
+async def graph(request: web.Request) -> web.Response:
+    about = await _with_why(visit := Visit(request))
+    picture, tasks = await asyncio.to_thread(picture_of, about["edges"]), about["tasks"]
+    looks = [_edge_look(tasks, edge.parent, edge.child) for edge in picture.edges] if picture else []
+    rows, paging = visit.paged(list(tasks.items()), _ROWS)
+    callbacks = [(Instance("callbacks", key), entry) for key, entry in about["status"].get("callbacks", {}).items()]
+    return await visit.page("run", picture=picture, looks=looks, rows=rows, paging=paging, callbacks=callbacks, **about)
+
+
+@routes.get(PATH + "/gantt")
+async def gantt(request: web.Request) -> web.Response:
+    about = await _with_why(visit := Visit(request))
+    rows, paging = visit.paged(charts.spells(about["status"], about["tasks"], about["edges"], datetime.now(UTC)), _ROWS)
+    links = {row.task: url(visit.namespace, "runs", visit.name, "task", task=row.task) for row in rows}
+    chart = await asyncio.to_thread(charts.gantt, rows, links) if rows else None
+    return await visit.page("gantt", chart=chart, rows=rows, paging=paging, seconds=charts.in_words, **about)

@@ -6,6 +6,7 @@ BUSYBOX=busybox:1.37
 PLAIN_PYTHON=python:3.9-slim
 
 prepare() {
+  command -v chromium >/dev/null || "$ROOT/.venv/bin/playwright" install chromium
   [[ ! -x $KIND ]] || return 0
   say "Downloading kind to $KIND"
   mkdir -p "$TOOLS"

@@ -7,7 +7,7 @@ NODE_IP=10.231.7.2
 HOST_IP=10.231.7.1
 AS_NOBODY=(setpriv --reuid nobody --regid nogroup --clear-groups)
 DEBS=(containerd runc containernetworking-plugins busybox-static iproute2 iptables conntrack mmdebstrap buildah
-  curl openssl procps mariadb-server-core mariadb-client-core)
+  curl openssl procps mariadb-server-core mariadb-client-core chromium fonts-dejavu-core)
 
 cluster() { DIR=$STATE NODE_IP=$NODE_IP PATH=$TOOLS/kubernetes/bin:$PATH "$ROOT/hack/backends/native-cluster" "$@"; }
 builder() { buildah --root "$TOOLS/images" --runroot "$STATE/images" "$@"; }

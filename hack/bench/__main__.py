@@ -6,7 +6,7 @@ import platform
 import sys
 
 from dagwright.kube.client import Client
-from hack.bench import commands, kinds, load, pods, scale, schedules, takeover
+from hack.bench import commands, dashboard, kinds, load, pods, scale, schedules, takeover
 
 GROUPS = {
     "pods": pods.measure,
@@ -17,6 +17,7 @@ GROUPS = {
     "flood": load.flood,
     "rest": load.at_rest,
     "takeover": takeover.measure,
+    "dashboard": dashboard.measure,
     "kinds": kinds.measure,
     "commands": commands.measure,
 }

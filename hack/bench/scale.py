@@ -35,14 +35,14 @@ def _chain(count: int) -> list[Json]:
     return [{"name": f"t{n}", "dependsOn": [f"t{n - 1}"] * bool(n), **TRUE} for n in range(count)]
 
 
-def _dense(count: int) -> list[Json]:
+def dense(count: int) -> list[Json]:
     """Layers, each task following every task of the layer before."""
     before = [range(max(0, n - n % _LAYER - _LAYER), n - n % _LAYER) for n in range(count)]
     return [{"name": f"t{n}", "dependsOn": [f"t{m}" for m in before[n]], **TRUE} for n in range(count)]
 
 
 async def graphs(client: Client) -> None:
-    for title, shape in (("a chain", _chain), ("a dense graph", _dense)):
+    for title, shape in (("a chain", _chain), ("a dense graph", dense)):
         small, large = [await _one_run(client, title, count, tasks=shape(count)) for count in (500, 5000)]
         print(f"  {title}: the CPU for a task grows {large / small:.2f} times", flush=True)
 

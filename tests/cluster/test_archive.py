@@ -4,8 +4,9 @@ from collections import Counter
 import pytest
 import requests
 
+from hack.browser import dashboard
 from tests.support import bash, env, manifest, secret
-from tests.support.stack import Index, chart_values, command, controller, eventually, setting
+from tests.support.stack import Index, chart_values, command, controller, eventually, setting, token_for
 
 pytestmark = [pytest.mark.stack, pytest.mark.exclusive]
 
@@ -69,3 +70,15 @@ def test_an_outage_holds_up_no_run_and_loses_nothing(ns, archive):
         (["long"], "".join(f"{number}\n" for number in range(1, 50001))),
     ):
         assert ns.cli("logs", "test", *words) == f"{log}(the pod is gone; this is from the archive)\n"
+
+    with dashboard("--shared") as port:
+        base, viewer = f"http://127.0.0.1:{port}/ns/{ns.name}", {"Authorization": f"Bearer {token_for(ns, 'view')}"}
+        stranger = {"Authorization": "Bearer " + ns.kubectl("create", "token", "default").stdout.strip()}
+        for path, words in (
+            ("/pipelines/test/archive", "/runs/test"),
+            ("/runs/test", "From the archive"),
+            ("/runs/test/task?task=long", "49999\n50000"),
+            ("/runs/test/task?task=long&q=31415", "<mark>31415</mark>"),
+        ):
+            assert words in requests.get(base + path, headers=viewer, timeout=30).text
+            assert requests.get(base + path, headers=stranger, timeout=30).status_code == 403

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support import ROOT, bash, env, kind, manifest, secret
-from tests.support.stack import chart_values, command, controller, controller_down, eventually, setting
+from tests.support.stack import as_user, chart_values, command, controller, controller_down, eventually, setting
 
 pytestmark = pytest.mark.stack
 
@@ -28,16 +28,6 @@ def test_the_controllers_rights(ns, verb, resource, answer):
         ns.kubectl("auth", "can-i", verb, resource, f"--subresource={part}", account, check=False).stdout.split()[0]
         == answer
     )
-
-
-def as_user(ns, folder, role):
-    """A kubeconfig whose user has only that role, in that namespace."""
-    ns.kubectl("create", "serviceaccount", role)
-    ns.kubectl("create", "rolebinding", role, f"--clusterrole={role}", f"--serviceaccount={ns.name}:{role}")
-    config = json.loads(command("kubectl", "config", "view", "--minify", "--flatten", "-o", "json").stdout)
-    config["users"][0]["user"] = {"token": ns.kubectl("create", "token", role).stdout.strip()}
-    (folder / role).write_text(json.dumps(config))
-    return str(folder / role)
 
 
 def test_the_trigger_role_starts_runs_and_no_more(ns, tmp_path, monkeypatch):

@@ -229,3 +229,18 @@ def movies():
         index.call("PUT", f"/_doc/{number}", {"title": title, "rating": 0})
     yield index
     index.call("DELETE")
+
+
+def token_for(ns, role):
+    """Of an account that has only that role, in that namespace."""
+    ns.kubectl("create", "serviceaccount", role)
+    ns.kubectl("create", "rolebinding", role, f"--clusterrole={role}", f"--serviceaccount={ns.name}:{role}")
+    return ns.kubectl("create", "token", role).stdout.strip()
+
+
+def as_user(ns, folder, role):
+    """A kubeconfig with such a token."""
+    config = json.loads(command("kubectl", "config", "view", "--minify", "--flatten", "-o", "json").stdout)
+    config["users"][0]["user"] = {"token": token_for(ns, role)}
+    (folder / role).write_text(json.dumps(config))
+    return str(folder / role)

@@ -24,8 +24,6 @@ spec:
           {{- include "dagwright.container" . | nindent 10 }}
           resources: {{ toJson .Values.ui.resources }}
           args: [ui, --shared, --port=8080]
-          # The root file system is read-only, and a graph's layout passes through a file.
-          env: [{name: TMPDIR, value: /dev/shm}]
           {{- include "dagwright.archive" . | nindent 10 }}
           ports:
             - {name: http, containerPort: 8080}

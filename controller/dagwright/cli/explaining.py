@@ -7,7 +7,7 @@ from dagwright.cli.display import console, verdict
 from dagwright.kube.client import RUNS
 from dagwright.remote.logs import Wanted, open_log, wait_for_start
 from dagwright.remote.place import Place
-from dagwright.remote.why import Fix, Inquiry, Tail, Verdict
+from dagwright.remote.why import Culprit, Fix, Inquiry, Tail, Verdict
 
 
 async def why(place: Place, name: str) -> None:
@@ -19,6 +19,8 @@ async def why(place: Place, name: str) -> None:
             fixes.append(finding)
         elif isinstance(finding, Verdict):
             screen.print(verdict(*finding))
+        elif isinstance(finding, Culprit):
+            screen.print(Text(f"  {finding.title} is {finding.state}"))
         elif isinstance(finding, Tail):
             screen.print(Text("\n".join(f"  │ {line}" for line in finding.lines), "dim"))
         else:

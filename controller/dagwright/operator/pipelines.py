@@ -24,7 +24,7 @@ def _message(outline: Outline, standing: Standing | None, paused: bool) -> str:
     if standing is None:
         return "runs when triggered"
     if paused or standing.next is None:
-        return "paused" if paused else "the schedule has ended"
+        return "paused" if paused else standing.obstacle or "the schedule has ended"
     missed = standing.position.passed_over
     return standing.obstacle or "scheduled" + (f"; {missed:,} passed over before the latest run" if missed else "")
 

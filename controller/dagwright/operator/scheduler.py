@@ -65,8 +65,6 @@ class Scheduler:
 
     def _obstacle(self, pipeline: Json, interval: Interval, limit: int) -> str | None:
         cluster, (namespace, name) = self._cluster, key_of(pipeline)
-        if is_restored(pipeline) and self._states.cached((namespace, name)).position is None:
-            return f"waiting for its PipelineState: {WHY_HELD}; remove that annotation to start the schedule afresh"
         for wanted in _candidates(name, interval):
             # Made just before a crash. The position must catch up with it whatever else holds.
             if (run := cluster.runs.get((namespace, wanted["metadata"]["name"]))) and _is_same(run, wanted):
@@ -92,7 +90,10 @@ class Scheduler:
         def can_make(standing: Standing) -> bool:
             return standing.next is not None and standing.next.end <= now and standing.obstacle is None
 
-        state = self._states.cached(key)
+        state = await self._states.fresh(key) if is_restored(pipeline) else self._states.cached(key)
+        if is_restored(pipeline) and state.position is None:
+            held = f"waiting for its PipelineState: {WHY_HELD}; remove that annotation to start the schedule afresh"
+            return Standing(adopted(timetable, None, now), None, held)
         if can_make(standing := standing_from(state)):
             # From a stale position, a run that has ended and been deleted would be made again.
             standing = standing_from(state := await self._states.fresh(key))

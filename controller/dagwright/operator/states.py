@@ -24,8 +24,11 @@ class States:
         return _parsed(self._cluster.states.get(key))
 
     async def _fetch(self, key: Key) -> Json | None:
+        known = self._cluster.states.get(key)
         if (state := await self._client.get(STATES, *key)) is not None:
             self._cluster.states.put(state)
+        elif known:
+            self._cluster.states.remove(known)
         return state
 
     async def fresh(self, key: Key) -> PipelineStateSpec:

@@ -13,7 +13,7 @@ from dagwright.engine.instances import Instance
 from dagwright.kube.client import POOLS, RUNS
 from dagwright.remote.logs import Wanted, last_lines, open_log
 from dagwright.remote.place import Place, Refusal
-from dagwright.remote.wording import ROUTINE_REASONS
+from dagwright.remote.wording import ROUTINE_REASONS, is_held
 
 _TAIL_LINES = 12
 _LONGEST_CHAIN = 50
@@ -31,11 +31,17 @@ class Verdict(NamedTuple):
     status: Json
 
 
+class Culprit(NamedTuple):
+    wanted: Wanted
+    title: str
+    state: str
+
+
 class Tail(NamedTuple):
     lines: list[str]
 
 
-Finding = str | Verdict | Tail | Fix
+Finding = str | Verdict | Culprit | Tail | Fix
 
 
 def _culprits(status: Json) -> list[tuple[str, Json]]:
@@ -45,9 +51,8 @@ def _culprits(status: Json) -> list[tuple[str, Json]]:
         key=lambda each: not status["message"].startswith((f"{each[0]}:", f"{each[0]} ")),
     )
     failed = [each for each in tasks if each[1]["phase"] == "Failed" and status["phase"] != "Succeeded"]
-    going = [each for each in tasks if each[1]["phase"] in ("Waiting", "Pending", "Running")]
-    held = [each for each in going if each[1].get("reason") not in ROUTINE_REASONS]
-    return (held + failed)[:_MOST_TASKS] or [each for each in going if each[1]["phase"] != "Waiting"][:1]
+    held = [each for each in tasks if is_held(each[1])]
+    return (held + failed)[:_MOST_TASKS] or [each for each in tasks if each[1]["phase"] in ("Pending", "Running")][:1]
 
 
 class Inquiry:
@@ -118,10 +123,11 @@ class Inquiry:
                 index, task = instance.position, item
                 break
         title = name if index is None else f"{name}[{index}]"
-        yield f"{title} is {task['phase']}" + (f": {task['message']}" if "message" in task else "")
+        wanted = Wanted(run_name, name, index=index)
+        yield Culprit(wanted, title, task["phase"] + (f": {task['message']}" if "message" in task else ""))
         if "pod" in task and task["phase"] != "Pending":
             with contextlib.suppress(Refusal):
-                log = await open_log(self._place, run, Wanted(run_name, name, index=index), tail=_TAIL_LINES)
+                log = await open_log(self._place, run, wanted, tail=_TAIL_LINES)
                 if lines := (await last_lines(log, 20_000)).splitlines()[-_TAIL_LINES:]:
                     yield Tail(lines)
         async for finding in self._remedy(run, name, task):

@@ -8,6 +8,10 @@ from dagwright.api.fields import Json
 ROUTINE_REASONS = (None, "Starting", "WaitingForUpstream", "WaitingForSlot")
 
 
+def is_held(task: Json) -> bool:
+    return task["phase"] in ("Waiting", "Pending", "Running") and task.get("reason") not in ROUTINE_REASONS
+
+
 def duration_of(task: Json) -> str:
     if "startedAt" not in task or "finishedAt" not in task:
         return ""

@@ -42,7 +42,8 @@ def spells(status: Json, tasks: Json, parents: Mapping[str, Sequence[str]], now:
         if not held and (not task.get("attempt") or task.get("cleared")):
             continue
         end = at(task, "finishedAt") or at(status, "finishedAt") or now.timestamp()
-        started = min(at(task, "startedAt") or end, end)
+        # What has no pod only ever waits.
+        started = min(at(task, "startedAt") or end, end) if {"pod", "forEach"} & set(task) else end
         opened = min(at(task, "openedAt") or started, started)
         ready = min(max([origin, *(at(tasks[parent], "finishedAt") or 0 for parent in parents.get(name, ()))]), opened)
         found.append(Spell(name, task["phase"], ready - origin, opened - ready, started - opened, end - started))
@@ -52,6 +53,7 @@ def spells(status: Json, tasks: Json, parents: Mapping[str, Sequence[str]], now:
 def _svg(chart: Any, title: str) -> Markup:
     tree = chart.render_tree()
     for parent in list(tree.iter()):
+        parent.attrib.pop("style", None)
         for child in list(parent):
             # Its own style and script would be refused by the page's policy, and descriptions are for that script.
             if child.tag in ("defs", "desc", ElementTree.Comment):
@@ -68,14 +70,14 @@ def _options(height: int) -> Json:
 
 
 def _bar(seconds: float, title: str, link: str, look: str) -> Json:
-    return {"value": seconds, "label": title, "xlink": {"href": link, "target": "_self"}, "node": {"class": look}}
+    return {"value": seconds, "label": title, "xlink": {"href": link, "target": "_self", "class": look}}
 
 
 def gantt(rows: Sequence[Spell], links: Mapping[str, str]) -> Markup:
     chart = pygal.HorizontalStackedBar(**_options(70 + _ROW * len(rows)), truncate_label=34)
     rows = rows[::-1]
     chart.x_labels = [f"{SIGNS[row.phase]} {row.task}" for row in rows]
-    chart.add("", [{"value": row.before, "node": {"class": "blank"}} for row in rows])
+    chart.add("", [{"value": row.before, "xlink": {"class": "blank"}} for row in rows])
     # Kubernetes counts in whole seconds, and work that took less must still show.
     least = max(sum(row[2:]) for row in rows) / 200 or 0.01
     for part, words in (("waiting", "waited"), ("starting", "took to start"), ("working", "worked")):
@@ -90,7 +92,7 @@ def gantt(rows: Sequence[Spell], links: Mapping[str, str]) -> Markup:
 
 def durations(bars: Sequence[tuple[str, str, float, str]]) -> Markup:
     """Each is a date, a phase, seconds and a link."""
-    chart = pygal.Bar(**_options(340), show_minor_x_labels=False, truncate_label=-1, print_labels=False)
+    chart = pygal.Bar(**_options(340), show_minor_x_labels=False, truncate_label=-1, margin_right=70)
     chart.x_labels, chart.x_labels_major_count = [day for day, *_ in bars], min(len(bars), 5)
     least = max(seconds for _, _, seconds, _ in bars) / 100 or 0.01
     chart.add("", [_bar(max(s, least), f"{day}: {phase}, {in_words(s)}", link, phase) for day, phase, s, link in bars])

@@ -29,6 +29,7 @@ SIGNS = {
 _LANGUAGES = {"py": "python", "sh": "bash", "sql": "sql", "yaml": "yaml", "yml": "yaml", "json": "json"}
 # Highlighting takes a second for this much.
 _HIGHLIGHTED_CHARACTERS = 100_000
+_CRON_STYLE = Options(use_24hour_time_format=True, locale_code="en_US")
 _MARKDOWN = MarkdownIt("js-default").disable("image")
 
 
@@ -64,7 +65,7 @@ def schedule_in_words(summary: str | None) -> str:
     count = 1 if summary.startswith("@") else 5
     cron, zone = " ".join(words[:count]), "".join(words[count:]) or "UTC"
     try:
-        told = cron[1:].capitalize() if count == 1 else get_description(cron, Options(True, locale_code="en_US"))
+        told = cron[1:].capitalize() if count == 1 else get_description(cron, _CRON_STYLE)
     except (FormatError, MissingFieldError):
         told = cron
     return f"{told} ({zone})"

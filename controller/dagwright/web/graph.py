@@ -1,25 +1,28 @@
-"""Where a graph's tasks and edges go. Graphviz sees only numbers and sizes, never a user's text."""
+"""Where a graph's tasks and edges go: columns from left to right, in the order that a Sugiyama layout finds."""
 
-import threading
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from graphlib import TopologicalSorter
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-import pygraphviz
+from fast_sugiyama import from_edges
 
-# Past these a picture takes seconds to lay out, and shows nothing.
+# Past these a picture shows nothing.
 MOST_TASKS = 1000
-MOST_EDGES = 6000
-# Edges that go round the tasks take four times as long.
-_MOST_ROUTED_EDGES = 300
+MOST_EDGES = 10_000
+# An edge that skips columns gets a lane through each, unless there would be more than this many in all.
+_MOST_LANES = 3000
 _NAME_CHARACTERS = 32
 _HEIGHT = 42
-_POINTS_PER_INCH = 72
-_MARGIN = 8
-_NOT_THREAD_SAFE = threading.Lock()
+_ROW = 56
+_GAP = 48
+_ARROW = 8
+_MARGIN = 4
 
-Point = tuple[int, int]
+Pairs = tuple[tuple[int, int], ...]
 
 
 class Box(NamedTuple):
@@ -54,46 +57,61 @@ def _width(label: str) -> int:
     return max(130, 22 + 8 * sum(2 if ord(letter) > 0x2E80 else 1 for letter in label))
 
 
-def _path(points: Sequence[Point]) -> str:
-    return "M{},{}C".format(*points[0]) + " ".join(f"{x},{y}" for x, y in points[1:])
+def _columns(count: int, pairs: Pairs) -> dict[int, int]:
+    parents: dict[int, list[int]] = {node: [] for node in range(count)}
+    for parent, child in pairs:
+        parents[child].append(parent)
+    column: dict[int, int] = {}
+    for node in TopologicalSorter(parents).static_order():
+        column[node] = max((column[parent] + 1 for parent in parents[node]), default=0)
+    return column
 
 
-def _curve(parent: Box, child: Box) -> str:
-    (x1, y1), (x2, y2) = (parent.x + parent.width, parent.y + _HEIGHT // 2), (child.x - 8, child.y + _HEIGHT // 2)
-    return _path([(x1, y1), (x1 + 25, y1), (x2 - 25, y2), (x2, y2)])
+def _rows(count: int, pairs: Pairs, column: Mapping[int, int]) -> tuple[dict[int, int], list[list[int]]]:
+    """How far down each task and lane is, and each edge as the tasks and lanes that it passes."""
+    with_lanes = sum(column[child] - column[parent] - 1 for parent, child in pairs) <= _MOST_LANES
+    # A made-up parent of all roots makes it one graph.
+    edges = [*((count, node) for node in range(count) if not column[node]), *pairs]
+    [(places, _, _, steps)] = from_edges(
+        edges, vertex_spacing=_ROW, dummy_vertices=with_lanes, dummy_size=0.3, ranking_type="up", transpose=count < 100
+    )
+    across = {int(node): round(x) for node, (x, _) in places if node != count}
+    # Mirrored if that puts more of what was written first on top.
+    if sum((2 * node - count + 1) * across[node] for node in range(count)) < 0:
+        across = {node: -x for node, x in across.items()}
+    links = [(int(a), int(b)) for a, b in steps or ()] if with_lanes else pairs
+    onward = {a: b for a, b in links if a > count}
+    routes = [[a, b] for a, b in links if a < count]
+    for route in routes:
+        while route[-1] > count:
+            route.append(onward[route[-1]])
+    top = min(across.values())
+    return {node: x - top + _MARGIN for node, x in across.items()}, routes
+
+
+def _path(stretches: Sequence[tuple[int, int, int]]) -> str:
+    """Each is a left end, a right end and a height. Curves join them."""
+    path = "M{1},{2}".format(*stretches[0])
+    for (_, start, y1), (left, right, y2) in pairwise(stretches):
+        path += f"C{start + _GAP // 2},{y1} {left - _GAP // 2},{y2} {left},{y2}" + f"H{right}" * (right > left)
+    return path
 
 
 @lru_cache(maxsize=64)
-def _picture(names: tuple[str, ...], pairs: tuple[tuple[int, int], ...]) -> Picture:
-    routed, labels = len(pairs) <= _MOST_ROUTED_EDGES, [*map(_label, names)]
-    effort = "" if routed else "splines=none nslimit=0.5 nslimit1=1 mclimit=0.02 remincross=false"
-    nodes = " ".join(f"{n}[width={_width(label) / _POINTS_PER_INCH:.3f}]" for n, label in enumerate(labels))
-    source = (
-        f"digraph {{rankdir=LR ranksep=0.6 nodesep=0.2 {effort} edge[arrowsize=0.7] "
-        f'node[shape=box fixedsize=true label="" height={_HEIGHT / _POINTS_PER_INCH:.3f}] '
-        f"{nodes} {' '.join(f'{parent}->{child}' for parent, child in pairs)}}}"
-    )
-    with _NOT_THREAD_SAFE:
-        lines = [
-            line.split() for line in pygraphviz.AGraph(string=source).draw(format="plain", prog="dot").splitlines()
-        ]
-    width, height = (round(float(inches) * _POINTS_PER_INCH) + 2 * _MARGIN for inches in lines[0][2:4])
-
-    def point(x: bytes, y: bytes) -> Point:
-        return round(float(x) * _POINTS_PER_INCH) + _MARGIN, height - round(float(y) * _POINTS_PER_INCH) - _MARGIN
-
-    centres = {int(line[1]): point(*line[2:4]) for line in lines if line[0] == b"node"}
-    boxes = [
-        Box(name, label, centres[n][0] - _width(label) // 2, centres[n][1] - _HEIGHT // 2, _width(label))
-        for n, (name, label) in enumerate(zip(names, labels, strict=True))
-    ]
-    routes = {
-        (int(line[1]), int(line[2])): _path([point(*line[4 + 2 * n : 6 + 2 * n]) for n in range(int(line[3]))])
-        for line in lines
-        if routed and line[0] == b"edge"
-    }
-    edges = [Edge(names[a], names[b], routes.get((a, b)) or _curve(boxes[a], boxes[b])) for a, b in pairs]
-    return Picture(width, height, boxes, edges)
+def _picture(names: tuple[str, ...], pairs: Pairs) -> Picture:
+    column, labels = _columns(len(names), pairs), [*map(_label, names)]
+    y, routes = _rows(len(names), pairs, column)
+    widths: defaultdict[int, int] = defaultdict(int)
+    for node, label in enumerate(labels):
+        widths[column[node]] = max(widths[column[node]], _width(label))
+    x = list(accumulate((widths[each] + _GAP for each in range(len(widths))), initial=_MARGIN))
+    boxes = [Box(name, labels[n], x[column[n]], y[n], widths[column[n]]) for n, name in enumerate(names)]
+    edges = []
+    for *passed, child in routes:
+        stretches = [(x[c], x[c] + widths[c], y[n] + _HEIGHT // 2) for c, n in enumerate(passed, column[passed[0]])]
+        end = boxes[child].x - _ARROW
+        edges.append(Edge(names[passed[0]], names[child], _path([*stretches, (end, end, y[child] + _HEIGHT // 2)])))
+    return Picture(x[-1] - _GAP + _MARGIN, max(y.values()) + _HEIGHT + _MARGIN, boxes, edges)
 
 
 def picture_of(parents: Mapping[str, Sequence[str]]) -> Picture | None:

@@ -70,7 +70,7 @@ async def backfill(request: web.Request) -> web.Response:
     if limit and not (limit.isascii() and limit.isdecimal() and len(limit) < 10):
         problems = ["maxActiveRuns: must be a whole number"]
     elif "from" in fields or request.method == "POST":
-        typed = *(fields.get(end, "").strip() for end in ("from", "to")), fields.get("rerun", "Missing")
+        typed = fields.get("from", "").strip(), fields.get("to", "").strip(), fields.get("rerun", "Missing")
         try:
             wanted = await asyncio.to_thread(
                 pipelines.new_backfill,

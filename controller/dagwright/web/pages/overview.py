@@ -67,13 +67,17 @@ def _newest_first(rows: Sequence[Json]) -> list[Json]:
     return sorted(rows, key=lambda row: (row["creationTimestamp"], row.get("Date") or ""), reverse=True)
 
 
+def _by_date(run: Json) -> tuple[str, str]:
+    return run["Date"] or run["creationTimestamp"], run["creationTimestamp"]
+
+
 async def _add_runs(visit: Visit, pipelines: Sequence[Json], *, of_all: bool) -> None:
     wanted = ",".join({names.label_value(row["name"]) for row in pipelines})
     runs = defaultdict(list)
     for run in await visit.table(RUNS, labelSelector="" if of_all else f"{names.PIPELINE} in ({wanted})"):
         runs[run["namespace"], run["Pipeline"]].append(run | {"Phase": run["Phase"] or "Queued"})
     for row in pipelines:
-        row["runs"] = _newest_first(runs[row["namespace"], row["name"]])[:_STRIP][::-1]
+        row["runs"] = sorted(runs[row["namespace"], row["name"]], key=_by_date)[-_STRIP:]
 
 
 @_listing("")

@@ -17,6 +17,7 @@ from dagwright.kube.client import RUNS
 from dagwright.remote.archived import in_archive
 from dagwright.remote.place import edges_in
 from dagwright.remote.why import Inquiry
+from dagwright.remote.wording import is_held
 from dagwright.web import charts
 from dagwright.web.formats import url
 from dagwright.web.graph import picture_of
@@ -30,9 +31,9 @@ _ROWS = 200
 async def about_run(visit: Visit) -> dict[str, Any]:
     """The cluster is asked first, so the archive shows a run only to those who could have seen it there."""
     place, run = visit.place, await visit.one(RUNS)
-    kept = (
-        not run and archive.is_configured() and await in_archive(lambda store: store.run(place.namespace, visit.name))
-    )
+    kept = None
+    if run is None and archive.is_configured():
+        kept = await in_archive(lambda store: store.run(place.namespace, visit.name))
     run = run or kept or await place.existing(RUNS, visit.name)
     status, pinned = unpacked(run["status"]), await place.config_map(run["status"].get("revision"))
     spec, tasks = json.loads(pinned.get(names.REVISION_KEY, "{}")).get("spec", {}), status.get("tasks", {})
@@ -50,7 +51,8 @@ async def about_run(visit: Visit) -> dict[str, Any]:
 
 async def _with_why(visit: Visit) -> dict[str, Any]:
     about = await about_run(visit)
-    untroubled = about["archived"] or about["status"].get("reason") in ("Succeeded", "Running")
+    all_routine = all(task["phase"] != "Failed" and not is_held(task) for task in about["tasks"].values())
+    untroubled = about["archived"] or (all_routine and about["status"].get("reason") in ("Succeeded", "Running"))
     findings = [] if untroubled else [each async for each in Inquiry(visit.place).of_run(about["run"])]
     return about | {"findings": [(type(each).__name__, each) for each in findings[1:]]}
 

@@ -133,7 +133,7 @@ async def task(request: web.Request) -> web.Response:
     items, paging = visit.paged(chosen, _ITEMS)
     # An attempt that waits for its retry is already in the history.
     attempts = {each["attempt"]: each for each in (entry, *entry.get("history", ())) if each.get("attempt")}
-    shown = {"wanted": wanted, "instance": instance, "entry": entry, "tab": tab, "tabs": _TABS, "items": items}
+    shown: Json = {"wanted": wanted, "instance": instance, "entry": entry, "tab": tab, "tabs": _TABS, "items": items}
     shown |= {"paging": paging, "item_phases": sorted(set(phases)), "attempts": dict(sorted(attempts.items()))}
     return await visit.page("task", **about, **shown, **await _tab(visit, tab, about, wanted, instance, entry))
 

@@ -1,0 +1,179 @@
+"""The dashboard in real Chromium, against the real cluster."""
+
+import json
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import bash, config_map, env, kind, manifest, output
+from tests.support.stack import eventually
+
+pytestmark = pytest.mark.stack
+MARKUP = '<img src=x onerror="alert(1)"><script>alert(2)</script>'
+
+
+def click(page, name, role="link"):
+    page.get_by_role(role, name=name, exact=True).first.click()
+
+
+def test_find_a_failed_run_read_its_log_clear_it_and_watch_it_turn_green(ns, page, home):
+    script = (
+        'seq 3000; echo "attempt {{ attempt }}"; test {{ attempt }} = 2 || { echo the DISK is full; exit 1; }; sleep 1'
+    )
+    ns.run(bash("load", script), kind("after", "empty", ["load"]))
+    ns.run(kind("a", "empty"), name="healthy")
+    page.reload()
+    page.get_by_label("State").select_option("Failed")
+    expect(page.locator("tbody th")).to_have_text(["test"])
+    click(page, "test, Failed")
+    expect(page.get_by_label("Why")).to_contain_text("load failed: exit code 1: the DISK is full")
+    click(page, "load")
+    expect(page.locator(".log")).to_contain_text("3000\nattempt 1\nthe DISK is full")
+    page.get_by_label("Search the log").fill("disk")
+    page.keyboard.press("Enter")
+    expect(page.locator(".log")).to_have_text(re.compile(r"^\s*3002  the DISK is full\s*$"))
+    with page.expect_download() as download:
+        click(page, "Download")
+    assert download.value.path().read_text().splitlines()[::3001] == ["1", "the DISK is full"]
+    click(page, "Clear")
+    expect(page.locator("tbody th")).to_have_text(["load", "after"])
+    assert "requests" not in ns.get("pipelineruns", "test")["spec"]
+    click(page, "Clear", "button")
+    expect(page.locator("h1")).to_have_text(re.compile("test.*(Queued|Running)"))
+    page.evaluate("window.sameDocument = true")
+    expect(page.locator("h1")).to_contain_text("Succeeded")
+    expect(page.locator(".graph a.Succeeded")).to_have_count(2)
+    assert page.evaluate("window.sameDocument")
+    click(page, "Gantt")
+    expect(page.locator(".chart a.starting")).to_have_count(1)
+    page.goto(f"{home}/runs/test/task?task=load&attempt=1")
+    expect(page.locator(".log")).to_contain_text("attempt 1")
+    click(page, "Events")
+    expect(page.locator("main")).to_contain_text("Scheduled")
+
+
+def test_trigger_with_parameters(ns, page, home):
+    params = {
+        "region": {"enum": ["eu", "us"], "default": "eu"},
+        "count": {"type": "integer", "minimum": 1},
+        "dry": {"default": False},
+        "tags": {"default": ["a"]},
+        "zip": {"default": "x"},
+        "text": {"default": "one\ntwo"},
+    }
+    task = bash("a", 'echo "$P" > $DAGWRIGHT_OUTPUT', env=env(P="{{ params }}"), outputFormat="JSON")
+    ns.create(manifest("Pipeline", "p", params=params, tasks=[task]))
+    click(page, "Trigger p")
+    page.get_by_label("region").select_option("us")
+    page.get_by_label("dry").select_option("true")
+    for name, text in {"count": "0", "tags": '["b", 2]', "zip": "007", "Logical date": "2025-01-05"}.items():
+        page.get_by_label(name).fill(text)
+    click(page, "Trigger", "button")
+    expect(page.get_by_role("alert")).to_have_text("count: 0 is less than the minimum of 1.0")
+    page.get_by_label("count").fill("3")
+    click(page, "Trigger", "button")
+    expect(page.locator("h1")).to_contain_text("Succeeded")
+    [run] = ns.runs()
+    given = {"region": "us", "count": 3, "dry": True, "tags": ["b", 2], "zip": "007"}
+    assert (run["spec"]["params"], run["status"]["logicalDate"]) == (given, "2025-01-05T00:00:00Z")
+    assert output(run["status"], "a") == given | {"text": "one\ntwo"}
+
+
+def test_a_hole_in_the_calendar_is_backfilled_and_the_grid_is_walked_by_keyboard(ns, page, home):
+    schedule = {"cron": "@daily", "startDate": "2025-01-01", "endDate": "2025-01-04", "timeZone": "Europe/Berlin"}
+    tasks = [kind("a", "empty"), kind("b", "empty", ["a"])]
+    metadata = {"name": "p", "annotations": {"dagwright.dev/paused": "true"}}
+    ns.create(manifest("Pipeline", "p", schedule=schedule, tasks=tasks) | {"metadata": metadata})
+    ns.create(manifest("PipelineRun", "r", pipeline="p", logicalDate="2025-01-01"))
+    ns.finished("r")
+    expect(page.locator("tbody")).to_contain_text("Daily (Europe/Berlin)")
+    page.goto(f"{home}/pipelines/p/calendar")
+    expect(page.locator(".months a.Missing")).to_have_count(3)
+    click(page, "Backfill these")
+    expect(page.locator("h2")).to_have_text("3 of 3 would run")
+    click(page, "Start this backfill", "button")
+    expect(page.locator("tbody")).to_contain_text("3 succeeded")
+    page.goto(f"{home}/pipelines/p/calendar")
+    expect(page.locator(".months a.Succeeded")).to_have_count(4)
+    click(page, "Durations")
+    expect(page.locator(".chart a.Succeeded")).to_have_count(4)
+    click(page, "Resume p", "button")
+    expect(page.get_by_role("button", name="Pause p")).to_be_visible()
+    assert "dagwright.dev/paused" not in ns.get("pipelines", "p")["metadata"].get("annotations", {})
+    click(page, "Grid")
+    page.locator(".grid thead a").last.focus()
+    for key in ("ArrowDown", "ArrowDown", "ArrowLeft", "ArrowLeft", "ArrowLeft", "Enter"):
+        page.keyboard.press(key)
+    expect(page).to_have_url(f"{home}/runs/r/task?task=b")
+
+
+def test_approve_mark_and_cancel_while_a_log_streams(ns, page, home):
+    ns.create(manifest("Pool", "few", slots=1))
+    ticking = "for n in $(seq 600); do echo tick $n; sleep 0.5; done"
+    ns.start(kind("gate", "approval", message="Ship it?"), bash("slow", ticking, pool="few"), kind("other", "approval"))
+    ns.task("slow", phase="Running")
+    page.goto(f"{home}/runs/test/task?task=slow")
+    seen = len(eventually(lambda: page.locator(".log").inner_text()).splitlines())
+    expect(page.locator(".log")).to_contain_text(f"tick {seen + 2}\n")
+    click(page, "Pools")
+    expect(page.locator("tbody")).to_contain_text("1 of 1")
+    click(page, "Approvals")
+    page.get_by_role("row", name="Ship it?").get_by_role("link", name="Approve").click()
+    page.get_by_label("Comment").fill("fine by me")
+    click(page, "Approve", "button")
+    assert ns.task("gate", phase="Succeeded")["message"] == "approved: fine by me"
+    page.goto(f"{home}/runs/test/mark?task=other")
+    with page.expect_navigation():
+        page.get_by_role("combobox").select_option("Failed")
+    click(page, "Mark", "button")
+    ns.task("other", phase="Failed")
+    click(page, "Cancel")
+    click(page, "Cancel the run", "button")
+    expect(page.locator("h1")).to_contain_text("Cancelled")
+
+
+def test_what_users_write_stays_text_on_every_page(ns, page, home):
+    name = f"a/{MARKUP}"
+    ns.create(config_map("more", **{"page.html": MARKUP}))
+    ns.run(
+        bash(name, 'echo "$X"; echo "$X" > $DAGWRIGHT_OUTPUT', forEach=[MARKUP], env=env(X="{{ item }}")),
+        bash("pick", "echo fails > $DAGWRIGHT_OUTPUT", branch=True),
+        bash("fails", 'echo "$X"; exit 1', ["pick"], env=env(X=MARKUP)),
+        kind("passed over", "empty", ["pick"]),
+        description=f"**bold** {MARKUP} [link](javascript:alert(3)) ![image](http://127.0.0.1:1/x)",
+        files={"job.py": f"# {MARKUP}"},
+        filesFrom=["more"],
+    )
+    page.goto(f"{home}/runs/test")
+    expect(page.locator(".edge.taken")).to_have_count(1)
+    expect(page.locator(".edge.not-taken")).to_have_count(1)
+    click(page, name)
+    click(page, "✓ 0")
+    item = page.url.removeprefix(home)
+    tabs = [f"{item}&tab={tab}" for tab in ("log", "output", "rendered")]
+    views = [f"/pipelines/test{view}" for view in ("", "/graph", "/definition", "/durations")]
+    for path in (*tabs, f"{item}&q=<img", *views, "/runs/test", "/runs/test/gantt", "/runs/test/clear", "/runs"):
+        assert page.goto(home + path).ok, path
+        assert "<img src=x" in page.locator("main").text_content(), path
+        assert page.locator("main :is(img, script, [href^='javascript'])").count() == 0, path
+    page.goto(home + tabs[1])
+    assert json.loads(page.locator("pre").inner_text()) == MARKUP
+    page.goto(home + views[0])
+    expect(page.locator(".description strong")).to_have_text("bold")
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "words"),
+    [
+        ("/runs/tset", 404, "did you mean 'test'"),
+        ("/runs/test/task?task=b", 400, "has no task named 'b'"),
+        ("/runs/test/task?task=a&attempt=x", 400, "attempt must be a whole number"),
+        ("/pipelines/test/backfill?from=2025-01-01&to=2025-01-02", 400, "has no schedule"),
+        ("/nowhere", 404, "no such page"),
+    ],
+)
+def test_a_bad_address_says_what_is_wrong(ns, page, home, path, status, words):
+    ns.run(kind("a", "empty"))
+    assert page.goto(home + path).status == status
+    expect(page.get_by_role("alert")).to_contain_text(words)

@@ -1,0 +1,66 @@
+"""What the pages work out, with no cluster."""
+
+import asyncio
+from datetime import UTC, datetime
+
+import pytest
+
+from dagwright.remote.logs import Log
+from dagwright.web import charts, formats, log_views
+from dagwright.web.graph import MOST_TASKS, picture_of
+
+
+@pytest.mark.parametrize(
+    ("summary", "words"),
+    [
+        (None, "When triggered"),
+        ("every 1h30m", "Every 1h30m"),
+        ("@daily Europe/Berlin", "Daily (Europe/Berlin)"),
+        ("30 18 * * 1-5", "At 18:30, Monday through Friday (UTC)"),
+    ],
+)
+def test_a_schedule_in_words(summary, words):
+    assert formats.schedule_in_words(summary) == words
+
+
+def test_a_task_waits_from_when_its_upstream_ended_until_it_got_a_pod():
+    def task(**seconds):
+        return {"phase": "Succeeded", "attempt": 1, "pod": "p"} | {
+            k: f"2025-01-01T00:00:{v:02}Z" for k, v in seconds.items()
+        }
+
+    tasks = {"a": task(openedAt=0, startedAt=1, finishedAt=5), "b": task(openedAt=8, startedAt=10, finishedAt=17)}
+    tasks["c"] = {"phase": "Waiting", "reason": "WaitingForUpstream"}
+    found = charts.spells({"startedAt": "2025-01-01T00:00:00.4Z"}, tasks, {"b": ["a"]}, datetime.now(UTC))
+    assert [spell[2:] for spell in found] == [(0, 0, 1, 4), (5, 3, 2, 7)]
+
+
+def test_a_graph_runs_left_to_right_up_to_its_limit():
+    a, b, c = picture_of({"a": [], "b": ["a"], 'c" -> x': ["a", "b", "b"]}).boxes
+    assert a.x + a.width < b.x < b.x + b.width < c.x
+    assert [box.y for box in picture_of({"a": [], "b": [], "c": []}).boxes] == [4, 60, 116]
+    assert len(picture_of({"only": []}).boxes) == 1
+    assert picture_of({str(n): [] for n in range(MOST_TASKS + 1)}) is None
+
+
+def hundred_megabytes():
+    async def pieces():
+        for _ in range(100):
+            yield ("." * 99 + "\n") * 10_000
+        yield "\x1b[31mthe End\x1b[0m\n"
+
+    return Log("pod", pieces())
+
+
+def test_a_log_of_100_mb_reaches_the_browser_only_in_small_parts():
+    async def streamed():
+        return [text async for text in log_views.paced(hundred_megabytes())]
+
+    tail = asyncio.run(log_views.tail(hundred_megabytes()))
+    assert (tail.is_cut, tail.text.count("\n"), tail.text[-8:]) == (True, log_views.LINES, "the End\n")
+    assert asyncio.run(log_views.search(hundred_megabytes(), "end")) == ([(1_000_001, "the ", "End", "")], False)
+    assert asyncio.run(log_views.search(hundred_megabytes(), ".")).has_more
+    parts = asyncio.run(streamed())
+    assert max(map(len, parts)) < 400_000
+    assert "characters left out" in parts[0]
+    assert parts[-1].endswith("the End\n")

@@ -1,6 +1,7 @@
 """python -m tests.simulation: play histories, and stop at the first that breaks an invariant."""
 
 import asyncio
+import gc
 import itertools
 import logging
 import multiprocessing
@@ -50,6 +51,7 @@ def _show(plural, old, new):
 @click.option("--show", nargs=2, type=int, metavar="SEED CRASH_POINT", help="Play one, and print each change.")
 def main(histories, first_seed, sweeps, jobs, show):
     logging.getLogger("dagwright").propagate = False
+    gc.set_threshold(50_000)
     if show:
         sys.exit("\n".join(play(*show, trace=_show)[0]) or None)
     played, start = 0, time.monotonic()

@@ -58,7 +58,7 @@ GUARDS = [
         "False",
     ),
     ("a report must be the pod's own", "pods/reports.py", '== [pod["metadata"]["uid"]]', "is not None"),
-    ("the position is read afresh", "operator/scheduler.py", "await self._states.fresh(key)", "state"),
+    ("the position is read afresh", "operator/scheduler.py", ":= await self._states.fresh(key)", ":= state"),
     ("the outcome goes before the phase", "operator/runs.py", "if ends and status.stands_until", "if False and ends"),
     ("a turn is reserved", "operator/admission.py", "services.turns.reserved.add(key_of(run))", "pass"),
     ("one run for a date", "engine/timing/siblings.py", "other.date == run.date:", "False:"),

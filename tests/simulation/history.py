@@ -19,7 +19,7 @@ from tests.simulation.scenarios import Scenario
 from tests.support import env
 
 _STORM = 60
-_PATIENCE = 3600
+_PATIENCE = 7200
 # Each of these is on or off for a whole history.
 _WEATHER = (
     "errors",
@@ -176,10 +176,11 @@ class World(logging.Handler):
 
     async def unfold(self):
         dice = self.dice
+        self.spawn(self._keep_a_replica())
         for body in self.scenario.objects:
             self._apply(body)
+            await asyncio.sleep(dice.choice([0, 0, 0.03]))
         self.users_runs = {run["metadata"]["name"] for run in self.server.all("pipelineruns")}
-        self.spawn(self._keep_a_replica())
         events = [(self._strike, dice.choice(_BLOWS)) for _ in range(dice.randrange(4))]
         events += [(self._act, dice.choice(self.scenario.actions)) for _ in range(dice.choice([0, 0, 1, 2]))]
         await asyncio.gather(*(self._after_a_while(*event) for event in events))

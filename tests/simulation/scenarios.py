@@ -63,4 +63,8 @@ class Scenario:
     def work_of(self, pod, dice):
         """How long it takes, whether it succeeds, and its output."""
         padding = "." * 5000 * (self.large and pod.has_runner and pod.task == "a")
-        return dice.choice([0.05, 0.05, 2, 12]), dice.random() >= self.fails, f"<{pod.uid}>{padding}"
+        return (
+            dice.choices([0.05, 2, 12, 800], [50, 25, 24, 1])[0],
+            dice.random() >= self.fails,
+            f"<{pod.uid}>{padding}",
+        )

@@ -1,4 +1,4 @@
-"""Write what is made from the models: the CRDs, the field reference, and files for editors and Kustomize."""
+"""Write what is made from the models: CRDs, the reference, Python classes, and files for editors and Kustomize."""
 
 import json
 import sys
@@ -11,6 +11,7 @@ from dagwright.api import names
 from dagwright.api.crds import DEFINITIONS, custom_resource_definition, schema_of
 from dagwright.api.fields import Json
 from dagwright.authoring.writing import to_yaml
+from hack.generate_python import python_api
 
 ROOT = Path(__file__).parent.parent
 CRD_FOLDERS = (ROOT / "crds", ROOT / "charts/dagwright/files")
@@ -116,6 +117,7 @@ def generated_files() -> dict[Path, str]:
         ROOT / "docs/reference.md": reference(),
         ROOT / "integrations/editor/schema.json": editor_schema(),
         ROOT / "integrations/kustomize/references.yaml": kustomize_references(),
+        ROOT / "controller/dagwright/authoring/python/kinds.py": python_api(NOTICE),
     }
     for definition in DEFINITIONS:
         text = f"# {NOTICE}\n{to_yaml(custom_resource_definition(definition))}"

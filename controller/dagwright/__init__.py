@@ -1,1 +1,15 @@
 """Airflow's way of running data pipelines, as a Kubernetes operator."""
+
+# Loaded on first use, and with no import of `typing`: every task's runner and every command passes through here.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dagwright.authoring.python.functions import task as task
+    from dagwright.authoring.python.kinds import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        if name != "task" and not name[:1].isupper():
+            raise AttributeError(name)
+        from dagwright.authoring.python import functions, kinds
+
+        return getattr(functions if name == "task" else kinds, name)

@@ -1,6 +1,7 @@
 """The resources in a set of files, and what is wrong with them."""
 
 import base64
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -95,11 +96,30 @@ def _is_yaml(file: Path) -> bool:
     return file.suffix.lower() in (".yaml", ".yml", ".json") and file.is_file()
 
 
-def _files_under(path: Path) -> list[Path]:
+def _is_python(file: Path) -> bool:
+    """In a folder, only a file that imports Dagwright and is not a test is run."""
+    if file.suffix != ".py" or file.name.startswith(("test_", "conftest")) or not file.is_file():
+        return False
+    return re.search(rb"(?m)^\W*(from dagwright import|import dagwright)\b", file.read_bytes()) is not None
+
+
+def _documents(file: Path) -> Iterator[Document]:
+    if file.suffix != ".py":
+        return read_documents(file)
+    from dagwright.authoring.python.reading import read_python
+
+    return read_python(file)
+
+
+def _files_under(path: Path, only_python: bool) -> list[Path]:
     if not path.is_dir():
-        return [path]
-    found = filter(_is_yaml, path.rglob("*"))
-    return sorted(file for file in found if not any(part.startswith(".") for part in file.relative_to(path).parts))
+        return [path] if path.suffix == ".py" or not only_python else []
+    shown = (file for file in path.rglob("*") if not any(map(_is_hidden, file.relative_to(path).parts)))
+    return sorted(file for file in shown if _is_python(file) or (_is_yaml(file) and not only_python))
+
+
+def _is_hidden(part: str) -> bool:
+    return part.startswith(".") or part == "site-packages"
 
 
 def _is_meant_for_us(data: Any) -> bool:
@@ -131,8 +151,8 @@ class Bundle:
     _folders: dict[Path, dict[tuple[str | None, str], Json]] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, paths: Iterable[Path]) -> "Bundle":
-        bundle = cls()._load(dict.fromkeys(file for path in paths for file in _files_under(path)))
+    def read(cls, paths: Iterable[Path], *, only_python: bool = False) -> "Bundle":
+        bundle = cls()._load(dict.fromkeys(file for path in paths for file in _files_under(path, only_python)))
         for written in sorted(bundle._written, key=lambda each: each.kind != "Pipeline"):
             bundle._check(written)
         return bundle
@@ -141,7 +161,7 @@ class Bundle:
         for file in files:
             seen: dict[tuple[Any, ...], int] = {}
             try:
-                for document in read_documents(file):
+                for document in _documents(file):
                     self._add(document, seen)
             except Unreadable as error:
                 self.findings.append(Finding(str(error), error=True))
@@ -186,8 +206,9 @@ class Bundle:
         if name is None and (kind == "Pipeline" or manifest.metadata.generate_name is None):
             raise Invalid([Problem(("metadata", "name"), "is required")])
         line = document.lines[()]
-        if name and (first := seen.setdefault((kind, namespace, name), line)) != line:
+        if name and (first := seen.get((kind, namespace, name))):
             raise Invalid([Problem(("metadata", "name"), f"the {kind} on line {first} is also named {name!r}")])
+        seen[kind, namespace, name] = line
         self._written.append(_Written(kind, str(name), namespace, document, manifest.spec))
 
     def _check(self, written: _Written) -> None:

@@ -28,12 +28,12 @@ _FLOAT = re.compile(r"[-+]?(\.\d+|\d[\d_]*(\.\d*)?)([eE][-+]?\d+)?")
 
 
 class _Loader(yaml.CSafeLoader):
-    """Leaves plain scalars to `_plain_value`: PyYAML's dates, numbers and booleans are not kubectl's."""
+    """Leaves plain scalars to `plain_value`: PyYAML's dates, numbers and booleans are not kubectl's."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {None: [("plain", re.compile(""))]}  # type: ignore[misc]
 
 
-def _plain_value(text: str) -> Any:
+def plain_value(text: str) -> Any:
     if text in ("", "~", "null", "Null", "NULL"):
         return None
     if text in _BOOLEANS:
@@ -98,7 +98,7 @@ class _Reader:
             return node.value
         if not node.tag.startswith(("plain", _TAG)):
             raise self._fail(node, path, f"YAML takes {node.tag} for a tag; put the value in quotes")
-        value = _plain_value(node.value)
+        value = plain_value(node.value)
         respelt = path and isinstance(value, int | float) and json.dumps(value) != node.value
         if respelt and _must_keep_its_spelling(path, node.value):
             message = f"YAML reads {node.value} as {json.dumps(value)}; put it in quotes"

@@ -6,17 +6,18 @@ from typing import Any
 import yaml
 
 from dagwright.api.fields import format_duration
+from dagwright.authoring.documents import plain_value
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(yaml.CSafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
 
-def _text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
-    # kubectl reads y and n as booleans, and PyYAML would not quote them.
-    style = "|" if "\n" in text else "'" if text.lower() in ("y", "n") else None
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+def _text(dumper: _Dumper, text: str) -> yaml.Node:
+    # kubectl reads y as a boolean and 1e3 as a number, and PyYAML would not quote them.
+    style = "|" if "\n" in text else "'" if not isinstance(plain_value(text), str) else None
+    return dumper.represent_scalar("tag:yaml.org,2002:str", str(text), style)
 
 
 _Dumper.add_representer(str, _text)

@@ -5,10 +5,29 @@ import gc
 
 import click
 
-from dagwright.cli.commands import acting, backfill, controller, lint, looking, render, run, schedule, ui
+from dagwright.cli.commands import (
+    acting,
+    backfill,
+    build,
+    controller,
+    import_airflow,
+    lint,
+    looking,
+    render,
+    run,
+    schedule,
+    ui,
+)
 
 _SECTIONS: dict[str, list[click.Command]] = {
-    "With no cluster": [lint.lint, run.run, render.render, schedule.schedule],
+    "With no cluster": [
+        lint.lint,
+        run.run,
+        render.render,
+        schedule.schedule,
+        build.build,
+        import_airflow.import_airflow,
+    ],
     "Looking at a cluster": [looking.get, looking.why, looking.logs, ui.ui],
     "Acting on it": [
         acting.trigger,

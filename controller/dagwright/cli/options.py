@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -55,3 +56,16 @@ def local_run_options(command: F) -> F:
 def cluster_options(command: F) -> F:
     namespace = click.option("-n", "--namespace", metavar="NAME", help="Default: that of the kubeconfig context.")
     return together(namespace, context_option)(command)
+
+
+def _program(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
+    if name is None:
+        return None
+    if (found := shutil.which(name)) is None:
+        raise click.BadParameter(f"{name} is not a program; name an interpreter, such as .venv/bin/python")
+    # Not resolved, as a link to it is what makes a virtual environment.
+    return str(Path(found).absolute())
+
+
+def python_option(help_text: str) -> Callable[[F], F]:
+    return click.option("--python", metavar="PY", callback=_program, help=help_text)

@@ -113,6 +113,8 @@ class Outputs:
 
 
 def _names_in(decision: Any, definition: Definition) -> Any:
+    if isinstance(decision, dict) and "branch" in decision:
+        decision = decision["branch"]
     if decision is None:
         return []
     if not isinstance(decision, str):

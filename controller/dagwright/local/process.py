@@ -20,7 +20,7 @@ from dagwright.local.environment import Sources, environment_of
 from dagwright.runner import protocol
 from dagwright.runner.work import write_files
 from dagwright.tasks.kinds import process_for
-from dagwright.tasks.launchers import RUNNER_ARGS
+from dagwright.tasks.launchers import RUNNER_ARGS, SOURCE_VARIABLE, carried_runner
 from dagwright.tasks.results import Exit, result_of
 
 _GRACE_SECONDS = 5
@@ -35,8 +35,8 @@ class LocalAttempt:
         self._stopping = False
         self.observation: Observation = Running(folder.name, None, self._started_at)
 
-    def start(self, files: Mapping[str, str], sources: Sources, workspace: str | None) -> None:
-        """Raises TaskError."""
+    def start(self, files: Mapping[str, str], sources: Sources, workspace: str | None, python: str | None) -> None:
+        """`python` stands in for that of a task's image. Raises TaskError."""
         process, work = process_for(self._task, files), self._folder / "files"
         environment = os.environ | {"TMPDIR": str(self._folder)}
         environment |= environment_of(process, sources)
@@ -48,6 +48,9 @@ class LocalAttempt:
             job = self._folder / "job"
             job.write_bytes(zlib.compress(compact_json(process.job).encode(), 0))
             command = [sys.executable, *RUNNER_ARGS]
+            if python and self._task.python and self._task.image:
+                boot, environment[SOURCE_VARIABLE] = carried_runner(self._task)
+                command = [python, *boot]
             environment |= {protocol.JOB_FILE_VARIABLE: str(job), protocol.REPORT_VARIABLE: str(self._message)}
         elif process.command:
             write_files(str(work), files)

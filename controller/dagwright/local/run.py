@@ -120,7 +120,7 @@ class LocalRun:
                 task, folder / str(instance.status_in(facts.status).pod), log, lambda: self._news.put(None)
             )
             workspace = facts.run.workspace if facts.definition.spec.workspace else None
-            attempt.start(facts.definition.spec.files, self._workshop.sources, workspace)
+            attempt.start(facts.definition.spec.files, self._workshop.sources, workspace, self._workshop.python)
         except (Invalid, TaskError) as error:
             return invalid(error)
         return attempt

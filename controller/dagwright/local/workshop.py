@@ -29,6 +29,8 @@ class Workshop:
     approved: Collection[str] = ()
     # Where the workspace is, if it is to be kept.
     workspace: Path | None = None
+    # What stands in for the Python of a task's image.
+    python: str | None = None
     # The statuses of runs that runs have started.
     children: dict[str, Json] = field(default_factory=dict)
 

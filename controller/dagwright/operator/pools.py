@@ -69,7 +69,9 @@ class Pools:
     def _run_changed(self, old: Json | None, new: Json | None, _: bool) -> None:
         run = key_of(new or old or {})
         changed = self._recorded.replace(run, _pods_by_pool((new or {}).get("status", {})))
-        self._pass_on(changed if new else changed | self._waiting.replace(run, {}))
+        # After missed events, another run can have taken the name with no word of a deletion.
+        is_same = old and new and old["metadata"]["uid"] == new["metadata"]["uid"]
+        self._pass_on(changed if is_same else changed | self._waiting.replace(run, {}))
 
     def _pod_changed(self, old: Json | None, new: Json | None, _: bool) -> None:
         if (label := self._live_pods.key_for(old)) and not self._live_pods.key_for(new):

@@ -77,14 +77,15 @@ class Reports:
             return HTTPStatus.FORBIDDEN
         self._reviews[uid := pod["metadata"]["uid"]] += 1
         try:
+            # First, as the runner does not wait for a slow review.
+            posted = Posted.model_validate_json(await read_body())
             asked = {"spec": {"token": token, "audiences": [AUDIENCE]}}
             if not is_token_of(await self._cluster.client.create(TOKEN_REVIEWS, "", asked), pod):
                 return HTTPStatus.FORBIDDEN
-            posted = Posted.model_validate_json(await read_body())
         except ApiError as error:
             log.warning("a runner's report could not be checked: %s", error)
             return HTTPStatus.SERVICE_UNAVAILABLE
-        except ValidationError:
+        except (ValidationError, ConnectionError):
             return HTTPStatus.BAD_REQUEST
         if not (pod := self._awaited(key)) or pod["metadata"]["uid"] != uid:
             return HTTPStatus.FORBIDDEN

@@ -77,6 +77,8 @@ def delivery(task: Task, process: Process, facts: Facts, pod: str, *, unknown_se
         return Delivery([with_main(command=[*map(literal, shell_runner())]), *parts, *_files(facts)], stored)
     parts, stored = _job(compact_json(process.job | {"unknownSecrets": unknown_secrets}), pod, compress=True)
     if task.python and task.image:
-        boot, source = carried_runner()
-        return Delivery([with_main(command=boot), _variable(SOURCE_VARIABLE, source), *parts], stored, masked=True)
+        boot, source = carried_runner(task)
+        return Delivery(
+            [with_main(command=["python3", *boot]), _variable(SOURCE_VARIABLE, source), *parts], stored, masked=True
+        )
     return Delivery([with_main(command=["python3", *RUNNER_ARGS]), *parts], stored, masked=True)

@@ -6,11 +6,15 @@ import zlib
 from functools import cache
 from importlib.resources import files
 
+from dagwright.api.task import Task
+
 RUNNER_ARGS = ["-P", "-m", "dagwright.runner"]
 SOURCE_VARIABLE = "DAGWRIGHT_RUNNER"
 
 # In the order that they import each other.
 _CORE = ("protocol", "masking", "reporting", "work", "supervisor")
+AIRFLOW_CALLABLE = "dagwright.runner.airflow_task:run"
+_FOR_AIRFLOW = ("airflow_setup", "airflow_context", "airflow_task")
 _BOOT = f"""import base64, json, os, sys, types, zlib
 for name, source in json.loads(zlib.decompress(base64.b64decode(os.environ.pop("{SOURCE_VARIABLE}")))):
     module = sys.modules[name] = types.ModuleType(name)
@@ -21,12 +25,17 @@ sys.exit(module.main())
 
 
 @cache
-def carried_runner() -> tuple[list[str], str]:
-    """The command, and the runner's source for its environment. This needs no init container and no volume."""
-    sources = [
-        (f"dagwright.runner.{name}", files("dagwright.runner").joinpath(f"{name}.py").read_text()) for name in _CORE
-    ]
-    return ["python3", "-c", _BOOT], base64.b64encode(zlib.compress(json.dumps(sources).encode(), 9)).decode()
+def carried(*modules: str) -> tuple[list[str], str]:
+    """The arguments for a Python with no Dagwright to call the last module's `main`, and SOURCE_VARIABLE's value."""
+    package = files("dagwright")
+    sources = [(f"dagwright.{name}", package.joinpath(f"{name.replace('.', '/')}.py").read_text()) for name in modules]
+    return ["-c", _BOOT], base64.b64encode(zlib.compress(json.dumps(sources).encode(), 9)).decode()
+
+
+def carried_runner(task: Task) -> tuple[list[str], str]:
+    """In the environment, the runner needs no init container and no volume."""
+    extras = _FOR_AIRFLOW if task.python and task.python.callable == AIRFLOW_CALLABLE else ()
+    return carried(*(f"runner.{name}" for name in (*_CORE[:-1], *extras, _CORE[-1])))
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from dagwright.cli.options import EXISTING_PATH, local_run_options, pairs
+from dagwright.cli.options import EXISTING_PATH, local_run_options, pairs, python_option
 
 
 @click.command()
@@ -26,6 +26,7 @@ from dagwright.cli.options import EXISTING_PATH, local_run_options, pairs
 @click.option(
     "--workspace", type=click.Path(file_okay=False, path_type=Path), help="Keep the workspace in this folder."
 )
+@python_option("The Python for python tasks that name an image. Default: Dagwright's own.")
 @click.option("--json", "as_json", is_flag=True, help="Print the PipelineRun. Progress goes to standard error.")
 def run(
     file: Path,
@@ -33,6 +34,7 @@ def run(
     failures: tuple[str, ...],
     approved: tuple[str, ...],
     workspace: Path | None,
+    python: str | None,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -48,7 +50,7 @@ def run(
 
     setup = set_up(file, **options)
     setup.check_names(*mocks.keys() - {"*"}, *failures, *approved)
-    setup.workshop.approved, setup.workshop.workspace = approved, workspace
+    setup.workshop.approved, setup.workshop.workspace, setup.workshop.python = approved, workspace, python
     definition = setup.facts.definition
     endings = {
         name: Ended(Outcome.SUCCEEDED, "Mocked", output=text) for name, text in json_options("--mock", mocks).items()

@@ -74,6 +74,7 @@ FILTERS: dict[str, Any] = {name: filters.FILTERS[name] for name in _JINJA_FILTER
     "urlencode": lambda value: filters.do_urlencode(value).replace("/", "%2F"),
     "int": _number(int),
     "join": lambda items, separator="": str(separator).join(map(as_text, items)),
+    "pystr": str,
     "round": _round,
     "string": as_text,
     "sum": lambda items, attribute=None: sum(item if attribute is None else item[attribute] for item in items),

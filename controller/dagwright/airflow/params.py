@@ -1,0 +1,40 @@
+"""A DAG's params as a Pipeline's."""
+
+from dagwright.airflow.secrets import is_sensitive
+from dagwright.airflow.source import texts_in
+from dagwright.api.fields import Json
+from dagwright.api.params import Constraints, Param
+from dagwright.api.problems import Invalid, parse
+from dagwright.engine.params import complaint
+
+_CONSTRAINTS = {str(field.alias) for field in Constraints.model_fields.values()} | {"minItems", "maxItems"}
+
+
+def _param(told: Json, *, scheduled: bool) -> Json | None:
+    schema, value = told["schema"], told["value"]
+    is_unset = isinstance(value, dict) and "NotSet" in str(value.get("$"))
+    if value is None or (is_unset and scheduled) or (not is_unset and "'$'" in repr(value)):
+        return None
+    param = {key: each for key, each in schema.items() if key in _CONSTRAINTS}
+    if isinstance(param.get("type"), list):
+        param["type"] = next((each for each in param["type"] if each != "null"), "string")
+    if "pattern" in param:
+        # JSON Schema's may match anywhere, and ours must in full.
+        param["pattern"] = f".*(?:{param['pattern']}).*"
+    param |= {"description": text} if (text := told["description"] or schema.get("title")) else {}
+    param |= {} if is_unset else {"default": value}
+    try:
+        parsed = parse(Param, param)
+    except Invalid:
+        return None
+    return None if not is_unset and complaint(parsed, value) else param
+
+
+def declared_params(dag: Json) -> tuple[Json, list[str]]:
+    """And the names of those that we cannot declare, such as one whose default is None."""
+    scheduled = dag["timetable"]["class"] != "NullTimetable"
+    found = {name: _param(told, scheduled=scheduled) for name, told in dag["params"].items()}
+    found |= {name: None for name, told in dag["params"].items() if is_sensitive(name) and any(texts_in(told["value"]))}
+    return {name: param for name, param in found.items() if param is not None}, [
+        n for n, p in found.items() if p is None
+    ]

@@ -1,0 +1,70 @@
+"""Keeps secrets out of the YAML. One that is written in a file is found by how it looks, so some may be missed."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from dagwright.runner.airflow_setup import PLACEHOLDER
+
+_NAME = r"(?:password|passwd|pwd|_pass|token|(?:api|access|private|secret)[-_]?key|[-_]secret|webhook(?:_url)?)"
+_VALUE = r"""(?P<value>[^\s"'`{}$<>\\]{4,})"""
+_BARE_VALUE = r"""(?P<value>[^\s"'`{}$<>\\()\[\].,;&]{4,})(?=[\s"';&]|$)"""
+_WRITTEN = [
+    re.compile(pattern)
+    for pattern in (
+        rf"""(?i)(?P<name>{_NAME})["']?\]?(?:: *str)? *[:=] *["']{_VALUE}["']""",
+        rf"""(?i)(?P<name>{_NAME})["'], *(?:value=|default(?:_var)?=)["']{_VALUE}["']""",
+        rf"""(?i)(?P<name>auth) *= *\w*\(["'][^"']*["'], *["']{_VALUE}["']""",
+        rf"""(?P<name>PASSWORD|TOKEN|API_KEY|--password|[?&](?:api_?key|token|password))=(?!None){_BARE_VALUE}""",
+        rf"""(?im)^[ -]*\w*(?P<name>{_NAME}): +(?!str\b|Optional|None|null|true|false){_BARE_VALUE} *$""",
+        r"""(?P<name>://)[^/:@\s"']*:(?P<value>[^\s@/"'{}$%<>]+)@""",
+        r"""(?P<name>hooks)\.slack\.com/services/(?P<value>[\w/]{20,})""",
+        r"""(?P<name>Bearer) (?P<value>[-\w.~+/=]{16,})""",
+    )
+]
+_SHORTEST_KNOWN = 6
+
+
+def is_sensitive(name: str) -> bool:
+    """By Airflow's own words for it."""
+    return (
+        re.search(r"(?i)pass(word|wd|phrase)|secret|token|api_?key|(access|private)_key|authorization|webhook", name)
+        is not None
+    )
+
+
+@dataclass
+class Secrets:
+    # Values that were not written in a file: those of the environment, of variables and of connections.
+    known: set[str] = field(default_factory=lambda: {v for name, v in os.environ.items() if is_sensitive(name)})
+    # Each value that was taken out of a file, with its key in the Secret and where it stood.
+    taken: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+    def add(self, values: Iterable[str | None]) -> None:
+        self.known.update(filter(None, values))
+
+    def taken_out(self, file: str, text: str) -> str:
+        """A task puts them back before it loads the file."""
+
+        def placeholder(found: re.Match[str]) -> str:
+            line, start = found.string.count("\n", 0, found.start("value")) + 1, found.start()
+            key = re.sub(r"\W+", "_", f"{file.rpartition('.')[0]}_line_{line}_{len(self.taken) + 1}", flags=re.ASCII)
+            key, _ = self.taken.setdefault(found["value"], (key, f"{file}:{line}"))
+            return (
+                found[0][: found.start("value") - start]
+                + PLACEHOLDER.format(key)
+                + found[0][found.end("value") - start :]
+            )
+
+        for pattern in _WRITTEN:
+            text = pattern.sub(placeholder, text)
+        return text
+
+    def found_in(self, text: str) -> list[str]:
+        written = [found["value"] for pattern in _WRITTEN for found in pattern.finditer(text)]
+        return written + [
+            value
+            for value in (*self.known, *self.taken)
+            if len(value) >= _SHORTEST_KNOWN and value in text and not value.isalpha()
+        ]

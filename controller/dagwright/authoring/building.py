@@ -1,0 +1,41 @@
+"""The YAML files that Python files stand for."""
+
+import difflib
+from collections.abc import Container
+from pathlib import Path
+
+from dagwright.authoring.bundle import Bundle
+from dagwright.authoring.writing import to_yaml
+
+_HEADER = "# Made by dagwright build from "
+
+
+def built(bundle: Bundle, source: Path, output: Path | None) -> dict[Path, str]:
+    root, documents = source if source.is_dir() else source.parent, dict[Path, list[str]]()
+    for pipeline in bundle.pipelines:
+        documents.setdefault(pipeline.document.file, []).append(to_yaml(pipeline.document.data))
+    return {
+        (output or root) / file.relative_to(root).with_suffix(".yaml"): f"{_HEADER}{file.name}; edit that.\n"
+        + "---\n".join(texts)
+        for file, texts in documents.items()
+    }
+
+
+def _text(file: Path) -> str:
+    return file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else ""
+
+
+def stale(source: Path, output: Path | None, wanted: Container[Path]) -> list[Path]:
+    """What an earlier build made, and this one would not."""
+    if source.is_dir():
+        found = sorted((output or source).rglob("*.yaml"))
+    else:
+        found = [(output or source.parent) / source.with_suffix(".yaml").name]
+    return [file for file in found if file not in wanted and _text(file).startswith(_HEADER)]
+
+
+def difference(file: Path, text: str) -> str:
+    """Raises FileExistsError if someone wrote the file by hand."""
+    if (old := _text(file)) and not old.startswith(_HEADER):
+        raise FileExistsError(file)
+    return "".join(difflib.unified_diff(old.splitlines(True), text.splitlines(True), str(file), "built"))

@@ -1,0 +1,1 @@
+"""Pipelines written in Python. They only make manifests, which are checked as any others are."""

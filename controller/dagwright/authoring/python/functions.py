@@ -1,0 +1,67 @@
+"""`@task`: a function whose calls make tasks."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from itertools import count
+from typing import Any, Generic, TypeVar, Unpack, overload
+
+from dagwright.authoring.python.graph import Code, Task, current
+from dagwright.authoring.python.kinds import TaskFields
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class FunctionFields(TaskFields, total=False):
+    name: str
+    requirements: list[str]
+
+
+class TaskFunction(Generic[F]):
+    def __init__(self, function: F, fields: Mapping[str, Any]) -> None:
+        # The function itself, for its tests.
+        self.function, self._fields = function, fields
+
+    def __repr__(self) -> str:
+        return self.function.__name__
+
+    def options(self, **fields: Unpack[FunctionFields]) -> "TaskFunction[F]":
+        """The same function with other settings, such as a name."""
+        return TaskFunction(self.function, {**self._fields, **fields})
+
+    def _task(self, name: str | None, args: tuple[Any, ...], kwargs: dict[str, Any], **more: Any) -> Task:
+        try:
+            inspect.signature(self.function).bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.function.__name__}: {error}") from None
+        fields = {key: value for key, value in self._fields.items() if key != "name"}
+        call = {"args": args, "kwargs": kwargs, "requirements": fields.pop("requirements", None)}
+        return Task(
+            name, fields | more | {"python": {"callable": Code(self.function)} | {k: v for k, v in call.items() if v}}
+        )
+
+    def _name(self) -> str:
+        if "name" in self._fields:
+            return str(self._fields["name"])
+        taken, plain = {task.name for task in current().tasks}, self.function.__name__
+        return next(name for n in count(1) if (name := plain if n == 1 else f"{plain}_{n}") not in taken)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Task:
+        return self._task(self._name(), args, kwargs)
+
+    def each(self, items: Any, /, *args: Any, max_active: int | None = None, **kwargs: Any) -> Task:
+        """One task that calls it for each item, which is the first argument."""
+        fan = items if max_active is None else {"items": items, "maxActive": max_active}
+        return self._task(self._name(), ("{{ item }}", *args), kwargs, for_each=fan)
+
+    def callback(self, *args: Any, **kwargs: Any) -> Task:
+        """The call as a body for `callbacks`."""
+        return self._task(None, args, kwargs)
+
+
+@overload
+def task(function: F, /) -> TaskFunction[F]: ...
+@overload
+def task(**fields: Unpack[FunctionFields]) -> Callable[[F], TaskFunction[F]]: ...
+def task(function: F | None = None, /, **fields: Any) -> TaskFunction[F] | Callable[[F], TaskFunction[F]]:
+    """Makes each call of the function inside `with Pipeline(...)` a `python` task."""
+    return TaskFunction(function, fields) if function else lambda function: TaskFunction(function, fields)

@@ -1,0 +1,63 @@
+"""Runs a Python file, and gives the Pipelines that it made as documents whose lines are the file's."""
+
+import contextlib
+import re
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path as FilePath
+
+from dagwright.api.problems import Path
+from dagwright.authoring.documents import Document, Unreadable
+from dagwright.authoring.python.graph import READING, Misuse, Reading
+
+
+class _Lines(dict[Path, int]):
+    def __missing__(self, path: Path) -> int:
+        return self[path[:-1]]
+
+
+@contextlib.contextmanager
+def _as_a_script(folder: FilePath) -> Iterator[None]:
+    """The next file may have other modules by the same names, and standard output may be the YAML."""
+    path, known, sys.dont_write_bytecode = list(sys.path), set(sys.modules), True
+    sys.path.insert(0, str(folder))
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.path[:] = path
+        for name in set(sys.modules) - known:
+            origin = getattr(sys.modules[name], "__file__", None) or ""
+            if origin.startswith(str(folder / name.partition(".")[0])):
+                del sys.modules[name]
+
+
+def _failure(file: FilePath, whole: FilePath, error: BaseException) -> Unreadable:
+    if isinstance(error, SyntaxError) and error.filename == str(whole):
+        return Unreadable(file, error.lineno or 1, f"not valid Python: {error.msg}")
+    frames = traceback.extract_tb(error.__traceback__)
+    line = next((frame.lineno for frame in reversed(frames) if frame.filename == str(whole)), None)
+    told = re.sub(r"(Base)?\w+\.__init__\(\) ", "", f"{type(error).__name__}: {error}")
+    if isinstance(error, ModuleNotFoundError):
+        told += "; if only a task needs it, import it inside the task's function"
+    return Unreadable(file, line or 1, told)
+
+
+def read_python(file: FilePath) -> Iterator[Document]:
+    """Raises Unreadable."""
+    token = READING.set(reading := Reading(file.resolve()))
+    try:
+        with _as_a_script(reading.file.parent):
+            runpy.run_path(str(reading.file), run_name=file.stem)
+        manifests = [pipeline.manifest(reading.file.parent) for pipeline in reading.pipelines]
+    except Misuse as misuse:
+        raise Unreadable(file, misuse.line, str(misuse)) from None
+    except (Exception, SystemExit) as error:
+        raise _failure(file, reading.file, error) from None
+    finally:
+        READING.reset(token)
+    for pipeline, manifest in zip(reading.pipelines, manifests, strict=True):
+        tasks = enumerate(task for task in pipeline.tasks if task.name is not None)
+        yield Document(file, manifest, _Lines({(): pipeline.line} | {("spec", "tasks", n): t.line for n, t in tasks}))

@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 VENV := .venv/installed
 
-.PHONY: demo test fast lint bench soak up down generate lock
+.PHONY: demo test fast lint bench soak airflow up down generate lock
 
 demo: up ## Run the movie pipeline on a local cluster
 	hack/stack run $(BIN)/python -m hack.demo
 
 test: lint up ## Lint, types and every test
-	hack/stack run $(BIN)/pytest -q -n 3 -m "not exclusive"
+	hack/stack run $(BIN)/pytest -q -n 3 --dist loadgroup -m "not exclusive"
 	hack/stack run $(BIN)/pytest -q -m exclusive
 
 fast: $(VENV) ## The tests that need no cluster
@@ -29,6 +29,9 @@ soak: up ## Simulate 100,000 histories, take out each guard, and strike the real
 	$(BIN)/python -m tests.simulation --histories 100000
 	$(BIN)/python -m tests.simulation.guards
 	hack/stack run $(BIN)/pytest -q -s tests/simulation/soak_cluster.py
+
+airflow: $(VENV) ## Import and run Airflow's example DAGs, and compare with Airflow's own runs of them
+	$(BIN)/python -m hack.airflow
 
 up: $(VENV) ## Start the cluster and the search server, build the image, install the chart
 	hack/stack up

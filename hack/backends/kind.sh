@@ -62,6 +62,11 @@ build_and_load() { # IMAGE
   docker image rm "$1" >/dev/null
 }
 
+load_image() { # IMAGE DOCKERFILE FOLDER
+  docker build --quiet --build-arg "BASE=python:$("$PYTHON" -V | grep -oE '3\.[0-9]+')-slim" --tag "$1" --file "$2" "$3"
+  "$KIND" load docker-image --name dagwright "$1"
+}
+
 remove() {
   docker rm --force dagwright-{search,postgres,mariadb,mail} >/dev/null 2>&1 || true
   "$KIND" delete cluster --name dagwright --kubeconfig "$KUBECONFIG"

@@ -144,6 +144,12 @@ build_and_load() { # IMAGE
   cluster exec ctr -n k8s.io images list --quiet | grep -x "$PLAIN_PYTHON" >/dev/null || load localhost/python-base "$PLAIN_PYTHON"
 }
 
+load_image() { # IMAGE DOCKERFILE FOLDER
+  builder build --quiet --isolation chroot --build-arg "BASE=$PLAIN_PYTHON" --tag "$1" --file "$2" "$3" >/dev/null
+  load "$1" "$1"
+  builder rmi "$1" >/dev/null
+}
+
 remove() {
   cluster down
   [[ ! -d $STATE/images ]] || { builder rm --all && builder rmi --prune; } >/dev/null

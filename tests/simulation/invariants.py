@@ -1,4 +1,4 @@
-"""What must hold in every history, judged by what really ran. The numbers are those of docs/architecture.md."""
+"""What must hold in every history, judged by what really ran. The numbers are those of docs/faults.md."""
 
 import json
 from collections import Counter, defaultdict

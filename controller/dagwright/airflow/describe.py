@@ -14,7 +14,7 @@ from functools import cache
 from typing import Any
 
 from dagwright.runner.airflow_context import expansion_of
-from dagwright.runner.airflow_setup import bag_class, find, is_airflow_2, load_bag
+from dagwright.runner.airflow_setup import bag_class, cause_in, find, is_airflow_2, load_bag
 
 Json = dict[str, Any]
 _OF_A_TASK = (
@@ -221,5 +221,5 @@ def main() -> int:
     kind.process_file = described
     tell(version=find("airflow:__version__"), python="{}.{}".format(*sys.version_info))
     for file, error in load_bag(path).import_errors.items():
-        tell(error=error.strip().rpartition("\n")[2] if "Traceback" in error else error, file=str(file))
+        tell(error=cause_in(error), file=str(file))
     return 0

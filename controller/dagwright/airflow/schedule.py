@@ -70,6 +70,8 @@ def schedule_of(source: Source, notes: Notes) -> Json:
             starts.get(name, start) != start and abs(starts[name] - (start or starts[name])).total_seconds() > 60
         ) or ends.get(name, end) != end:
             notes.lost.append((name, "its own start_date or end_date; it runs on every date of the Pipeline"))
+    # Such as datetime.min, for no start at all.
+    start = start if start and (start.year > 1900 or dag["fields"].get("catchup")) else None
     dates = {key: _written(moment) for key, moment in (("startDate", start), ("endDate", end)) if moment}
     schedule = place | dates | {"catchup": bool(dag["fields"].get("catchup") and start)} | rhythm
     try:

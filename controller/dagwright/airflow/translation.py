@@ -25,7 +25,7 @@ from dagwright.authoring.python.values import key_of
 from dagwright.engine.definition import define
 from dagwright.runner.airflow_setup import PLACEHOLDER, SECRETS
 from dagwright.runner.airflow_task import COUNT
-from dagwright.tasks.launchers import AIRFLOW_CALLABLE
+from dagwright.runner.protocol import AIRFLOW_CALLABLE
 
 VARIABLES = "airflow-variables"
 _HOOKS = ("on_execute_callback", "on_skipped_callback", "_pre_execute_hook", "_post_execute_hook")

@@ -10,7 +10,7 @@ from dagwright.api.problems import Named, Problem
 from dagwright.api.task import POD_KINDS
 from dagwright.engine.definition import Definition
 from dagwright.engine.timing.timetable import schedule_warnings
-from dagwright.runner.protocol import OUTPUT_VARIABLE
+from dagwright.runner.protocol import AIRFLOW_CALLABLE, OUTPUT_VARIABLE
 
 _MOST = 20
 _A_TEMPLATE = re.compile(r"{{ *(ds|ts|logical_date|data_interval|params\.|outputs|macros)")
@@ -39,7 +39,9 @@ def _habits(definition: Definition) -> Iterator[Problem]:
     for name, param in spec.params.items():
         if isinstance(param.default, str) and _A_TEMPLATE.search(param.default):
             yield Problem(("spec", "params", name, "default"), "is not a template, so the braces stay as they are")
-    for path, text in spec.files.items():
+    # Airflow's operators do render files.
+    runs_airflow = any(task.python and task.python.callable == AIRFLOW_CALLABLE for task in definition.tasks.values())
+    for path, text in () if runs_airflow else spec.files.items():
         if not path.endswith((".py", ".j2", ".jinja")) and _A_TEMPLATE.search(text):
             yield Problem(("spec", "files", path), "is not a template; pass the value through env or an argument")
     for name, task in definition.tasks.items():

@@ -50,6 +50,11 @@ def load_bag(path: str, **options: Any) -> Any:
     )
 
 
+def cause_in(traceback: str) -> str:
+    lines = re.findall(r"(?m)^[\w.]*(?:Error|Exception|Timeout|NotFound)\w*: .*", traceback)
+    return str(lines[-1] if lines else traceback.strip().rpartition("\n")[2])
+
+
 def _as_airflow_connection(keys: Mapping[str, str], kind: str | None) -> str:
     """From a Secret with the keys that Dagwright's own kinds take, or Airflow's."""
     address = keys.get("url") or keys.get("uri") or ""

@@ -18,7 +18,7 @@ from dagwright.runner.airflow_context import (
     context_of,
     expansion_of,
 )
-from dagwright.runner.airflow_setup import find, is_airflow_2, load_bag, prepare
+from dagwright.runner.airflow_setup import cause_in, find, is_airflow_2, load_bag, prepare
 from dagwright.runner.protocol import SKIP_EXIT_CODE, TaskError
 
 # After the name of a mapped task, that of the one before it which counts its instances.
@@ -29,7 +29,7 @@ def _load(file: str, dag_id: str) -> Any:
     bag = load_bag(os.path.abspath(file), safe_mode=False)
     if dag_id not in bag.dags:
         print(*bag.import_errors.values(), file=sys.stderr)
-        cause = "".join(bag.import_errors.values()).strip().rpartition("\n")[2]
+        cause = cause_in("".join(bag.import_errors.values()))
         raise TaskError(f"{file} did not make the DAG {dag_id}{cause and ': '}{cause}")
     return bag.dags[dag_id]
 
@@ -56,6 +56,9 @@ def _rendered(ti: TaskInstance) -> Any:
         arguments = (expansion := Expansion(expansion_of(task), ti.context)).at(ti.map_index)
         data_ids, is_decorated = expansion.data_ids, hasattr(task, "op_kwargs_expand_input")
         ti.task = ti.context["task"] = task = task.unmap({"op_kwargs": arguments} if is_decorated else arguments)
+    # Else setting a field would look for new edges in its value, which may be the whole context.
+    task._lock_for_execution = True
+    if data_ids:
         task._do_render_template_fields(task, task.template_fields, ti.context, task.get_template_env(), data_ids)
     else:
         task.render_template_fields(ti.context)

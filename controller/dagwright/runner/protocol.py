@@ -26,6 +26,7 @@ CONTROLLER_VARIABLE = "DAGWRIGHT_CONTROLLER"
 TOKEN_FILE = "/dagwright/report/token"
 REPORT_PATH = "/reports/{namespace}/{pod}"
 
+AIRFLOW_CALLABLE = "dagwright.runner.airflow_task:run"
 SKIP_EXIT_CODE = 99
 MESSAGE_BYTES = 4096
 ALL_MESSAGES_BYTES = 12288

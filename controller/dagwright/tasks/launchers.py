@@ -7,13 +7,13 @@ from functools import cache
 from importlib.resources import files
 
 from dagwright.api.task import Task
+from dagwright.runner.protocol import AIRFLOW_CALLABLE
 
 RUNNER_ARGS = ["-P", "-m", "dagwright.runner"]
 SOURCE_VARIABLE = "DAGWRIGHT_RUNNER"
 
 # In the order that they import each other.
 _CORE = ("protocol", "masking", "reporting", "work", "supervisor")
-AIRFLOW_CALLABLE = "dagwright.runner.airflow_task:run"
 _FOR_AIRFLOW = ("airflow_setup", "airflow_context", "airflow_task")
 _BOOT = f"""import base64, json, os, sys, types, zlib
 for name, source in json.loads(zlib.decompress(base64.b64decode(os.environ.pop("{SOURCE_VARIABLE}")))):

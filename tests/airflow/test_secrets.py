@@ -1,0 +1,35 @@
+import pytest
+
+from dagwright.airflow.secrets import Secrets
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'connect(password="s3cr3t-1")',
+        "API_KEY: str = 's3cr3t-1'",
+        '{"client_secret": "s3cr3t-1"}',
+        'os.environ["AWS_SECRET_ACCESS_KEY"] = "s3cr3t-1"',
+        'Elasticsearch(basic_auth=("elastic", "s3cr3t-1"))',
+        'f"postgresql://me:s3cr3t-1@{host}/db"',
+        '"PGPASSWORD=s3cr3t-1 psql"',
+        "  password: s3cr3t-1",
+    ],
+)
+def test_a_secret_is_taken_out_of_a_file(line):
+    secrets = Secrets()
+    assert secrets.taken_out("dag.py", line) == line.replace("s3cr3t-1", "<<airflow-secrets/dag_line_1_1>>")
+    assert secrets.found_in("echo s3cr3t-1") == ["s3cr3t-1"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "connect(password=conn.password)",
+        'token="{{ var.value.token }}"',
+        'f"x://me:{password}@h"',
+        "PASSWORD=os.getenv('P')",
+    ],
+)
+def test_what_only_refers_to_one_stays(line):
+    assert Secrets().taken_out("dag.py", line) == line

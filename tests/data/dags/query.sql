@@ -1,0 +1,1 @@
+SELECT {% for n in range(2) %}{{ n }}, {% endfor %}'{{ ds }}'

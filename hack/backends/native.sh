@@ -145,7 +145,7 @@ build_and_load() { # IMAGE
 }
 
 load_image() { # IMAGE DOCKERFILE FOLDER
-  builder build --quiet --isolation chroot --build-arg "BASE=$PLAIN_PYTHON" --tag "$1" --file "$2" "$3" >/dev/null
+  builder build --quiet --isolation chroot --build-arg BASE=localhost/python-base --tag "$1" --file "$2" "$3" >/dev/null
   load "$1" "$1"
   builder rmi "$1" >/dev/null
 }

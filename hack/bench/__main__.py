@@ -6,7 +6,7 @@ import platform
 import sys
 
 from dagwright.kube.client import Client
-from hack.bench import commands, dashboard, kinds, load, pods, scale, schedules, takeover
+from hack.bench import commands, dashboard, importing, kinds, load, pods, scale, schedules, takeover
 
 GROUPS = {
     "pods": pods.measure,
@@ -20,6 +20,7 @@ GROUPS = {
     "dashboard": dashboard.measure,
     "kinds": kinds.measure,
     "commands": commands.measure,
+    "import": importing.measure,
 }
 
 

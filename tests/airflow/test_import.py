@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -97,6 +96,7 @@ def test_operators_become_native_kinds(imported):
         "params": {"n": 2, "conf": {"other": 3}},
     }
     assert tasks["pod"]["podTemplate"]["spec"]["nodeSelector"] == {"k": "v"}
+    assert "hour=6, minute=30" in tasks["time"]["waitFor"]["time"]
     assert tasks["mail"]["notify"]["to"] == ["a@example.com", "b@example.com"]
     # Midnight in Berlin is still the day before in UTC, which is Airflow's ds.
     name = imported.pipelines["Kinds"]["metadata"]["name"]
@@ -133,7 +133,7 @@ def test_taskflow_runs_natively_and_an_xcom_in_a_template_is_still_pythons_text(
 
 
 def test_the_general_path(imported, tmp_path):
-    key = next(word for word in imported.report.split() if word.startswith("general_line"))
+    key = next(word for word in imported.report.split() if "general_line" in word)
     beside = (
         secret("crm-api", host="crm", login="ada", password="pw-canary"),
         secret("airflow-secrets", **{key: "seven77"}),
@@ -155,11 +155,6 @@ def test_a_python_with_no_airflow_is_named():
 def test_the_movie_and_trading_dags_on_real_pods(imports, ns, movies, web):
     imported = imports[2]
     packages = next(imported.python.parent.parent.glob("lib/*/site-packages"))
-    # Else each pod would compile what the hook imports.
-    warm = "import airflow.providers.elasticsearch.hooks.elasticsearch, airflow.operators.python"
-    subprocess.run(
-        [imported.python, "-c", warm], env=os.environ | {"AIRFLOW_HOME": str(imported.file.parent)}, check=True
-    )
     command("hack/stack", "load-image", IMAGE, "hack/airflow/Dockerfile", packages)
     ns.create(secret("elastic", url=setting("STACK_SEARCH_POD_URL")))
     ns.create(secret("airflow-secrets", slack_webhook=f"{web.url}/hook"))

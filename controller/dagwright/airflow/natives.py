@@ -4,8 +4,10 @@ import re
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, time, timedelta
 from typing import Any
+
+import pendulum
 
 from dagwright.airflow.batch import Batch, object_name
 from dagwright.airflow.functions import Functions
@@ -240,9 +242,12 @@ def _email(op: Operator) -> Json:
 
 @native("TimeSensor TimeSensorAsync")
 def _time_sensor(op: Operator) -> Json:
-    if not marked(target := op.fields.get("target_time", {}), "time"):
-        raise NotNative("its time is not plain")
-    hour, minute, second = map(int, re.findall(r"\d+", target["text"])[:3])
+    if marked(target := op.fields.get("target_time", {}), "time"):
+        clock = time.fromisoformat(target["text"])
+    else:  # Airflow 3 keeps only today's moment
+        moment = datetime.fromisoformat(op.fields["target_datetime"]["text"])
+        clock = pendulum.instance(moment).in_tz(op.source.dag["zone"]).time()
+    hour, minute, second = clock.hour, clock.minute, clock.second
     return waiting(op, time=f"{{{{ data_interval_end.replace(hour={hour}, minute={minute}, second={second}) }}}}")
 
 

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from dagwright.airflow.report import Notes
+from dagwright.api.fields import Json
 from dagwright.runner.airflow_setup import PLACEHOLDER
 
 _NAME = r"(?:password|passwd|pwd|_pass|token|(?:api|access|private|secret)[-_]?key|[-_]secret|webhook(?:_url)?)"
@@ -68,3 +70,21 @@ class Secrets:
             for value in (*self.known, *self.taken)
             if len(value) >= _SHORTEST_KNOWN and value in text and not value.isalpha()
         ]
+
+    def redacted(self, spec: Json, notes: Notes) -> Json:
+        """For what no task can put back: one in a description, or in the command of a container."""
+
+        def cleaned(value: object, where: str) -> object:
+            if isinstance(value, dict):
+                return {
+                    key: cleaned(each, value.get("name", where) if where == "" else where)
+                    for key, each in value.items()
+                }
+            if isinstance(value, list):
+                return [cleaned(each, where) for each in value]
+            for secret in self.found_in(value) if isinstance(value, str) else ():
+                notes.lost.append((where, "something that looks like a secret was replaced with REDACTED"))
+                value = str(value).replace(secret, "REDACTED")
+            return value
+
+        return {key: value if key in ("files", "templates") else cleaned(value, "") for key, value in spec.items()}

@@ -177,11 +177,9 @@ def context_of(ti: TaskInstance, run: Mapping[str, Any]) -> Any:
     variable = find("airflow.models:Variable" if is_airflow_2() else "airflow.sdk:Variable")
     hook = find("airflow.hooks.base:BaseHook" if is_airflow_2() else "airflow.sdk:BaseHook")
     dag_run = SimpleNamespace(dag_id=dag.dag_id, dag=dag, run_id=run["id"], conf=conf, state="running", **dates)
-    dag_run.run_after, dag_run.run_type = (
-        dates["data_interval_end"],
-        "scheduled" if dag.timetable.periodic else "manual",
-    )
-    dag_run.external_trigger, dag_run.get_dag = not dag.timetable.periodic, lambda: dag
+    dag_run.external_trigger = type(dag.timetable).__name__ == "NullTimetable"
+    dag_run.run_type = "manual" if dag_run.external_trigger else "scheduled"
+    dag_run.run_after, dag_run.get_dag = dates["data_interval_end"], lambda: dag
     values = dates | {
         "dag": dag,
         "dag_run": dag_run,

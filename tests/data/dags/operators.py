@@ -3,8 +3,7 @@
 from datetime import datetime, time, timedelta
 
 import pendulum
-from airflow import DAG
-from airflow.datasets import Dataset
+from airflow import DAG, Dataset
 from airflow.decorators import task
 from airflow.operators.bash import BashOperator
 from airflow.operators.latest_only import LatestOnlyOperator
@@ -30,7 +29,7 @@ with DAG("Kinds", schedule="0 0 * * *", start_date=start, doc_md="# Kinds", dagr
     LatestOnlyOperator(task_id="latest")
     with TaskGroup("outer"), TaskGroup("inner"):
         BashOperator(
-            task_id="day", bash_command="echo {{ ds }}", pool="DB pool", execution_timeout=timedelta(minutes=5)
+            task_id="day", bash_command="echo {{ ds }}", pool="DB_pool", execution_timeout=timedelta(minutes=5)
         )
     ShortCircuitOperator(task_id="short", python_callable=lambda: False)
     SQLExecuteQueryOperator(task_id="sql", conn_id="postgres_main", sql=["SELECT 1", "SELECT '{{ ds }}'"])

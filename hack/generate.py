@@ -1,4 +1,4 @@
-"""Write what is made from the models: CRDs, the reference, Python classes, and files for editors and Kustomize."""
+"""Write the CRDs, the reference, the Python classes, files for editors and Kustomize, and the README's plot."""
 
 import json
 import sys
@@ -11,6 +11,7 @@ from dagwright.api import names
 from dagwright.api.crds import DEFINITIONS, custom_resource_definition, schema_of
 from dagwright.api.fields import Json
 from dagwright.authoring.writing import to_yaml
+from hack.generate_plot import speed_plot
 from hack.generate_python import python_api
 
 ROOT = Path(__file__).parent.parent
@@ -115,6 +116,7 @@ def kustomize_references() -> str:
 def generated_files() -> dict[Path, str]:
     files = {
         ROOT / "docs/reference.md": reference(),
+        ROOT / "docs/images/speed.svg": speed_plot((ROOT / "docs/performance.md").read_text()),
         ROOT / "integrations/editor/schema.json": editor_schema(),
         ROOT / "integrations/kustomize/references.yaml": kustomize_references(),
         ROOT / "controller/dagwright/authoring/python/kinds.py": python_api(NOTICE),

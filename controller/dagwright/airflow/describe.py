@@ -15,6 +15,7 @@ from typing import Any
 
 from dagwright.runner.airflow_context import expansion_of
 from dagwright.runner.airflow_setup import bag_class, cause_in, find, is_airflow_2, load_bag
+from dagwright.runner.protocol import collect_seldom
 
 Json = dict[str, Any]
 _OF_A_TASK = (
@@ -194,6 +195,7 @@ class _Anything(str):
 
 
 def main() -> int:
+    collect_seldom()
     path, *folders = sys.argv[1:]
     # Standard output is ours alone, whatever the DAGs print.
     out = os.fdopen(os.dup(1), "w")
@@ -202,6 +204,8 @@ def main() -> int:
     sys.path += folders
     if (kind := bag_class()) is None:
         return 3
+    # As in a task's pod, a relative path starts beside the DAG folder.
+    os.chdir(folders[-1])
     process_file, watch = kind.process_file, _Watch()
 
     def tell(**record: Any) -> None:

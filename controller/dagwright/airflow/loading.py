@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -57,11 +56,11 @@ def describing(path: Path, layout: Layout, python: str) -> Iterator[Iterator[Jso
     boot, source = carried(*_MODULES)
     settings = {"AIRFLOW__CORE__DAGS_FOLDER": str(layout.folders[0]), "AIRFLOW__CORE__LOAD_EXAMPLES": "False"}
     environment = os.environ | settings | {SOURCE_VARIABLE: source}
-    command = [os.path.abspath(shutil.which(python) or python), *boot, str(path), *map(str, layout.folders)]
+    command = [python, *boot, str(path), *map(str, layout.folders)]
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
-            command, cwd=layout.base, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log
+            command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log
         ) as child,
     ):
         yield _records(child, log, python)

@@ -1,8 +1,5 @@
 """The `dagwright` command."""
 
-import atexit
-import gc
-
 import click
 
 from dagwright.cli.commands import (
@@ -18,6 +15,7 @@ from dagwright.cli.commands import (
     schedule,
     ui,
 )
+from dagwright.runner.protocol import collect_seldom
 
 _SECTIONS: dict[str, list[click.Command]] = {
     "With no cluster": [
@@ -70,6 +68,4 @@ _SECTIONS["Setting up"] = [controller.controller, controller.release_pods, compl
 @click.version_option(package_name="dagwright")
 def main() -> None:
     """Run data pipelines on Kubernetes, or try them on this machine."""
-    # Collecting while libraries load, and once more at exit, would be a fifth of a short command's time.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    collect_seldom()

@@ -19,7 +19,7 @@ from dagwright.runner.airflow_context import (
     expansion_of,
 )
 from dagwright.runner.airflow_setup import cause_in, find, is_airflow_2, load_bag, prepare
-from dagwright.runner.protocol import SKIP_EXIT_CODE, TaskError
+from dagwright.runner.protocol import SKIP_EXIT_CODE, TaskError, collect_seldom
 
 # After the name of a mapped task, that of the one before it which counts its instances.
 COUNT = ".count"
@@ -170,6 +170,7 @@ def run(
     error: str = "",
 ) -> Any:
     """`gives` is xcoms, count, branch or shortCircuit. `counted` has the tasks downstream that are counted first."""
+    collect_seldom()
     prepare(list(paths), variables or {}, connections or {})
     loaded = _load(file, dag)
     name = task if task in loaded.task_dict else task.removesuffix(COUNT)

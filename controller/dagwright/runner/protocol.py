@@ -7,7 +7,9 @@ also printed as the last line of the log (a frame).
 
 from __future__ import annotations
 
+import atexit
 import base64
+import gc
 import json
 import zlib
 from collections.abc import Mapping
@@ -175,3 +177,9 @@ def shell_assignments(variables: Mapping[str, str]) -> str:
 def without_frame(log: bytes) -> str:
     text, found, frame = log.rpartition(FRAME_PREFIX)
     return (text + frame.partition(b"\n")[2] if found else log).decode(errors="replace")
+
+
+def collect_seldom() -> None:
+    """Collecting while libraries load, and once more at exit, would be a fifth of a short process's time."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)

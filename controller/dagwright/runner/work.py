@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from dagwright.runner.protocol import (
     OUTPUT_VARIABLE,
     TaskError,
+    collect_seldom,
     encode_output,
     exit_message,
     shell_assignments,
@@ -59,15 +60,10 @@ def _install(requirements: list[str], folder: str) -> None:
 
 
 def _built_in(job: dict[str, Any]) -> dict[str, Any]:
-    import atexit
-    import gc
 
     from dagwright.runner.kinds.support import Connection
 
-    # Collecting while a library loads, and once more at exit, only adds to the task's time.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
-
+    collect_seldom()
     keys = Connection(job["connection"], job["prefix"])
     return {"callable": f"dagwright.runner.kinds.{job['module']}:run", "args": [keys], "kwargs": job["fields"]}
 

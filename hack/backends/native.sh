@@ -2,7 +2,7 @@
 # The stack with no Docker engine: native-cluster, images from buildah, and OpenSearch behind a small proxy.
 
 BUSYBOX=localhost/busybox:1
-PLAIN_PYTHON=localhost/python-base:1
+PLAIN_PYTHON=localhost/python-base:2
 NODE_IP=10.231.7.2
 HOST_IP=10.231.7.1
 AS_NOBODY=(setpriv --reuid nobody --regid nogroup --clear-groups)
@@ -112,19 +112,19 @@ offer_volumes() {
 
 # No registry may be in reach, so the base image is made from the host's own package sources.
 build_base() {
-  ! builder inspect --type image localhost/python-base >/dev/null 2>&1 || return 0
+  ! builder inspect --type image "$PLAIN_PYTHON" >/dev/null 2>&1 || return 0
   say "Building a base image from Debian's packages"
   local container sources=/etc/apt/sources.list.d/debian.sources
   [[ -f $sources ]] || sources=/etc/apt/sources.list
   # shellcheck source=/dev/null
-  mmdebstrap --quiet --variant=essential --include=python3,python3-venv,ca-certificates \
+  mmdebstrap --quiet --variant=essential --include=python3,python3-venv,ca-certificates,libstdc++6 \
     --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/man/*' \
     --dpkgopt='path-exclude=/usr/share/locale/*' \
     "$(source /etc/os-release && echo "$VERSION_CODENAME")" "$STATE/base.tar" "$sources"
   container=$(builder from scratch)
   builder add --quiet "$container" "$STATE/base.tar" /
   builder config --env PATH=/usr/local/bin:/usr/bin:/bin "$container"
-  builder commit --quiet --rm "$container" localhost/python-base >/dev/null
+  builder commit --quiet --rm "$container" "$PLAIN_PYTHON" >/dev/null
   rm "$STATE/base.tar"
 }
 
@@ -137,15 +137,15 @@ load() { # IMAGE NAME_ON_THE_NODE
 build_and_load() { # IMAGE
   build_base
   builder build --quiet --layers --isolation chroot --volume /etc/ssl/certs:/etc/ssl/certs:ro \
-    --build-arg BASE=localhost/python-base --build-arg PIP_CERT=/etc/ssl/certs/ca-certificates.crt \
+    --build-arg "BASE=$PLAIN_PYTHON" --build-arg PIP_CERT=/etc/ssl/certs/ca-certificates.crt \
     --tag "$1" "$ROOT" >/dev/null
   load "$1" "$1"
   builder rmi "$1" >/dev/null
-  cluster exec ctr -n k8s.io images list --quiet | grep -x "$PLAIN_PYTHON" >/dev/null || load localhost/python-base "$PLAIN_PYTHON"
+  cluster exec ctr -n k8s.io images list --quiet | grep -x "$PLAIN_PYTHON" >/dev/null || load "$PLAIN_PYTHON" "$PLAIN_PYTHON"
 }
 
 load_image() { # IMAGE DOCKERFILE FOLDER
-  builder build --quiet --isolation chroot --build-arg BASE=localhost/python-base --tag "$1" --file "$2" "$3" >/dev/null
+  builder build --quiet --isolation chroot --build-arg "BASE=$PLAIN_PYTHON" --tag "$1" --file "$2" "$3" >/dev/null
   load "$1" "$1"
   builder rmi "$1" >/dev/null
 }

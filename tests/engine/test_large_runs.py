@@ -59,8 +59,8 @@ def test_tasks_in_line_start_by_priority_and_then_as_written():
 def test_the_largest_run_fits_in_etcd_whatever_its_tasks_say():
     dice = random.Random(1)
     length = limits.ALL_TASK_NAMES_BYTES // limits.TASKS - 2
-    tasks = [bash(dice.randbytes(length).hex()[:length], pool=None, retries=1) for _ in range(limits.TASKS)]
-    run = Simulation(*tasks, maxActiveTasks=limits.TASKS)
+    tasks = [bash(dice.randbytes(length).hex()[:length]) for _ in range(limits.TASKS)]
+    run = Simulation(*tasks, maxActiveTasks=limits.TASKS, defaults={"retries": 1})
     assert len(compact_json(run.written)) < limits.STATUS_BYTES
     run.step(**{name: replace(FAILED, message=dice.randbytes(100).hex(), started_at=START) for name in run.open})
     assert len(compact_json(run.written)) < limits.STATUS_BYTES

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import inspect
 import json
 import os
@@ -107,6 +107,7 @@ def prepare(paths: list[str], variables: Mapping[str, str], connections: Mapping
             environment[f"AIRFLOW_CONN_{name.upper()}"] = _as_airflow_connection(keys, told.get("type"))
     _restore_secrets(".")
     sys.path += map(os.path.abspath, paths)
-    if (database := find("airflow.secrets.metastore:MetastoreBackend")) is None:
+    if importlib.util.find_spec("airflow") is None:
         raise TaskError("Airflow is not installed here; give the task your Airflow image, or dagwright run --python")
+    database = importlib.import_module("airflow.secrets.metastore").MetastoreBackend
     database.get_variable = database.get_connection = lambda *_, **__: None

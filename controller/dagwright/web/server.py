@@ -122,7 +122,7 @@ async def serve(access: Access, flags: str, host: str, port: int, started: Calla
             await web.TCPSite(runner, host or None, port).start()
         except OSError as error:
             raise Refusal(f"cannot listen on port {port}: {error.strerror}; choose another with --port") from None
-        started(runner.addresses[0][1])
+        started(min(runner.addresses, key=len)[1])  # that of IPv4, as port 0 gives IPv6 another
         with contextlib.suppress(asyncio.CancelledError):
             await stop.wait()
     finally:

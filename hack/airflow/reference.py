@@ -7,8 +7,6 @@ import sys
 from datetime import UTC, datetime
 from typing import Any
 
-from airflow.models.dagbag import DagBag
-
 _PATIENCE = 90
 
 
@@ -31,6 +29,8 @@ def main() -> None:
     folder, *wanted = sys.argv[1:]
     out = os.dup(1)
     os.dup2(2, 1)
+    from airflow.models.dagbag import DagBag  # only now, as it logs to standard output
+
     dags = DagBag(folder).dags
     for name in wanted:
         process = multiprocessing.get_context("fork").Process(target=_test, args=(dags[name], out))

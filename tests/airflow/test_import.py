@@ -22,7 +22,7 @@ def imports(tmp_path_factory):
     def of(major):
         folder, python = tmp_path_factory.mktemp("airflow"), python_of(major)
         arguments = "import-airflow", ROOT / "tests/data/dags", "--python", python, "--image", IMAGE
-        result = dagwright(*arguments, env=os.environ | {"AIRFLOW_HOME": str(folder)})
+        result = dagwright(*arguments, env=os.environ | {"AIRFLOW_HOME": str(folder), "TEAM_LOGIN": "canary"})
         assert result.returncode == 3, result.stderr
         (file := folder / "all.yaml").write_text(result.stdout)
         found = {
@@ -121,10 +121,13 @@ def test_the_report_names_what_is_lost_and_what_to_create_and_no_secret_is_writt
         "Pool db-pool",
         "airflow-variables: region",
         "slack_webhook",
-        "general.py:13",
+        "general.py:15",
+        "TEAM_LOGIN",
     ):
         assert words in needed
-    assert [word for word in ("hunter2", "x1y2z3") if word in imported.file.read_text() + imported.report] == []
+    assert [
+        word for word in ("hunter2", "x1y2z3", "canary") if word in imported.file.read_text() + imported.report
+    ] == []
 
 
 def test_taskflow_runs_natively_and_an_xcom_in_a_template_is_still_pythons_text(imported):
@@ -143,6 +146,7 @@ def test_the_general_path(imported, tmp_path):
     status = run(imported, "general", "--with", tmp_path / "beside.yaml", '--param=conf={"note": "hi"}')
     assert output(status, "total") == [6, 5, "ada@crm 7 SELECT 0, 1, '2025-01-05'", "eu", "hi"]
     assert (phases(status)["never"], status["tasks"]["each.double"]["forEach"]["skipped"]) == ("Skipped", "0")
+    assert output(status, "quoted") == "is [0, 1, 2] eu"
     assert "logging in with ***" in status["log"]
 
 

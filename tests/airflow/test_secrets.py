@@ -14,6 +14,11 @@ from dagwright.airflow.secrets import Secrets
         'f"postgresql://me:s3cr3t-1@{host}/db"',
         '"PGPASSWORD=s3cr3t-1 psql"',
         "  password: s3cr3t-1",
+        '{"user": "etl", "pass": "s3cr3t-1"}',
+        '"host=db user=etl password=s3cr3t-1 dbname=x"',
+        '"mysql -uroot -ps3cr3t-1 shop"',
+        '"curl -s -u svc:s3cr3t-1 $URL"',
+        "# old password: s3cr3t-1 (gone)",
     ],
 )
 def test_a_secret_is_taken_out_of_a_file(line):
@@ -29,6 +34,8 @@ def test_a_secret_is_taken_out_of_a_file(line):
         'token="{{ var.value.token }}"',
         'f"x://me:{password}@h"',
         "PASSWORD=os.getenv('P')",
+        'Variable.get("api_token", default_var="none")',
+        "connect(user=user, password=password)",
     ],
 )
 def test_what_only_refers_to_one_stays(line):

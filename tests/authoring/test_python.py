@@ -57,7 +57,8 @@ def test_calls_and_arrows_make_edges_and_pass_outputs(tmp_path):
         import sys
         from helpers import twice
         LIMITS = {}
-        LIMITS["most"] = 3
+        for key in ["most"]:
+            LIMITS[key] = 3
         print("noise")
 
         @task
@@ -67,12 +68,13 @@ def test_calls_and_arrows_make_edges_and_pass_outputs(tmp_path):
 
         with Pipeline("flow"):
             @task(retries=1)
-            def scale(n, by, spare):
+            def scale(n, by, spare, text):
+                assert isinstance(text, str)
                 assert "dagwright.authoring" not in sys.modules
                 return twice(n) * by if spare == {"none": None} else 0
 
             found = numbers()
-            scaled = scale.each(found["all"], 10, spare={"none": None}, max_active=2)
+            scaled = scale.each(found["all"], 10, spare={"none": None}, text=f"{found}", max_active=2)
             tell = Bash("tell", script='echo "$X" > $DAGWRIGHT_OUTPUT', env={"X": f"got {scaled[2]}"})
             Empty("start") >> [found, numbers()] >> Empty("join") << tell
     '''
@@ -103,6 +105,8 @@ def test_calls_and_arrows_make_edges_and_pass_outputs(tmp_path):
         ('with Pipeline("p"):\n  Http("a", url="http://h", body={1, 2})', 3, "a set cannot be written"),
         ('with Pipeline("p"):\n  Bash(script="true")', 3, "has no name"),
         ('with Pipeline("p"):\n  if Empty("a"): pass', 3, "exists only in a run"),
+        ('with Pipeline("p"):\n  if Empty("a")["n"] != 1: pass', 3, "to decide by it"),
+        ('with Pipeline("p"):\n  Empty("a") + 1', 3, "to compute with it"),
         ('Empty("a")', 2, "inside `with Pipeline"),
         ('@task\ndef f(x): pass\nwith Pipeline("p"):\n  f()', 5, "f: missing a required argument: 'x'"),
         ('@task\ndef f(): pass\nwith Pipeline("p"):\n  Empty("a") >> f', 5, "becomes one when it is called"),

@@ -45,6 +45,9 @@ def test_a_restored_backup_starts_nothing_again(ns):
     assert ns.list("pods") == []
 
     assert "dagwright clear done --all" in ns.cli("why", "done")
+    for partly in (("clear", "done", "--failed"), ("mark", "done", "succeeded")):
+        with pytest.raises(AssertionError, match="no record of its tasks"):
+            ns.cli(*partly)
     ns.cli("clear", "done", "--all", "--wait")
     ns.cli("cancel", "live")
     assert (ns.status("live")["phase"], len(ns.list("pods"))) == ("Cancelled", 1)

@@ -139,8 +139,10 @@ def _dag(dag: Any) -> Json:
 class _Watch:
     """What a DAG file reads while it is loaded."""
 
-    def __init__(self) -> None:
-        self.read: Json = {"files": [], "variables": {}, "connections": {}, "passwords": []}
+    def __init__(self, folders: tuple[str, ...]) -> None:
+        self.read: Json = {"files": [], "variables": {}, "connections": {}, "passwords": [], "environment": {}}
+        kind: Any = type(os.environ)
+        kind.__getitem__ = self._environment(kind.__getitem__, folders)
         sys.addaudithook(self._audit)
         for owner in filter(
             None, map(find, ("airflow.models.variable:Variable", "airflow.sdk:Variable")[: 2 - is_airflow_2()])
@@ -152,6 +154,17 @@ class _Watch:
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and isinstance(arguments[0], (str, os.PathLike)) and "w" not in str(arguments[1]):
             self.read["files"].append(os.path.abspath(arguments[0]))
+
+    def _environment(self, get: Callable[..., Any], folders: tuple[str, ...]) -> Callable[..., Any]:
+        def watched(environment: Any, name: str) -> Any:
+            frame: Any = sys._getframe(1)
+            while frame.f_globals.get("__name__") in ("os", "collections.abc"):
+                frame = frame.f_back
+            if (file := frame.f_code.co_filename).startswith(folders) and "site-packages" not in file:
+                self.read["environment"][name] = True
+            return get(environment, name)
+
+        return watched
 
     def _variable(self, get: Callable[..., Any]) -> Callable[..., Any]:
         def watched(key: str, *args: Any, **kwargs: Any) -> Any:
@@ -206,7 +219,7 @@ def main() -> int:
         return 3
     # As in a task's pod, a relative path starts beside the DAG folder.
     os.chdir(folders[-1])
-    process_file, watch = kind.process_file, _Watch()
+    process_file, watch = kind.process_file, _Watch(tuple(folders))
 
     def tell(**record: Any) -> None:
         print(json.dumps(record), file=out, flush=True)

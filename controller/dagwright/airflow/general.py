@@ -107,6 +107,8 @@ class General:
                 needs[f"Secret {SECRETS}"].add(name)
             else:
                 self.variables.add(name)
+        if read := source.read["environment"]:
+            needs[f"Variables in the image's environment, or in the env of {source.dag['id']}'s tasks"] |= set(read)
         texts = self.files.values()  # reading them is what takes their secrets out
         for key, place in self._batch.secrets.taken.values():
             if any(PLACEHOLDER.format(key) in text for text in texts):

@@ -64,6 +64,7 @@ class Report:
         yield ""
         yield from self.remarks
         yield (
-            f"{len(self.dags)} Pipelines, all paused, with {count['tasks'] - count['general']} native tasks and "
+            f"{len(self.dags)} Pipeline{'s' * (len(self.dags) != 1)}, paused, with "
+            f"{count['tasks'] - count['general']} native tasks and "
             f"{count['general']} that run as their Airflow class."
         )

@@ -9,8 +9,11 @@ from dagwright.airflow.report import Notes
 from dagwright.api.fields import Json
 from dagwright.runner.airflow_setup import PLACEHOLDER
 
-_NAME = r"(?:password|passwd|pwd|_pass|token|(?:api|access|private|secret)[-_]?key|[-_]secret|webhook(?:_url)?)"
-_VALUE = r"""(?P<value>[^\s"'`{}$<>\\]{4,})"""
+_NAME = (
+    r"""(?:password|passwd|pwd|_pw|(?:_|(?<=["']))pass|token|"""
+    r"""(?:api|access|private|secret)[-_]?key|[-_]secret|webhook(?:_url)?)"""
+)
+_VALUE = r"""(?P<value>(?![Nn]one\b)[^\s"'`{}$<>\\]{4,})"""
 _BARE_VALUE = r"""(?P<value>[^\s"'`{}$<>\\()\[\].,;&]{4,})(?=[\s"';&]|$)"""
 _WRITTEN = [
     re.compile(pattern)
@@ -20,6 +23,10 @@ _WRITTEN = [
         rf"""(?i)(?P<name>auth) *= *\w*\(["'][^"']*["'], *["']{_VALUE}["']""",
         rf"""(?P<name>PASSWORD|TOKEN|API_KEY|--password|[?&](?:api_?key|token|password))=(?!None){_BARE_VALUE}""",
         rf"""(?im)^[ -]*\w*(?P<name>{_NAME}): +(?!str\b|Optional|None|null|true|false){_BARE_VALUE} *$""",
+        rf"""(?i)\b(?:user|uid|host|port|dbname|database)=[^\s,]+[ ;](?P<name>password|pwd)={_VALUE}""",
+        rf"""\b(?P<name>mysql|mariadb)\w* [^\n]{{0,200}}?(?<= )-p["']?{_VALUE}""",
+        rf"""\b(?P<name>curl) [^\n]{{0,200}}?(?<= )(?:-u|--user) ["']?[^\s:]+:{_VALUE}""",
+        rf"""(?i)#[^\n]{{0,80}}?(?P<name>{_NAME}) ?[:=] ?(?=\S*\d){_VALUE}""",
         r"""(?P<name>://)[^/:@\s"']*:(?P<value>[^\s@/"'{}$%<>]+)@""",
         r"""(?P<name>hooks)\.slack\.com/services/(?P<value>[\w/]{20,})""",
         r"""(?P<name>Bearer) (?P<value>[-\w.~+/=]{16,})""",
@@ -30,10 +37,8 @@ _SHORTEST_KNOWN = 6
 
 def is_sensitive(name: str) -> bool:
     """By Airflow's own words for it."""
-    return (
-        re.search(r"(?i)pass(word|wd|phrase)|secret|token|api_?key|(access|private)_key|authorization|webhook", name)
-        is not None
-    )
+    words = r"pass(word|wd|phrase)|_(pwd?|pass)$|secret|token|api_?key|(access|private)_key|authorization|webhook"
+    return re.search(words, name, re.IGNORECASE) is not None
 
 
 @dataclass

@@ -124,6 +124,11 @@ class Source:
             [self.code, *(text for text in texts_in([t["fields"] for t in self.dag["tasks"]]) if "{{" in text)]
         )
 
+    @property
+    def reads_settings(self) -> bool:
+        """Whether what Airflow described may hold values that are not in the files."""
+        return any(self.read[kind] for kind in ("variables", "connections", "environment"))
+
     @cached_property
     def variables(self) -> set[str]:
         return _names(_VARIABLES, self._all_text) | set(self.read["variables"])
@@ -163,7 +168,7 @@ class Source:
         """The tasks upstream whose XComs it may read."""
         task, above = self.tasks[name], self.ancestors[name]
         runs_own_code = "." in task["class"] or "python_callable" in task["fields"]
-        named = {each for text in texts_in(task["fields"]) for each in (text, *re.findall(_QUOTED, text))}
+        named = {each for text in texts_in(task["fields"]) for each in (text, *re.split(r"""\\?["']""", text))}
         if runs_own_code or any("xcom_pull" in text for text in texts_in(task["fields"])):
             named |= above if self._pulled is None else self._pulled if runs_own_code else set()
         return (set(task["xcoms"]) | named) & above

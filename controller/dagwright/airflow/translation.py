@@ -84,12 +84,12 @@ class _Draft:
             Operator(source, task, task["fields"], mapped, templates, self._functions, self._batch, notes)
         )
         if set(body) & set(POD_KINDS) and "container" not in body:
-            if source.read["variables"] or source.read["connections"]:
-                raise NotNative("its file reads variables or connections when it is loaded")
+            if source.reads_settings:
+                raise NotNative("its file reads variables, connections or the environment when it is loaded")
             templates.refuse_secrets(json.dumps(body).replace('\\"', '"'))
             if any(is_sensitive(each["name"]) for each in body.get("env", ())):
                 raise NotNative("its env has a secret")
-        elif "container" in body and (source.read["variables"] or source.read["connections"]):
+        elif "container" in body and source.reads_settings:
             notes.lost.append((name, "variables that the file reads when it is loaded are fixed at today's values"))
         self.notes.take(notes)
         self._variables |= templates.variables

@@ -192,7 +192,7 @@ class Slice:
                 if not self._makers.get(name) and not hasattr(builtins, name) and name != "__file__":
                     raise Entangled(f"{title} uses {name}, which the file does not plainly define")
                 for maker in self._makers.get(name, ()):
-                    if isinstance(maker, ast.For | ast.While) and name in _bound([maker]):
+                    if isinstance(maker, ast.For | ast.While) and maker is not node and name in _bound([maker]):
                         raise Entangled(
                             f"{title} uses {name}, which the loop on line {maker.lineno} sets; pass it as an argument"
                         )

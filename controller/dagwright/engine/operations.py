@@ -121,6 +121,8 @@ def operate(
             raise TaskError("the run has ended already")
         return _stop_run(status, _stop(CANCELLED, "cancelled", request, now), now), "cancelled the run"
     stop = _stop(f"Marked{request.phase}", f"marked as {request.phase}", request, now)
+    if status.reason == RESTORED and not status.tasks and (request.action == "Mark" or request.failed):
+        raise TaskError("it was restored with no record of its tasks; delete it, or clear all of it to run it again")
     if request.action == "Mark":
         check_uid(request, uid)
         if request.task is None:

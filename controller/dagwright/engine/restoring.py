@@ -8,7 +8,7 @@ from dagwright.api.run import PipelineRunStatus, RunPhase
 from dagwright.engine.requests import unanswered
 from dagwright.engine.run_status import RESTORED, abandoned, in_phase
 
-WHY_HELD = f"it is a copy, as its annotation {names.OWN_UID} is not its UID"
+WHY_HELD = f"it was restored or copied (its annotation {names.OWN_UID} is not its UID)"
 
 
 def is_restored(body: Json) -> bool:

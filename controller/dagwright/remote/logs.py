@@ -15,10 +15,9 @@ from dagwright.engine.instances import Instance
 from dagwright.kube.client import PODS, RUNS, ApiError
 from dagwright.remote.archived import in_archive
 from dagwright.remote.place import Missing, Place, Refusal
-from dagwright.runner.protocol import FRAME_PREFIX
+from dagwright.runner.protocol import FRAME_PREFIX, TERMINAL_CODES
 
 _FRAME = re.compile(re.escape(FRAME_PREFIX) + rb".*\n?")
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 # Longer than any frame.
 _LONGEST_LINE = 4 * limits.MIB
 # Two, as the last may be only a line.
@@ -81,7 +80,7 @@ class Log:
 
 
 def printable(text: str) -> str:
-    return _TERMINAL_CODES.sub("", text)
+    return TERMINAL_CODES.sub("", text)
 
 
 async def last_lines(log: Log, characters: int) -> str:

@@ -118,9 +118,13 @@ class TaskInstance:
             order = [each.task_id for each in self.task.dag.topological_sort()] if is_airflow_2() else []
             having = [name for name in (*order, self.task_id) if any(key in each for each in self._each_of(name))]
             return self.pull(having[-1], key, default) if having else default
+        names = [task_ids] if isinstance(task_ids, str) else list(task_ids)
+        unknown = {name for name in names if name not in self._outputs and self.state == "running"}
+        if missed := unknown and unknown & self.task.get_flat_relative_ids(upstream=True):
+            raise TaskError(f"the import did not see that this task pulls from {min(missed)}; add it to kwargs.xcoms")
         if isinstance(task_ids, str):
             return self.pull(task_ids, key, default, map_indexes)
-        values = [self.pull(name, key, default, map_indexes) for name in task_ids]
+        values = [self.pull(name, key, default, map_indexes) for name in names]
         return [value for value in values if value is not None] if is_airflow_2() else values
 
 

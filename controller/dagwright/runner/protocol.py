@@ -11,11 +11,13 @@ import atexit
 import base64
 import gc
 import json
+import re
 import zlib
 from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
 
+TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 JOB_VARIABLE = "DAGWRIGHT_JOB"
 JOB_FILE_VARIABLE = "DAGWRIGHT_JOB_FILE"
 REPORT_VARIABLE = "DAGWRIGHT_REPORT"
@@ -157,7 +159,7 @@ class Report:
 
 
 def exit_message(code: int, log_tail: str) -> str:
-    last_line = log_tail.strip().rpartition("\n")[2].strip()
+    last_line = TERMINAL_CODES.sub("", log_tail).strip().rpartition("\n")[2].strip()
     return f"exit code {code}" + (f": {last_line[:300]}" if last_line else "")
 
 

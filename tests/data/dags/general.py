@@ -1,11 +1,13 @@
 """What only the general path can run."""
 
+import os
 from datetime import datetime
 
 from airflow import DAG
 from airflow.decorators import task, task_group
 from airflow.exceptions import AirflowSkipException
 from airflow.models import Variable
+from airflow.operators.bash import BashOperator
 from airflow.operators.empty import EmptyOperator
 from inhouse.operators import LoginOperator
 
@@ -38,3 +40,5 @@ with DAG("general", schedule=None, params={"size": 2, "note": None}):
 
     login >> choose() >> [listed := sizes(), EmptyOperator(task_id="never")]
     total(each.expand(size=listed))
+    check = """echo 'is {{ ti.xcom_pull(task_ids="sizes") }} {{ var.value.region }}' """ + os.getenv("TEAM_LOGIN", "")
+    listed >> BashOperator(task_id="quoted", bash_command=check)

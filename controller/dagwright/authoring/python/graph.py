@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 from pydantic import BaseModel
 
@@ -84,6 +84,20 @@ class Output:
     def __bool__(self) -> bool:
         raise TypeError("an output exists only in a run; to decide by it, use a branch or `when`")
 
+    def __eq__(self, other: object) -> bool:
+        return self is other if isinstance(other, Output) else bool(self)
+
+    __hash__ = object.__hash__
+
+    def _compute(self, _: object) -> NoReturn:
+        raise TypeError("an output exists only in a run; to compute with it, pass it to a @task")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __lt__ = __le__ = _compute
+    __gt__ = __ge__ = _compute
+
+    def __format__(self, form: str) -> str:
+        return self._compute(form) if form else str(self)
+
 
 class Task(Output):
     """One with no name is only a body, for a callback."""
@@ -158,7 +172,8 @@ class BasePipeline:
             if isinstance(value, Output | Path | str):
                 text = str(value)
                 reads.extend(self.quoted[found] for found in _TEMPLATE.findall(text) if found in self.quoted)
-                return text
+                # A template that stands alone keeps its type, and an f-string is text.
+                return f"{text[:-3]} | string }}}}" if isinstance(value, str) and text in self.quoted else text
             if isinstance(value, Code):
                 return value.take_into(self)
             raise TypeError(

@@ -82,6 +82,9 @@ document.addEventListener("change", ({ target }) => {
   target.form.requestSubmit();
 });
 
+// What was previewed is no longer what the form says.
+main.addEventListener("input", () => document.getElementById("previewed")?.remove());
+
 main.addEventListener("keydown", (event) => {
   const step = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] }[event.key];
   const cell = event.target.closest(".grid td, .grid th");
@@ -91,6 +94,8 @@ main.addEventListener("keydown", (event) => {
     do next = rows[(row += step[0])]?.cells[(column += step[1])];
     while (next && !next.querySelector("a"));
     next?.querySelector("a").focus();
+    // Focus alone would leave it under the names.
+    if (next) document.activeElement.scrollIntoView({ block: "nearest", inline: "nearest" });
     event.preventDefault();
   } else if (step && event.target.matches(".strip a")) {
     event.target[step[1] < 0 ? "previousElementSibling" : "nextElementSibling"]?.focus();

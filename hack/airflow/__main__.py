@@ -22,6 +22,7 @@ _NOT_RUN = {
     "an outside service": "example_dag_decorator tutorial_objectstorage",
     "a package index": "example_python_operator example_python_decorator tutorial_taskflow_api_virtualenv "
     "example_branch_operator example_branch_python_operator_decorator",
+    "a plugin": "example_custom_weight",
     "a scheduler or a person": "example_external_task_marker_child example_external_task example_hitl_operator "
     "example_hitl_request_input example_trigger_controller_dag example_asset_sensor example_sensors",
 }
@@ -88,6 +89,7 @@ def _compare(major: int, home: Path, only: tuple[str, ...]) -> None:
     )
     left_out = {name: why for why, names in _NOT_RUN.items() for name in names.split()}
     chosen = [name for name in files if name not in left_out and (not only or name in only)]
+    (dags / "example_custom_weight.py").unlink(missing_ok=True)  # without its plugin, it stops every dag.test()
     reference = [str(python), "-P", str(Path(__file__).with_name("reference.py")), str(dags), *chosen]
     with subprocess.Popen(reference, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as airflow:
         for result in map(json.loads, airflow.stdout or ()):

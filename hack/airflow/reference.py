@@ -1,5 +1,7 @@
 """Runs in Airflow's Python: `dag.test()` of each DAG named, and the states that its tasks end in, as lines of JSON."""
 
+import contextlib
+import importlib
 import json
 import multiprocessing
 import os
@@ -31,6 +33,8 @@ def main() -> None:
     os.dup2(2, 1)
     from airflow.models.dagbag import DagBag  # only now, as it logs to standard output
 
+    with contextlib.suppress(ImportError):  # or each test in Airflow 3 would load it again
+        importlib.import_module("airflow.api_fastapi.execution_api.routes")
     dags = DagBag(folder).dags
     for name in wanted:
         process = multiprocessing.get_context("fork").Process(target=_test, args=(dags[name], out))

@@ -18,6 +18,6 @@ def speed_plot(page: str) -> str:
         {"value": float(text.partition("-")[0]), "color": "#1a7f64" if "Dagwright" in name else "#9aa4b0"}
         for name, text in rows
     ]
-    chart.add("", bars)
+    chart.add("", bars, formatter=lambda seconds: f"\N{EM SPACE}\N{EM SPACE}{seconds:g}")
     # Its comments hold the date, and its script is for tooltips.
     return re.sub(r"(?s)<!--.*?-->|<script.*?</script>", "", chart.render(is_unicode=True)) + "\n"

@@ -20,7 +20,8 @@ def import_dags(records: Iterable[Json], layout: Layout, image: str | None) -> t
         elif "error" in record:
             report.failures.append(f"{record['file']} did not load: {record['error']}")
         elif record["dag"]["id"] not in sources:
-            sources[record["dag"]["id"]] = Source(record["dag"], Path(record["file"]), record["read"], layout)
+            source = sources[record["dag"]["id"]] = Source(record["dag"], Path(record["file"]), record["read"], layout)
+            _ = source.read_by_others, source.variables, source.files  # worked out while Airflow loads the next
     batch = Batch(list(sources.values()), image, usual_image)
     for dag, source in sorted(sources.items()):
         try:

@@ -22,6 +22,8 @@ T = TypeVar("T")
 CLIENT = web.RequestKey("client", Client)
 # What a command needs to reach the cluster, but for the namespace.
 FLAGS = web.AppKey("flags", str)
+# From the API server's cache, in a fraction of the time. If that is behind, the page's watch says so at once.
+_CACHED = {"resourceVersion": "0"}
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("dagwright.web"), autoescape=True, trim_blocks=True, lstrip_blocks=True
@@ -89,14 +91,16 @@ class Visit:
 
     async def table(self, resource: Resource, **selectors: str) -> list[Json]:
         """Each row's cells by heading, with its metadata. The page is shown again when one changes."""
-        served = await table_of(self.client, resource, self.namespace, **selectors)
+        served = await table_of(self.client, resource, self.namespace, **selectors, **_CACHED)
         self._watch(resource, served, selectors)
         headings = [column["name"] for column in served["columnDefinitions"]]
         return [dict(zip(headings, row["cells"], strict=True)) | row["object"]["metadata"] for row in served["rows"]]
 
     async def listed(self, resource: Resource, **selectors: str) -> list[Json]:
         """The page is shown again when one changes."""
-        listed = from_json(await self.client.request("GET", resource.path(self.namespace), None, None, **selectors))
+        listed = from_json(
+            await self.client.request("GET", resource.path(self.namespace), None, None, **selectors, **_CACHED)
+        )
         self._watch(resource, listed, selectors)
         found: list[Json] = listed["items"]
         return found

@@ -69,6 +69,7 @@ GUARDS = [
         "[r | {'metadata': r['metadata'] | {'labels': {'dagwright.dev/trigger': ''}}} "
         "for r in self._cluster.runs.all()]",
     ),
+    ("a run is read afresh after an error", "operator/runs.py", "if key in self._broken_off and", "if False and"),
     ("a slot is reserved", "operator/pools.py", "self._reserved.replace(run, taken) | ", ""),
     ("a terminating pod keeps its slot", "operator/sweep.py", "is_live(pod) and names.POOL in labels(pod)", "False"),
     ("a waiting task says why", "engine/readiness.py", ', message=f"waiting for {listing(names)}"', ""),

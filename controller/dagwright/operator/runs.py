@@ -59,13 +59,18 @@ class RunReconciler:
         self._requests = Requests(services, self._admission)
         self._sweep = Sweep(services, self._status_of)
         self._live: dict[Key, _Live] = {}
+        self._broken_off: set[Key] = set()
 
     async def __call__(self, key: Key) -> datetime | None:
+        # A write that got no reply may have taken what was reserved, which a plan from the cache would give up.
+        if key in self._broken_off and (current := await self._cluster.client.get(RUNS, *key)):
+            self._cluster.runs.refresh(current, own=False)
+        self._broken_off.add(key)
         run, again_at = self._cluster.runs.get(key), None
         if run and needs_work(run):
             run = run if is_restored(run) else await self._admission.labelled(run)
             again_at = await self._advance(run, self._recall(key, run))
-        # Not after an error: a write that got no reply may have taken what was reserved.
+        self._broken_off.discard(key)
         self._turns.reserved.discard(key)
         self._services.pools.release_reservation(key)
         if (run := self._cluster.runs.get(key)) is None or not needs_work(run):

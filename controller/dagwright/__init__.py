@@ -8,8 +8,11 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        if name != "task" and not name[:1].isupper():
+        if name not in ("task", "__all__") and not name[:1].isupper():
             raise AttributeError(name)
         from dagwright.authoring.python import functions, kinds
 
+        if name == "__all__":
+            ours = (key for key, each in vars(kinds).items() if getattr(each, "__module__", "") == kinds.__name__)
+            return ["task", *(key for key in ours if key[0].isupper())]
         return getattr(functions if name == "task" else kinds, name)

@@ -41,6 +41,10 @@ def lint(tmp_path, monkeypatch):
         (TASK_A + "  defaults:\n    env: [{name: X, value: '{{ nope }}'}]", 9, "spec.defaults.env[X].value: unknown"),
         (TASK_A + "  defaults: {dependsOn: [a]}", 8, "spec.defaults.dependsOn: unknown field"),
         (TASK_A + "      triggerRule: all_sucess", 8, "did you mean 'all_success'?"),
+        pytest.param(
+            "  tasks:\n    - {name: a, container: {command: [%s]}}" % ("x" * 2**17), 6,
+            "container.command[0]: is 131,072 bytes", id="an argument too long for Linux",
+        ),
         (TASK_A + "      timeout: 30", 8, "30 has no unit; write 30s"),
         (TASK_A + "      retries: '1'", 8, "must be a whole number, not '1'"),
         (TASK_A + "      dependsOn: b", 8, "must be a list, not 'b'; write [b]"),

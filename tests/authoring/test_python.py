@@ -114,6 +114,8 @@ def test_calls_and_arrows_make_edges_and_pass_outputs(tmp_path):
         ('def make(n):\n @task\n def f(): return n\n with Pipeline("p"):\n  f()\nmake(1)', 6, "pass it as an argument"),
         ('for n in (1, 2):\n with Pipeline("p"):\n  Empty("a")', 3, "is also named 'p'"),
         ("import no_such_package", 2, "import it inside the task's function"),
+        ('@task\ndef f(x): pass\nwith Pipeline("p"):\n  f.expand(x=[1])', 5, "use .each(items)"),
+        ('from dagwright import *\nwith Pipeline("p", catchup=True):\n  Approval("a")', 3, "'schedule.catchup'"),
         ("x = (", 2, "not valid Python"),
     ],
 )
@@ -121,6 +123,15 @@ def test_a_mistake_is_told_at_the_users_line(tmp_path, source, line, words):
     [finding] = Bundle.read([file := written(tmp_path, source)]).findings
     assert finding.text.startswith(f"{file}:{line}: error: ")
     assert words in finding.text
+
+
+def test_a_file_saved_as_utf_16_is_told_of_and_its_yaml_stays(tmp_path):
+    file = written(tmp_path, 'with Pipeline("p"):\n  Empty("a")')
+    assert dagwright("build", tmp_path).returncode == 0
+    assert dagwright("lint", tmp_path).stdout == "1 resource, 0 errors, 0 warnings\n"
+    file.write_text(file.read_text(), encoding="utf-16")
+    assert "flow.py:1: error: not UTF-8 text" in dagwright("build", tmp_path).stderr
+    assert file.with_suffix(".yaml").exists()
 
 
 def test_build_is_stable_and_check_finds_drift(tmp_path):

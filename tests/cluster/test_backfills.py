@@ -43,6 +43,7 @@ def test_a_backfill_keeps_its_own_limit_and_can_be_cancelled(ns):
     ns.create(manifest("Backfill", "b", pipeline="test", maxActiveRuns=2, **{"from": "2024-01-01", "to": "2024-12-31"}))
     eventually(lambda: [phases(run["status"])["a"] for run in ns.runs()] == ["Running"] * 2)
     assert ns.get("backfills", "b")["status"]["progress"] == "0/366"
+    assert f"2 active\n{ns.runs()[0]['metadata']['name']} Running" in ns.cli("why", "backfill/b")
     ns.patch("backfills", "b", {"spec": {"cancel": True}})
     ns.kubectl("wait", "dwb/b", "--for=condition=Finished", "--timeout=60s")
     status = ns.get("backfills", "b")["status"]

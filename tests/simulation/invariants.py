@@ -73,7 +73,10 @@ class Invariants:
             outputs = [other.output for other in self._pods(pod.run_uid) if other.task == "a" and other.completed]
             self._check(any(output in spec for output in outputs), 8, f"{pod.name} did not get the output of a")
         if self._scenario.slots and not world.overlapped:
-            self._check(not any(other.running for other in self._pods()), 12, "two tasks ran in a pool of one")
+            # With its pod torn away and its run deleted, nothing in the cluster tells of a process.
+            runs = {run["metadata"]["uid"] for run in self._server.all("pipelineruns")}
+            known = (other for other in self._pods() if not other.torn or other.run_uid in runs)
+            self._check(not any(other.running for other in known), 12, "two tasks ran in a pool of one")
 
     def _changed(self, plural, old, new):
         if plural == "pipelineruns" and new:

@@ -25,6 +25,7 @@ class Pod:
     # Whether anything but the task itself had a hand in its end.
     disturbed: bool = False
     evicted_by_kubelet: bool = False
+    torn: bool = False
     log: bytes = b"a line\n"
     stop: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -156,6 +157,7 @@ class Nodes:
             pod.disturbed = pod.evicted_by_kubelet = True
             pod.stop.set()
         elif how == "torn finalizer" and self._world.invariants.has_recorded(pod):
+            pod.torn = True
             self._server.patch("pods", pod.name, {"metadata": {"finalizers": None}})
             self._server.delete("pods", pod.name, at_once=True)
         elif how in ("eviction", "deletion", "forced deletion"):

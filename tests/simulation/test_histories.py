@@ -10,9 +10,14 @@ def test_a_quick_set_of_histories_keeps_every_invariant():
     assert "kept every invariant" in command(sys.executable, "-m", "tests.simulation", "--histories=400").stdout
 
 
-@pytest.mark.parametrize(
-    "history", ["1463 0", "6040 7"], ids=["a lost reply gives up no slot", "a lost reply makes no second pod"]
-)
+RARE = {
+    "a lost reply gives up no slot": "1463 0",
+    "a lost reply makes no second pod": "6040 7",
+    "a run that the position has not passed is not pruned": "4780 41",
+}
+
+
+@pytest.mark.parametrize("history", RARE.values(), ids=RARE)
 def test_rare_histories(history):
     assert "Succeeded" in command(sys.executable, "-m", "tests.simulation", "--show", *history.split()).stdout
 

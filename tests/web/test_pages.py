@@ -33,6 +33,9 @@ def test_find_a_failed_run_read_its_log_clear_it_and_watch_it_turn_green(ns, pag
     page.get_by_label("Search the log").fill("disk")
     page.keyboard.press("Enter")
     expect(page.locator(".log")).to_have_text(re.compile(r"^\s*3002  the DISK is full\s*$"))
+    click(page, "3002")
+    expect(page.locator(".log")).to_contain_text(re.compile(r"3001  attempt 1\s+3002  the DISK is full"))
+    expect(page.locator("mark")).to_be_in_viewport()
     with page.expect_download() as download:
         click(page, "Download")
     assert download.value.path().read_text().splitlines()[::3001] == ["1", "the DISK is full"]
@@ -67,10 +70,12 @@ def test_trigger_with_parameters(ns, page, home):
     click(page, "Trigger p")
     page.get_by_label("region").select_option("us")
     page.get_by_label("dry").select_option("true")
-    for name, text in {"count": "0", "tags": '["b", 2]', "zip": "007", "Logical date": "2025-01-05"}.items():
+    for name, text in {"count": "0", "tags": '["b", 2', "zip": "007", "Logical date": "2025-01-05"}.items():
         page.get_by_label(name).fill(text)
     click(page, "Trigger", "button")
-    expect(page.get_by_role("alert")).to_have_text("count: 0 is less than the minimum of 1.0")
+    expect(page.locator("label", has_text="count").get_by_role("alert")).to_have_text("0 is less than the minimum of 1")
+    expect(page.locator("label", has_text="tags").get_by_role("alert")).to_contain_text("goes wrong at character 8")
+    page.get_by_label("tags").fill('["b", 2]')
     page.get_by_label("count").fill("3")
     click(page, "Trigger", "button")
     expect(page.locator("h1")).to_contain_text("Succeeded")
@@ -99,6 +104,11 @@ def test_a_hole_in_the_calendar_is_backfilled_and_the_grid_is_walked_by_keyboard
     expect(page.locator("tbody")).to_contain_text("3 succeeded")
     page.goto(f"{home}/pipelines/p/calendar")
     expect(page.locator(".months a.Succeeded")).to_have_count(4)
+    click(page, "2025-01-01: 1 succeeded")
+    expect(page).to_have_url(f"{home}/runs/r")
+    page.goto(f"{home}/runs?q=2025-01-01")
+    expect(page.locator("tbody tr")).to_have_text([re.compile("2025-01-01 00:00 CET")])
+    page.goto(f"{home}/pipelines/p/calendar")
     click(page, "Durations")
     expect(page.locator(".chart a.Succeeded")).to_have_count(4)
     click(page, "Resume p", "button")
@@ -106,7 +116,7 @@ def test_a_hole_in_the_calendar_is_backfilled_and_the_grid_is_walked_by_keyboard
     assert "dagwright.dev/paused" not in ns.get("pipelines", "p")["metadata"].get("annotations", {})
     click(page, "Grid")
     page.locator(".grid thead a").last.focus()
-    for key in ("ArrowDown", "ArrowDown", "ArrowLeft", "ArrowLeft", "ArrowLeft", "Enter"):
+    for key in ("ArrowDown", "ArrowDown", "Home", "End", "ArrowLeft", "ArrowLeft", "ArrowLeft", "Enter"):
         page.keyboard.press(key)
     expect(page).to_have_url(f"{home}/runs/r/task?task=b")
 
@@ -126,6 +136,9 @@ def test_approve_mark_and_cancel_while_a_log_streams(ns, page, home):
     page.get_by_label("Comment").fill("fine by me")
     click(page, "Approve", "button")
     assert ns.task("gate", phase="Succeeded")["message"] == "approved: fine by me"
+    expect(page.get_by_label("Why").get_by_role("link", name="Approve")).to_have_count(1)
+    page.goto(f"{home}/runs/test/approve?task=gate")
+    expect(page.get_by_role("alert")).to_have_text("gate is not waiting for approval")
     page.goto(f"{home}/runs/test/mark?task=other")
     with page.expect_navigation():
         page.get_by_role("combobox").select_option("Failed")
@@ -134,6 +147,12 @@ def test_approve_mark_and_cancel_while_a_log_streams(ns, page, home):
     click(page, "Cancel")
     click(page, "Cancel the run", "button")
     expect(page.locator("h1")).to_contain_text("Cancelled")
+
+
+def test_a_run_that_only_waits_for_approval_shows_in_the_list_of_pipelines(ns, page, home):
+    ns.start(kind("gate", "approval", message="Ship it?"))
+    click(page, "Needs approval")
+    expect(page.locator("tbody")).to_contain_text("Ship it?")
 
 
 def test_what_users_write_stays_text_on_every_page(ns, page, home):
@@ -149,6 +168,7 @@ def test_what_users_write_stays_text_on_every_page(ns, page, home):
         filesFrom=["more"],
     )
     page.goto(f"{home}/runs/test")
+    expect(page.locator(".graph")).to_contain_text("Succeeded \N{MULTIPLICATION SIGN}1")
     expect(page.locator(".edge.taken")).to_have_count(1)
     expect(page.locator(".edge.not-taken")).to_have_count(1)
     click(page, name)
@@ -156,7 +176,16 @@ def test_what_users_write_stays_text_on_every_page(ns, page, home):
     item = page.url.removeprefix(home)
     tabs = [f"{item}&tab={tab}" for tab in ("log", "output", "rendered")]
     views = [f"/pipelines/test{view}" for view in ("", "/graph", "/definition", "/durations")]
-    for path in (*tabs, f"{item}&q=<img", *views, "/runs/test", "/runs/test/gantt", "/runs/test/clear", "/runs"):
+    for path in (
+        *tabs,
+        f"{item}&q=<img",
+        f"{item}&line=1",
+        *views,
+        "/runs/test",
+        "/runs/test/gantt",
+        "/runs/test/clear",
+        "/runs",
+    ):
         assert page.goto(home + path).ok, path
         assert "<img src=x" in page.locator("main").text_content(), path
         assert page.locator("main :is(img, script, [href^='javascript'])").count() == 0, path

@@ -60,6 +60,8 @@ def test_a_log_of_100_mb_reaches_the_browser_only_in_small_parts():
     assert (tail.is_cut, tail.text.count("\n"), tail.text[-8:]) == (True, log_views.LINES, "the End\n")
     assert asyncio.run(log_views.search(hundred_megabytes(), "end")) == ([(1_000_001, "the ", "End", "")], False)
     assert asyncio.run(log_views.search(hundred_megabytes(), ".")).has_more
+    near = asyncio.run(log_views.around(hundred_megabytes(), 999_990))
+    assert ([number for number, _ in near], near[-1][1]) == ([*range(999_940, 1_000_002)], "the End")
     parts = asyncio.run(streamed())
     assert max(map(len, parts)) < 400_000
     assert "characters left out" in parts[0]

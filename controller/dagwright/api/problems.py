@@ -141,12 +141,26 @@ def _type_at(model: type[BaseModel], path: Path) -> Any:
     return current
 
 
+def _one_level_down(word: str, model: type[BaseModel]) -> str:
+    meant = _plain(_SYNONYMS.get(_plain(word), word))
+    places = [
+        f"{outer.alias}.{inner.alias}"
+        for outer in model.model_fields.values()
+        for inner in getattr(bare_type(outer.annotation), "model_fields", {}).values()
+        if _plain(inner.alias) in (meant, _plain(word)) and outer.alias != "defaults"
+    ]
+    return f"; did you mean {' or '.join(map(repr, places[:3]))}?" if places else ""
+
+
 def _describe(model: type[BaseModel], error: ErrorDetails) -> str:
     kind, path, given = error["type"], error["loc"], error["input"]
     if kind == "extra_forbidden":
-        known = [str(field.alias) for field in _type_at(model, path[:-1]).model_fields.values()]
+        holder = _type_at(model, path[:-1])
+        known = [str(field.alias) for field in holder.model_fields.values()]
         fallback = f"; the fields here are {', '.join(known)}" if 0 < len(known) < 8 else ""
-        return "unknown field" + (suggestion(str(path[-1]), known) or fallback)
+        return "unknown field" + (
+            suggestion(str(path[-1]), known) or _one_level_down(str(path[-1]), holder) or fallback
+        )
     if kind == "missing":
         return _REQUIRED
     if kind == "literal_error" and get_origin(literal := _type_at(model, path)) is Literal:

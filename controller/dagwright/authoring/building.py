@@ -5,9 +5,7 @@ from collections.abc import Container
 from pathlib import Path
 
 from dagwright.authoring.bundle import Bundle
-from dagwright.authoring.writing import to_yaml
-
-_HEADER = "# Made by dagwright build from "
+from dagwright.authoring.writing import BUILT_HEADER, is_built, to_yaml
 
 
 def built(bundle: Bundle, source: Path, output: Path | None) -> dict[Path, str]:
@@ -15,14 +13,10 @@ def built(bundle: Bundle, source: Path, output: Path | None) -> dict[Path, str]:
     for pipeline in bundle.pipelines:
         documents.setdefault(pipeline.document.file, []).append(to_yaml(pipeline.document.data))
     return {
-        (output or root) / file.relative_to(root).with_suffix(".yaml"): f"{_HEADER}{file.name}; edit that.\n"
+        (output or root) / file.relative_to(root).with_suffix(".yaml"): f"{BUILT_HEADER}{file.name}; edit that.\n"
         + "---\n".join(texts)
         for file, texts in documents.items()
     }
-
-
-def _text(file: Path) -> str:
-    return file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else ""
 
 
 def stale(source: Path, output: Path | None, wanted: Container[Path]) -> list[Path]:
@@ -31,11 +25,11 @@ def stale(source: Path, output: Path | None, wanted: Container[Path]) -> list[Pa
         found = sorted((output or source).rglob("*.yaml"))
     else:
         found = [(output or source.parent) / source.with_suffix(".yaml").name]
-    return [file for file in found if file not in wanted and _text(file).startswith(_HEADER)]
+    return [file for file in found if file not in wanted and is_built(file)]
 
 
 def difference(file: Path, text: str) -> str:
     """Raises FileExistsError if someone wrote the file by hand."""
-    if (old := _text(file)) and not old.startswith(_HEADER):
+    if (old := file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else "") and not is_built(file):
         raise FileExistsError(file)
     return "".join(difflib.unified_diff(old.splitlines(True), text.splitlines(True), str(file), "built"))

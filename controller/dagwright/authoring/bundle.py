@@ -20,6 +20,7 @@ from dagwright.api.problems import Invalid, Problem, parse, suggestion
 from dagwright.api.run import PipelineRunSpec
 from dagwright.authoring.code_checks import code_warnings
 from dagwright.authoring.documents import Document, Unreadable, read_documents
+from dagwright.authoring.writing import is_built
 from dagwright.engine.definition import Definition, define
 from dagwright.engine.params import resolve_params
 from dagwright.engine.reuse import flatten
@@ -100,7 +101,14 @@ def _is_python(file: Path) -> bool:
     """In a folder, only a file that imports Dagwright and is not a test is run."""
     if file.suffix != ".py" or file.name.startswith(("test_", "conftest")) or not file.is_file():
         return False
-    return re.search(rb"(?m)^\W*(from dagwright import|import dagwright)\b", file.read_bytes()) is not None
+    # One that was saved as UTF-16 must be found, to be told of.
+    content = file.read_bytes().replace(b"\0", b"")
+    return re.search(rb"(?m)^\W*(from dagwright import|import dagwright)\b", content) is not None
+
+
+def _is_built_copy(file: Path) -> bool:
+    """Its source beside it says the same, and is never out of date."""
+    return _is_python(file.with_suffix(".py")) and is_built(file)
 
 
 def _documents(file: Path) -> Iterator[Document]:
@@ -115,7 +123,9 @@ def _files_under(path: Path, only_python: bool) -> list[Path]:
     if not path.is_dir():
         return [path] if path.suffix == ".py" or not only_python else []
     shown = (file for file in path.rglob("*") if not any(map(_is_hidden, file.relative_to(path).parts)))
-    return sorted(file for file in shown if _is_python(file) or (_is_yaml(file) and not only_python))
+    return sorted(
+        file for file in shown if _is_python(file) or (not only_python and _is_yaml(file) and not _is_built_copy(file))
+    )
 
 
 def _is_hidden(part: str) -> bool:

@@ -1,12 +1,15 @@
 """YAML for people to read."""
 
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from dagwright.api.fields import format_duration
 from dagwright.authoring.documents import plain_value
+
+BUILT_HEADER = "# Made by dagwright build from "
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -26,3 +29,7 @@ _Dumper.add_representer(timedelta, lambda dumper, duration: dumper.represent_str
 
 def to_yaml(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+
+
+def is_built(file: Path) -> bool:
+    return file.is_file() and file.read_text(encoding="utf-8-sig", errors="replace").startswith(BUILT_HEADER)

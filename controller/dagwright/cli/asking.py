@@ -6,6 +6,7 @@ import click
 
 from dagwright.api.fields import Json
 from dagwright.api.packing import tasks_in
+from dagwright.cli.options import backfill_named
 from dagwright.cli.pipelines import follow_run
 from dagwright.engine.operations import CLEARED_AS_FAILED
 from dagwright.engine.timing.dates import in_utc, parse_end, parse_start
@@ -78,8 +79,8 @@ async def clear_dates(
 
 
 async def cancel(place: Place, name: str, comment: str | None) -> bool:
-    if not name.startswith(("backfill/", "dwb/")):
+    if not (backfill := backfill_named(name)):
         return await ask_run(place, name, "Cancel", comment=comment)
-    await cancel_backfill(place, name := name.partition("/")[2])
-    click.echo(f"{name}: cancelled the backfill")
+    await cancel_backfill(place, backfill)
+    click.echo(f"{backfill}: cancelled the backfill")
     return True

@@ -1,26 +1,35 @@
 """The work of `why` and `logs`."""
 
+from collections.abc import AsyncIterator
+
 import click
 from rich.text import Text
 
 from dagwright.cli.display import console, verdict
-from dagwright.kube.client import RUNS
+from dagwright.cli.options import backfill_named
+from dagwright.kube.client import BACKFILLS, RUNS
 from dagwright.remote.logs import Wanted, open_log, wait_for_start
 from dagwright.remote.place import Place
-from dagwright.remote.why import Culprit, Fix, Inquiry, Tail, Verdict
+from dagwright.remote.why import Culprit, Finding, Fix, Inquiry, Tail, Verdict
+
+
+async def _findings(place: Place, name: str) -> AsyncIterator[Finding]:
+    if backfill := backfill_named(name):
+        return Inquiry(place).of_backfill(await place.existing(BACKFILLS, backfill))
+    if not await place.client.get(RUNS, place.namespace, name) and (runs := await place.runs_of(name)):
+        name = next((run for run in runs if "finishedAt" not in run["status"]), runs[-1])["metadata"]["name"]
+    return Inquiry(place).of_run(await place.existing(RUNS, name))
 
 
 async def why(place: Place, name: str) -> None:
     screen, fixes = console(), []
-    if not await place.client.get(RUNS, place.namespace, name) and (runs := await place.runs_of(name)):
-        name = next((run for run in runs if "finishedAt" not in run["status"]), runs[-1])["metadata"]["name"]
-    async for finding in Inquiry(place).of_run(await place.existing(RUNS, name)):
+    async for finding in await _findings(place, name):
         if isinstance(finding, Fix):
             fixes.append(finding)
         elif isinstance(finding, Verdict):
             screen.print(verdict(*finding))
         elif isinstance(finding, Culprit):
-            screen.print(Text(f"  {finding.title} is {finding.state}"))
+            screen.print(Text(f"  {finding.title} is {finding.phase}" + f": {finding.message}" * bool(finding.message)))
         elif isinstance(finding, Tail):
             screen.print(Text("\n".join(f"  │ {line}" for line in finding.lines), "dim"))
         else:

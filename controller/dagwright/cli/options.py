@@ -69,3 +69,8 @@ def _program(_: click.Context, __: click.Parameter, name: str | None) -> str | N
 
 def python_option(help_text: str) -> Callable[[F], F]:
     return click.option("--python", metavar="PY", callback=_program, help=help_text)
+
+
+def backfill_named(argument: str) -> str | None:
+    kind, _, name = argument.partition("/")
+    return name if kind in ("backfill", "dwb") else None

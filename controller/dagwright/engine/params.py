@@ -23,6 +23,15 @@ def _validator() -> Any:
     return validators.extend(Draft202012Validator, {"pattern": pattern})  # type: ignore[no-untyped-call]
 
 
+def _fault_in_json(text: str) -> str:
+    try:
+        if text.startswith(("[", "{")):
+            json.loads(text)
+    except json.JSONDecodeError as error:
+        return f"; as JSON it goes wrong at character {error.pos + 1}: {error.msg}"
+    return ""
+
+
 def complaint(param: Param, value: Any) -> str | None:
     for error in _validator()(param.json_schema()).iter_errors(value):
         remedy = ""
@@ -30,7 +39,11 @@ def complaint(param: Param, value: Any) -> str | None:
             remedy = suggestion(str(value)[:100], map(str, error.validator_value))
         elif error.validator_value == "string" and isinstance(error.instance, int | float):
             remedy = "; put it in quotes"
-        return str(error.message.replace(repr(error.instance), f"{error.instance!r:.80}", 1)) + remedy
+        elif error.validator_value in ("array", "object") and isinstance(error.instance, str):
+            remedy = _fault_in_json(error.instance)
+        told = str(error.message.replace(repr(error.instance), f"{error.instance!r:.80}", 1))
+        # A bound is kept as a float, however it was written.
+        return told.removesuffix(".0") + remedy
     return None
 
 

@@ -7,8 +7,9 @@ from pydantic.alias_generators import to_camel
 
 from dagwright.api import names
 from dagwright.api.pipeline import PipelineSpec
-from dagwright.api.problems import Problem
+from dagwright.api.problems import Named, Path, Problem
 from dagwright.api.task import KINDS, POD_KINDS, POD_SETTINGS, Task
+from dagwright.runner.protocol import EXEC_STRING_BYTES
 
 _FOR_CALLBACKS = {
     *POD_KINDS,
@@ -43,8 +44,25 @@ def _kind_problems(task: Task) -> Iterator[Problem]:
         yield Problem(("shortCircuit",), "cannot be set together with branch")
 
 
+def exec_problems(task: Task) -> Iterator[Problem]:
+    """What Linux would not hand to a program. A rendered task is checked again."""
+    texts: dict[Path, str] = {("env", Named(each.name)): f"{each.name}={each.value}" for each in task.env}
+    for field in ("command", "args") if task.container else ():
+        texts |= {("container", field, index): word for index, word in enumerate(getattr(task.container, field))}
+    for place, text in texts.items():
+        if "\0" in text:
+            yield Problem(place, "holds a NUL character, which no program can be given")
+        elif task.container and (size := len(text.encode())) >= EXEC_STRING_BYTES:
+            yield Problem(
+                place,
+                f"is {size:,} bytes, and Linux gives a program at most {EXEC_STRING_BYTES // 1024} KiB in one; "
+                "use a bash or python task, which can take more",
+            )
+
+
 def task_problems(task: Task, spec: PipelineSpec) -> Iterator[Problem]:
     yield from _kind_problems(task)
+    yield from exec_problems(task)
     if task.names_a_workspace_file and spec.workspace is None:
         yield Problem((task.kinds[0],), "names a file in the workspace, and spec.workspace is not set")
     for container in task.pod_template.get("spec", {}).get("containers", ()):

@@ -5,10 +5,12 @@ from datetime import datetime
 from dagwright.api.conditions import updated_conditions
 from dagwright.api.fields import Json
 from dagwright.api.pipeline import PipelineStatus
+from dagwright.api.run import Trigger
 from dagwright.api.schedule import History
 from dagwright.engine.attempts import clipped
 from dagwright.engine.outline import Outline, is_paused
 from dagwright.engine.retention import is_archived, runs_to_prune
+from dagwright.engine.timing.timetable import Interval
 from dagwright.kube.cache import Key, key_of
 from dagwright.kube.client import PIPELINES, RUNS
 from dagwright.operator.cluster import is_unfinished, needs_work
@@ -56,6 +58,12 @@ def _status(
     return status.model_copy(update=details)
 
 
+def _is_ahead(run: Json, upcoming: Interval | None) -> bool:
+    """A crash can leave a scheduled run that the position has not passed. Once pruned, it would be made again."""
+    date = run["status"].get("trigger") == Trigger.SCHEDULE and run["status"].get("logicalDate")
+    return bool(date and upcoming and datetime.fromisoformat(date) >= upcoming.start)
+
+
 class PipelineReconciler:
     def __init__(self, services: Services) -> None:
         self._services, self._cluster = services, services.cluster
@@ -74,7 +82,7 @@ class PipelineReconciler:
             if standing and standing.position.last_tick:
                 pipeline = await self._cluster.stamped(PIPELINES, pipeline)
         await self._report(pipeline, outline, standing, now)
-        if isinstance(outline, Outline) and await self._prune(key, outline.history):
+        if isinstance(outline, Outline) and await self._prune(key, outline.history, standing.next if standing else None):
             return now
         if standing and standing.refused:
             return now + AFTER_REFUSAL
@@ -106,9 +114,10 @@ class PipelineReconciler:
         reached = run["status"].get("logicalDate", "") < status.get("nextDate", "never")
         return reached and "total" in status and run["metadata"]["name"] not in status.get("active", ())
 
-    async def _prune(self, key: Key, history: History) -> bool:
+    async def _prune(self, key: Key, history: History, upcoming: Interval | None) -> bool:
         """Whether there is more to do."""
-        doomed = [run for run in runs_to_prune(self._cluster.made_runs[key], history) if self._is_counted(run)]
+        surplus = runs_to_prune(self._cluster.made_runs[key], history)
+        doomed = [run for run in surplus if self._is_counted(run) and not _is_ahead(run, upcoming)]
         for run in doomed[:_PRUNED_PER_PASS]:
             # The version keeps a run that has come back to life from being pruned.
             await self._cluster.client.delete(RUNS, *key_of(run), resourceVersion=run["metadata"]["resourceVersion"])

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import NamedTuple
 
+from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.packing import unpacked
 from dagwright.engine.instances import Instance
@@ -34,7 +35,9 @@ class Verdict(NamedTuple):
 class Culprit(NamedTuple):
     wanted: Wanted
     title: str
-    state: str
+    phase: str
+    reason: str | None
+    message: str | None
 
 
 class Tail(NamedTuple):
@@ -89,6 +92,20 @@ class Inquiry:
                 async for finding in self._of_task(run, *culprit):
                     yield finding
 
+    async def of_backfill(self, backfill: Json) -> AsyncIterator[Finding]:
+        """Follows its earliest run that is under way, or else its earliest that failed."""
+        metadata, status = backfill["metadata"], backfill["status"]
+        yield Verdict(f"backfill/{metadata['name']}", status)
+        runs = [
+            run
+            for run in await self._place.runs_of(backfill["spec"]["pipeline"])
+            if run["metadata"].get("annotations", {}).get(names.BACKFILL_UID) == metadata["uid"]
+            and run["status"]["phase"] != "Succeeded"
+        ]
+        if runs:
+            async for finding in self.of_run(min(runs, key=lambda run: "finishedAt" in run["status"])):
+                yield finding
+
     async def _of_other(self, name: str) -> AsyncIterator[Finding]:
         if other := await self._place.client.get(RUNS, self._place.namespace, name):
             async for finding in self.of_run(other):
@@ -124,7 +141,7 @@ class Inquiry:
                 break
         title = name if index is None else f"{name}[{index}]"
         wanted = Wanted(run_name, name, index=index)
-        yield Culprit(wanted, title, task["phase"] + (f": {task['message']}" if "message" in task else ""))
+        yield Culprit(wanted, title, task["phase"], task.get("reason"), task.get("message"))
         if "pod" in task and task["phase"] != "Pending":
             with contextlib.suppress(Refusal):
                 log = await open_log(self._place, run, wanted, tail=_TAIL_LINES)

@@ -12,12 +12,19 @@ def is_held(task: Json) -> bool:
     return task["phase"] in ("Waiting", "Pending", "Running") and task.get("reason") not in ROUTINE_REASONS
 
 
-def duration_of(task: Json) -> str:
+def seconds_of(task: Json) -> float | None:
     if "startedAt" not in task or "finishedAt" not in task:
-        return ""
-    seconds = (datetime.fromisoformat(task["finishedAt"]) - datetime.fromisoformat(task["startedAt"])).total_seconds()
+        return None
     # One of the two may have been cut to a whole second.
-    return f"{max(seconds, 0):.3g}s" if seconds < 120 else f"{seconds // 60:.0f}m{seconds % 60:02.0f}s"
+    return max(
+        0, (datetime.fromisoformat(task["finishedAt"]) - datetime.fromisoformat(task["startedAt"])).total_seconds()
+    )
+
+
+def duration_of(task: Json) -> str:
+    if (seconds := seconds_of(task)) is None:
+        return ""
+    return f"{seconds:.3g}s" if seconds < 120 else f"{seconds // 60:.0f}m{seconds % 60:02.0f}s"
 
 
 def detail_of(task: Json) -> str:

@@ -7,7 +7,8 @@ from dagwright.api.fields import Json
 from dagwright.api.names import connection_prefix
 from dagwright.api.services import Elasticsearch, Http, Notify, Sql
 from dagwright.api.task import Task
-from dagwright.runner.protocol import EXEC_STRING_BYTES, TaskError
+from dagwright.engine.task_checks import exec_problems
+from dagwright.runner.protocol import TaskError
 from dagwright.tasks.process import Process
 
 # Larger values travel in the job, which keeps the pod object small.
@@ -18,26 +19,7 @@ def _connections(task: Task, *more: str) -> dict[str, str]:
     return {secret: connection_prefix(secret) for secret in (*task.connections, *more)}
 
 
-def _container(task: Task) -> Process:
-    assert task.container
-    texts = {f"env[{variable.name}]": f"{variable.name}={variable.value}" for variable in task.env}
-    for field, words in (("command", task.container.command), ("args", task.container.args)):
-        texts |= {f"container.{field}[{index}]": word for index, word in enumerate(words)}
-    for place, text in texts.items():
-        if "\0" in text:
-            raise TaskError(f"{place} holds a NUL character, which no program can be given")
-        if (size := len(text.encode())) >= EXEC_STRING_BYTES:
-            raise TaskError(
-                f"{place} is {size:,} bytes, and Linux gives a program at most {EXEC_STRING_BYTES // 1024} KiB in "
-                "one; use a bash or python task, which can take more"
-            )
-    return Process(task.env, _connections(task), task.container.command, task.container.args)
-
-
 def _with_runner(task: Task, work: Json, files: Mapping[str, str], *secrets: str) -> Process:
-    for variable in task.env:
-        if "\0" in (variable.value or ""):
-            raise TaskError(f"env[{variable.name}] holds a NUL character, which no program can be given")
     large = {v.name: v.value for v in task.env if len(v.value or "") > _POD_VARIABLE_CHARACTERS}
     connections = _connections(task, *secrets)
     job = work | {
@@ -63,6 +45,8 @@ def _built_in(task: Task, module: str, body: Elasticsearch | Sql | Http | Notify
 
 def process_for(task: Task, files: Mapping[str, str]) -> Process:
     """Raises TaskError."""
+    if problem := next(exec_problems(task), None):
+        raise TaskError(f"{problem.field} {problem.message}")
     if task.bash:
         return _with_runner(task, {"bash": task.bash.model_dump()}, files)
     if task.python:
@@ -75,4 +59,5 @@ def process_for(task: Task, files: Mapping[str, str]) -> Process:
     ):
         if body:
             return _built_in(task, module, body)
-    return _container(task)
+    assert task.container
+    return Process(task.env, _connections(task), task.container.command, task.container.args)

@@ -12,6 +12,8 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
+from dagwright.engine.timing.dates import parse_zone
+
 # A state always has its sign or its name, so that colour is never needed to tell it.
 SIGNS = {
     "Waiting": "·",
@@ -50,6 +52,14 @@ def date(value: str | datetime | None, zone: tzinfo = UTC) -> str:
     return f"{local:%Y-%m-%d %H:%M}{f'{local::%S}' if local.second else ''} {local:%Z}"
 
 
+def given_date(text: str, zone: tzinfo) -> str:
+    """As it was written, unless that is an instant."""
+    try:
+        return date(text, zone) if datetime.fromisoformat(text).tzinfo else text
+    except (ValueError, OverflowError):
+        return text
+
+
 def ago(value: str | datetime | None) -> Markup:
     if not value:
         return Markup()
@@ -57,15 +67,22 @@ def ago(value: str | datetime | None) -> Markup:
     return Markup('<time datetime="{}" title="{}">{}</time>').format(_moment(value).isoformat(), date(value), words)
 
 
-def schedule_in_words(summary: str | None) -> str:
+def _cron_and_zone(summary: str) -> tuple[str, str]:
     """From a Pipeline's `status.schedule`."""
+    words, count = summary.split(), 1 if summary.startswith("@") else 5
+    return " ".join(words[:count]), "".join(words[count:]) or "UTC"
+
+
+def zone_in(summary: str | None) -> tzinfo:
+    return parse_zone(_cron_and_zone(summary or "")[1], ())
+
+
+def schedule_in_words(summary: str | None) -> str:
     if not summary or summary.startswith("every "):
         return (summary or "when triggered").capitalize()
-    words = summary.split()
-    count = 1 if summary.startswith("@") else 5
-    cron, zone = " ".join(words[:count]), "".join(words[count:]) or "UTC"
+    cron, zone = _cron_and_zone(summary)
     try:
-        told = cron[1:].capitalize() if count == 1 else get_description(cron, _CRON_STYLE)
+        told = cron[1:].capitalize() if cron.startswith("@") else get_description(cron, _CRON_STYLE)
     except (FormatError, MissingFieldError):
         told = cron
     return f"{told} ({zone})"

@@ -1,4 +1,4 @@
-"""A log of any size as what a browser can bear: its end, its matching lines, or a stream at a reader's pace."""
+"""A log of any size as what a browser can bear: its end, some of its lines, or a stream at a reader's pace."""
 
 import asyncio
 import re
@@ -11,6 +11,8 @@ LINES = 2000
 _CHARACTERS = 300_000
 _MATCHES = 500
 _AROUND_A_MATCH = 200
+_AROUND_A_LINE = 50
+_LINE_CHARACTERS = 3000
 _PAUSE = 0.2
 _CHARACTERS_AT_A_TIME = 30_000
 
@@ -56,6 +58,19 @@ async def search(log: Log, needle: str) -> Found:
         line += text.count("\n", counted)
         await asyncio.sleep(0)
     return Found(matches, False)
+
+
+async def around(log: Log, line: int) -> list[tuple[int, str]]:
+    """The lines near that one, with their numbers."""
+    first, last, number, found = line - _AROUND_A_LINE, line + _AROUND_A_LINE, 1, list[tuple[int, str]]()
+    async for text in log.text:
+        if (following := number + text.count("\n")) >= first and text:
+            lines = enumerate(text.removesuffix("\n").split("\n"), number)
+            found += [(n, printable(each[:_LINE_CHARACTERS])) for n, each in lines if first <= n <= last]
+        if (number := following) > last:
+            break
+        await asyncio.sleep(0)
+    return found
 
 
 async def paced(log: Log) -> AsyncIterator[str]:

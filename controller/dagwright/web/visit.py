@@ -14,7 +14,7 @@ from dagwright import archive
 from dagwright.api.fields import Json, compact_json
 from dagwright.kube.client import Client, Resource
 from dagwright.remote.place import Place, Refusal, table_of
-from dagwright.remote.wording import detail_of, duration_of
+from dagwright.remote.wording import detail_of, duration_of, seconds_of
 from dagwright.web import formats
 from dagwright.web.access import SESSION_COOKIE
 
@@ -32,6 +32,9 @@ _TEMPLATES.globals.update(url=formats.url, SIGNS=formats.SIGNS, zone=UTC)
 _TEMPLATES.filters.update(
     {each.__name__: each for each in (formats.date, formats.ago, formats.markdown, formats.code, formats.indented)},
     in_words=formats.schedule_in_words,
+    given_date=formats.given_date,
+    zone_in=formats.zone_in,
+    seconds=seconds_of,
     zip=zip,
     duration=duration_of,
     detail=detail_of,

@@ -207,7 +207,7 @@ class BasePipeline:
         files, tasks = fields.pop("files", {}), [self._task(task) for task in self.tasks if task.name is not None]
         spec = self._written(fields, PipelineSpec, self.line, [])
         if unused := [task for task in self.tasks if not task.is_used]:
-            raise Misuse(unused[0].line, "this task has no name, and is no callback")
+            raise Misuse(unused[0].line, "this task has no name, which is its first argument, and is no callback")
         spec |= {key: value for key, value in (("files", self._code(folder, files)), ("tasks", tasks)) if value}
         return {
             "apiVersion": names.API_VERSION,

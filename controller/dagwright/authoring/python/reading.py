@@ -10,7 +10,18 @@ from pathlib import Path as FilePath
 
 from dagwright.api.problems import Path
 from dagwright.authoring.documents import Document, Unreadable
-from dagwright.authoring.python.graph import READING, Misuse, Reading
+from dagwright.authoring.python.functions import TaskFunction
+from dagwright.authoring.python.graph import READING, Misuse, Reading, Task
+
+# What stands here for Airflow's attributes of a task.
+_FOR_AIRFLOWS = {
+    "expand": ".each(items), or for_each= in a class",
+    "partial": ".each(items, other=arguments)",
+    "override": ".options(...)",
+    "output": "the task itself",
+    "set_downstream": ">>",
+    "set_upstream": "<<",
+}
 
 
 class _Lines(dict[Path, int]):
@@ -35,6 +46,8 @@ def _as_a_script(folder: FilePath) -> Iterator[None]:
 
 
 def _failure(file: FilePath, whole: FilePath, error: BaseException) -> Unreadable:
+    if isinstance(error, SyntaxError | ValueError) and "null bytes" in str(error) and b"\0" in whole.read_bytes():
+        return Unreadable(file, 1, "not UTF-8 text; save the file as UTF-8")
     if isinstance(error, SyntaxError) and error.filename == str(whole):
         return Unreadable(file, error.lineno or 1, f"not valid Python: {error.msg}")
     frames = traceback.extract_tb(error.__traceback__)
@@ -42,6 +55,8 @@ def _failure(file: FilePath, whole: FilePath, error: BaseException) -> Unreadabl
     told = re.sub(r"(Base)?\w+\.__init__\(\) ", "", f"{type(error).__name__}: {error}")
     if isinstance(error, ModuleNotFoundError):
         told += "; if only a task needs it, import it inside the task's function"
+    elif isinstance(error, AttributeError) and isinstance(error.obj, TaskFunction | Task):
+        told += f"; use {_FOR_AIRFLOWS[error.name]}" if error.name in _FOR_AIRFLOWS else ""
     return Unreadable(file, line or 1, told)
 
 

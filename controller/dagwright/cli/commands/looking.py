@@ -34,7 +34,10 @@ def get(
 @click.argument("run", shell_complete=completion.runs)
 @cluster_options
 def why(run: str, context: str | None, namespace: str | None) -> None:
-    """Find the first cause of a failed or stuck run, and its fix."""
+    """Find the first cause of a failed or stuck run, and its fix.
+
+    RUN may also be a Pipeline, or backfill/NAME.
+    """
     from dagwright.cli import explaining
     from dagwright.cli.cluster import against_cluster
 

@@ -15,6 +15,7 @@ from dagwright.remote import pipelines, requests
 from dagwright.remote.place import Refusal
 from dagwright.web.formats import url
 from dagwright.web.pages import pipeline, run
+from dagwright.web.pages.overview import approvals_of
 from dagwright.web.visit import Visit, go_to
 
 routes = web.RouteTableDef()
@@ -44,31 +45,42 @@ def _params(outline: Outline, fields: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _in_form_words(invalid: Invalid) -> list[str]:
-    return [str(each).replace("spec.params.", "").replace("spec.", "") for each in invalid.problems]
+def _faults(invalid: Invalid) -> dict[str, str]:
+    """By the name of the form's field. What is about none of them has the empty name."""
+    faults: dict[str, str] = {}
+    for problem in invalid.problems:
+        match problem.path:
+            case ("spec", "params", name):
+                faults[f"{_PARAM}{name}"] = problem.message
+            case ("spec", "logicalDate" | "from" | "to" | "maxActiveRuns" as field):
+                faults[field] = problem.message
+            case _:
+                faults[""] = str(problem).removeprefix("spec.")
+    return faults
 
 
 @routes.route("*", pipeline.PATH + "/trigger")
 async def trigger(request: web.Request) -> web.Response:
-    visit, fields, problems = Visit(request), await _fields(request), []
+    visit, fields, faults = Visit(request), await _fields(request), {}
     outline = await pipelines.outline_in(visit.place, visit.name)
     if request.method == "POST":
+        day = fields.get("logicalDate", "").strip()
         try:
-            wanted = pipelines.new_run(visit.name, outline, fields.get("date", "").strip(), _params(outline, fields))
+            wanted = pipelines.new_run(visit.name, outline, day, _params(outline, fields))
             created = await visit.client.create(RUNS, visit.place.namespace, wanted)
             return go_to(url(visit.namespace, "runs", created["metadata"]["name"]))
         except Invalid as invalid:
-            problems = _in_form_words(invalid)
-    shown = {"outline": outline, "fields": fields, "problems": problems, "as_typed": _as_typed}
-    return await visit.page("trigger", http_status=400 if problems else 200, **shown)
+            faults = _faults(invalid)
+    shown = {"outline": outline, "fields": fields, "faults": faults, "as_typed": _as_typed}
+    return await visit.page("trigger", http_status=400 if faults else 200, **shown)
 
 
 @routes.route("*", pipeline.PATH + "/backfill")
 async def backfill(request: web.Request) -> web.Response:
-    visit, fields, problems, dates = Visit(request), await _fields(request), [], None
+    visit, fields, faults, dates = Visit(request), await _fields(request), {}, None
     outline, limit = await pipelines.outline_in(visit.place, visit.name), fields.get("maxActiveRuns", "").strip()
     if limit and not (limit.isascii() and limit.isdecimal() and len(limit) < 10):
-        problems = ["maxActiveRuns: must be a whole number"]
+        faults = {"maxActiveRuns": "must be a whole number"}
     elif "from" in fields or request.method == "POST":
         typed = fields.get("from", "").strip(), fields.get("to", "").strip(), fields.get("rerun", "Missing")
         try:
@@ -85,11 +97,11 @@ async def backfill(request: web.Request) -> web.Response:
                 return go_to(url(visit.namespace, "backfills"))
             dates = await asyncio.to_thread(list, wanted.dates(await pipelines.past_of(visit.place, visit.name)))
         except Invalid as invalid:
-            problems = _in_form_words(invalid)
-    shown = {"outline": outline, "zone": outline.zone, "fields": fields, "problems": problems, "as_typed": _as_typed}
+            faults = _faults(invalid)
+    shown = {"outline": outline, "zone": outline.zone, "fields": fields, "faults": faults, "as_typed": _as_typed}
     shown |= {"dates": dates and list(islice(dates, _SHOWN)), "total": len(dates or ())}
     shown |= {"would_run": sum(runs for *_, runs in dates or ())}
-    return await visit.page("backfill", http_status=400 if problems else 200, **shown)
+    return await visit.page("backfill", http_status=400 if faults else 200, **shown)
 
 
 @routes.post(pipeline.PATH + "/{verb:pause|resume}")
@@ -122,6 +134,8 @@ async def ask(request: web.Request) -> web.Response:
             return go_to(url(visit.namespace, "runs", visit.name))
         if action in ("Clear", "Mark"):
             effects = await requests.preview(visit.place, found, written)
+        elif action != "Cancel" and not any(each["task"] == fields.get("task") for each in approvals_of(found)):
+            raise Refusal(f"{fields.get('task')} is not waiting for approval")
     except (Invalid, Refusal) as refusal:
         problems = [str(refusal)]
     shown = {"run": found, "action": action, "fields": fields, "effects": effects, "problems": problems}

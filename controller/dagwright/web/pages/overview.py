@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
+from datetime import UTC
 
 from aiohttp import web
 
@@ -10,8 +11,8 @@ from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.engine.instances import Instance
 from dagwright.engine.waits import WAITING_FOR_APPROVAL
-from dagwright.kube.client import BACKFILLS, PIPELINES, POOLS, RUNS, ApiError
-from dagwright.web.formats import url
+from dagwright.kube.client import BACKFILLS, PIPELINES, POOLS, RUNS, ApiError, Resource
+from dagwright.web.formats import date, url, zone_in
 from dagwright.web.pages.login import user_of
 from dagwright.web.visit import Visit, go_to
 
@@ -58,9 +59,17 @@ async def choose_namespace(request: web.Request) -> web.Response:
 
 
 def _matches(visit: Visit, row: Json) -> bool:
-    """Each word is part of the name, or a label written as key=value."""
-    labels = {f"{key}={value}" for key, value in row.get("labels", {}).items()}
-    return all(word in labels or word.lower() in row["name"] for word in visit.query.get("q", "").split())
+    """Each word is part of the name, a label written as key=value, or a run's day."""
+    whole = {f"{key}={value}" for key, value in row.get("labels", {}).items()}
+    words = [word for word in visit.query.get("q", "").split() if word not in whole and word.lower() not in row["name"]]
+    return all(word == date(row.get("Date"), row.get("zone", UTC))[:10] for word in words)
+
+
+async def _with_zones(visit: Visit, resource: Resource) -> list[Json]:
+    """The rows of a table, each with the time zone of its Pipeline."""
+    rows, of_pipelines = await asyncio.gather(visit.table(resource), visit.table(PIPELINES))
+    zones = {(each["namespace"], each["name"]): zone_in(each["Schedule"]) for each in of_pipelines}
+    return [row | {"zone": zones.get((row["namespace"], row["Pipeline"]), UTC)} for row in rows]
 
 
 def _newest_first(rows: Sequence[Json]) -> list[Json]:
@@ -95,14 +104,14 @@ async def pipelines(visit: Visit) -> web.Response:
 @_listing("runs")
 async def runs(visit: Visit) -> web.Response:
     phase = visit.query.get("state")
-    rows = [row for row in await visit.table(RUNS) if _matches(visit, row) and phase in (None, "", row["Phase"])]
+    rows = [row for row in await _with_zones(visit, RUNS) if _matches(visit, row) and phase in (None, "", row["Phase"])]
     shown, paging = visit.paged(_newest_first(rows), _PAGE)
     return await visit.page("runs", rows=shown, paging=paging)
 
 
 @_listing("backfills")
 async def backfills(visit: Visit) -> web.Response:
-    shown, paging = visit.paged(_newest_first(await visit.table(BACKFILLS)), _PAGE)
+    shown, paging = visit.paged(_newest_first(await _with_zones(visit, BACKFILLS)), _PAGE)
     return await visit.page("backfills", rows=shown, paging=paging)
 
 
@@ -112,7 +121,7 @@ async def pools(visit: Visit) -> web.Response:
     return await visit.page("pools", rows=shown, paging=paging)
 
 
-def _approvals_of(run: Json) -> list[Json]:
+def approvals_of(run: Json) -> list[Json]:
     """They are never packed. The items of a `forEach` are answered together."""
     entries = (
         (Instance(group, key), e) for group in ("tasks", "items") for key, e in run["status"].get(group, {}).items()
@@ -128,6 +137,6 @@ async def approvals(visit: Visit) -> web.Response:
     live, found = [row for row in await visit.table(RUNS) if row["Phase"] == "Running"], []
     for start in range(0, len(live), _PAGE):
         asked = (visit.client.get(RUNS, row["namespace"], row["name"]) for row in live[start : start + _PAGE])
-        found += [each for run in await asyncio.gather(*asked) if run for each in _approvals_of(run)]
+        found += [each for run in await asyncio.gather(*asked) if run for each in approvals_of(run)]
     shown, paging = visit.paged(sorted(found, key=lambda each: each.get("startedAt", "")), _PAGE)
     return await visit.page("approvals", rows=shown, paging=paging)

@@ -1,7 +1,7 @@
 """A Pipeline: its grid, graph, definition, durations, calendar and archived runs."""
 
 import asyncio
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, tzinfo
 from typing import Any
 
 from aiohttp import web
@@ -16,6 +16,7 @@ from dagwright.kube.client import PIPELINES, RUNS, STATES
 from dagwright.remote.archived import in_archive
 from dagwright.remote.pipelines import outline_in, past_of
 from dagwright.remote.place import Missing, Refusal, edges_in, of_pipeline
+from dagwright.remote.wording import seconds_of
 from dagwright.web import charts, formats, months
 from dagwright.web.graph import picture_of
 from dagwright.web.visit import Visit
@@ -61,7 +62,9 @@ async def grid(request: web.Request) -> web.Response:
     back = len(every_run) - end
     older = visit.with_query(back=back + _GRID_RUNS) if end > _GRID_RUNS else None
     newer = visit.with_query(back=max(0, back - _GRID_RUNS)) if back else None
-    return await visit.page("grid", columns=columns, tasks=shown, paging=paging, older=older, newer=newer, **about)
+    longest = max((seconds_of(run["status"]) or 0 for run in runs), default=0)
+    about |= {"older": older, "newer": newer, "longest": longest}
+    return await visit.page("grid", columns=columns, tasks=shown, paging=paging, **about)
 
 
 @routes.get(PATH + "/graph")
@@ -89,11 +92,10 @@ async def durations(request: web.Request) -> web.Response:
     (about, runs), task, bars = await asyncio.gather(_about(visit), _runs(visit)), visit.query.get("task"), []
     for run in runs:
         entry = tasks_in(run["status"]).get(task, {}) if task else run["status"]
-        if "startedAt" in entry and "finishedAt" in entry:
-            start, end = (datetime.fromisoformat(entry[field]) for field in ("startedAt", "finishedAt"))
+        if (seconds := seconds_of(entry)) is not None:
             day = formats.date(run["status"]["logicalDate"], about.get("zone", UTC))
             link = formats.url(visit.namespace, "runs", run["metadata"]["name"])
-            bars.append((day, entry["phase"], max(0.0, (end - start).total_seconds()), link))
+            bars.append((day, entry["phase"], seconds, link))
     bars = bars[-2 * _GRID_RUNS :]
     chart = await asyncio.to_thread(charts.durations, bars) if bars else None
     return await visit.page("durations", chart=chart, bars=bars, task=task, seconds=charts.in_words, **about)
@@ -107,20 +109,31 @@ def _month(visit: Visit, otherwise: date) -> date:
     return min(max(month, date(1971, 1, 1)), date(2999, 1, 1))
 
 
+def _links_by_day(visit: Visit, runs: list[Json], zone: tzinfo) -> dict[date, str]:
+    """To the day's run, or to a list if it has several."""
+    links: dict[date, str] = {}
+    for run in (run for run in runs if run["Date"]):
+        day = datetime.fromisoformat(run["Date"]).astimezone(zone).date()
+        several = formats.url(visit.namespace, "runs", q=f"{of_pipeline(visit.name)} {day}")
+        links[day] = several if day in links else formats.url(visit.namespace, "runs", run["name"])
+    return links
+
+
 @routes.get(PATH + "/calendar")
 async def calendar(request: web.Request) -> web.Response:
     about, now = await _about(visit := Visit(request)), datetime.now(UTC)
     outline: Outline | None = about["outline"]
     if outline is None or (timetable := outline.timetable) is None:
         return await visit.page("calendar", sheet=None, **about)
-    await asyncio.gather(visit.one(STATES), visit.table(RUNS, labelSelector=of_pipeline(visit.name)))
+    _, runs = await asyncio.gather(visit.one(STATES), visit.table(RUNS, labelSelector=of_pipeline(visit.name)))
     past, created = await past_of(visit.place, visit.name), about["pipeline"]["metadata"]["creationTimestamp"]
     since = timetable.start or min(datetime.fromisoformat(created), *(s.start for s in past.state.outcomes[:1]), now)
     latest = min(timetable.latest_due(now).start, timetable.end or now)
     month, count = _month(visit, latest.astimezone(timetable.zone).date()), months.months_at_once(timetable, now)
     sheet = await asyncio.to_thread(months.sheet_of, timetable, past, since, month, count, now)
     earlier, later = (visit.with_query(month=f"{months.shifted(month, by):%Y-%m}") for by in (-count, count))
-    return await visit.page("calendar", sheet=sheet, earlier=earlier, later=later, **about)
+    links = _links_by_day(visit, runs, timetable.zone)
+    return await visit.page("calendar", sheet=sheet, links=links, earlier=earlier, later=later, **about)
 
 
 @routes.get(PATH + "/archive")

@@ -96,6 +96,9 @@ async def _log(visit: Visit, about: Json, wanted: Wanted, entry: Json) -> dict[s
     if needle := visit.query.get("q"):
         log = await open_log(visit.place, about["run"], wanted)
         return {"source": log.source, "found": await log_views.search(log, needle)}
+    if line := visit.number("line"):
+        log = await open_log(visit.place, about["run"], wanted)
+        return {"source": log.source, "around": await log_views.around(log, line)}
     if entry.get("phase") == "Running" and wanted.attempt in (None, entry.get("attempt")):
         return {"streaming": entry["pod"]}
     log = await open_log(visit.place, about["run"], wanted, tail=log_views.LINES)
@@ -135,6 +138,7 @@ async def task(request: web.Request) -> web.Response:
     attempts = {each["attempt"]: each for each in (entry, *entry.get("history", ())) if each.get("attempt")}
     shown: Json = {"wanted": wanted, "instance": instance, "entry": entry, "tab": tab, "tabs": _TABS, "items": items}
     shown |= {"paging": paging, "item_phases": sorted(set(phases)), "attempts": dict(sorted(attempts.items()))}
+    shown["item_count"] = len(phases)
     return await visit.page("task", **about, **shown, **await _tab(visit, tab, about, wanted, instance, entry))
 
 

@@ -1,6 +1,7 @@
 """python -m tests.simulation.guards: take each guard out of a copy of the controller, and see a history fail."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -81,19 +82,40 @@ GUARDS = [
         "if False and",
     ),
     ("a deleted Pipeline begins nothing", "operator/scheduler.py", "not await self._is_current(pipeline)", "False"),
+    ("a pod that has been seen is not made again", "operator/attempts.py", " and status.pod_uid is None):", "):"),
+    ("a run ahead of the position is kept", "operator/pipelines.py", " and not _is_ahead(run, upcoming)", ""),
+    (
+        "a Pipeline is stamped before its first run",
+        "operator/scheduler.py",
+        "can_make(standing) or standing.p",
+        "standing.p",
+    ),
 ]
+# Few histories need these guards, so one is named for each: its seed and its crash point.
+RARE = {
+    "a run is read afresh after an error": "1463 0",
+    "a pod that has been seen is not made again": "6040 7",
+    "a run ahead of the position is kept": "4780 41",
+    "a Pipeline is stamped before its first run": "7218 0",
+}
+
+
+def _play(*arguments, **variables):
+    command = [sys.executable, "-m", "tests.simulation", *arguments]
+    return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
 
 
 def _is_missed(guard):
     title, file, text, instead = guard
+    search = ["--show", *RARE[title].split()] if title in RARE else ["--histories=8000", "--jobs=1", "--no-sweeps"]
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(SOURCE, copy := Path(folder, "dagwright"))
         (copy / file).write_text((SOURCE / file).read_text().replace(text, instead))
-        command = [sys.executable, "-m", "tests.simulation", "--histories=8000", "--jobs=1", "--no-sweeps"]
-        result = subprocess.run(command, env=os.environ | {"PYTHONPATH": folder}, capture_output=True, text=True)
-    # A traceback would show only that the copy is broken.
-    caught = ": invariant " in result.stderr
-    print(f"{title}: {result.stderr.strip() if caught else 'NOT MISSED ' + result.stderr[-300:]}", flush=True)
+        told = _play(*search, PYTHONPATH=folder).stderr
+    # A traceback would show only that the copy is broken, and a history that fails with the guard too shows nothing.
+    broken = re.search(r"(?m)(?:^|(--show \d+ \d+): )invariant \d+: .*", told)
+    caught = broken is not None and _play(*(broken[1].split() if broken[1] else search)).returncode == 0
+    print(f"{title}: {broken[0] if caught else 'NOT MISSED ' + told[-300:]}", flush=True)
     return caught
 
 

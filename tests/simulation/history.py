@@ -131,10 +131,7 @@ class World(logging.Handler):
         for body in backup:
             self.server.delete(body["kind"].lower() + "s", body["metadata"]["name"])
         await asyncio.sleep(15)
-        if all(
-            names.OWN_UID in body["metadata"].get("annotations", {}) for body in backup if body["kind"] == "Pipeline"
-        ):
-            backup.sort(key=lambda body: body["kind"] != "Pipeline")
+        backup.sort(key=lambda body: body["kind"] != "Pipeline")
         for body in backup:
             metadata = {
                 key: value for key, value in body["metadata"].items() if key in ("name", "labels", "annotations")
@@ -143,6 +140,9 @@ class World(logging.Handler):
             self._apply({key: body[key] for key in ("apiVersion", "kind", "spec")} | {"metadata": metadata})
             self.restoring = False
             await asyncio.sleep(self.dice.choice([0, 1]))
+        # The backup is from before the schedule had a position, and the Pipeline says what to do about that.
+        if self.server.get("pipelines", "p") and not any("position" in body["spec"] for body in backup):
+            self.server.patch("pipelines", "p", {"metadata": {"annotations": {names.OWN_UID: None}}})
 
     def _forge_report(self):
         for pod in self.nodes.pods.values():

@@ -2,12 +2,14 @@
 
 import json
 from collections import Counter, defaultdict
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from dagwright.api import names
 from dagwright.api.packing import unpacked
 from dagwright.engine import ranges
+from tests.simulation.api_server import true_time
 
+_SLOWEST_PASS = timedelta(seconds=2)
 _OPEN = ("Pending", "Running")
 _RESOURCES = {"pipelines", "pipelineruns", "pipelinestates", "backfills", "pools"}
 _RESOURCES |= {"pods", "configmaps", "events", "nodes", "tokenreviews"}
@@ -24,7 +26,7 @@ class Invariants:
         self.broken = []
         # Both by the run's UID.
         self._recorded_pods, self._editions = defaultdict(set), {}
-        self._scheduled = Counter()
+        self._scheduled, self._deleted_at, self._raced = Counter(), {}, set()
         self._server.watchers.append(self._changed)
 
     def _check(self, holds, number, complaint):
@@ -57,9 +59,8 @@ class Invariants:
         self._check(pod.name in self._recorded_pods[pod.run_uid], 3, f"{pod.name} was not recorded")
         edition = self._editions.setdefault(pod.run_uid, '"first"' in spec) if pod.task else '"first"' in spec
         self._check(edition == ('"first"' in spec), 1, f"an edit changed the live run {pod.run}")
-        earlier = [
-            other for other in self._pods() if other.started and (other.run, other.instance) == (pod.run, pod.instance)
-        ]
+        peers = self._pods(pod.run_uid if pod.run in self._raced else None)
+        earlier = [other for other in peers if other.started and (other.run, other.instance) == (pod.run, pod.instance)]
         for other in earlier:
             self._check(other.run_uid == pod.run_uid, 16 if world.restored else 9, f"{pod.run} ran a second time")
             self._check(other.attempt != pod.attempt, 3, f"{pod.name} started twice")
@@ -79,12 +80,21 @@ class Invariants:
             self._check(not any(other.running for other in known), 12, "two tasks ran in a pool of one")
 
     def _changed(self, plural, old, new):
-        if plural == "pipelineruns" and new:
+        if plural == "pipelineruns" and new is None:
+            self._deleted_at[old["metadata"]["name"]] = true_time()
+        elif plural == "pipelineruns":
             if old is None and "logicalDate" in new["spec"] and self._scenario.dates and not self._world.restoring:
-                self._scheduled[date := datetime.fromisoformat(new["spec"]["logicalDate"])] += 1
-                self._check(self._scheduled[date] == 1, 16 if self._world.restored else 9, f"{date} got a second run")
+                self._was_scheduled(new["metadata"]["name"], datetime.fromisoformat(new["spec"]["logicalDate"]))
             if old and old["status"] != new["status"]:
                 self._status_changed(old, new)
+
+    def _was_scheduled(self, name, date):
+        # A second controller's create can be on its way while the first one's run is deleted.
+        if self._world.overlapped and name in self._deleted_at and true_time() - self._deleted_at[name] < _SLOWEST_PASS:
+            self._raced.add(name)
+        else:
+            self._scheduled[date] += 1
+        self._check(self._scheduled[date] == 1, 16 if self._world.restored else 9, f"{date} got a second run")
 
     def _status_changed(self, old, run):
         status, name, uid = run["status"], run["metadata"]["name"], run["metadata"]["uid"]

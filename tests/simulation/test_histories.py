@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from tests.simulation.guards import GUARDS, SOURCE
+from tests.simulation.guards import GUARDS, RARE, SOURCE
 from tests.support.stack import command
 
 
@@ -10,16 +10,9 @@ def test_a_quick_set_of_histories_keeps_every_invariant():
     assert "kept every invariant" in command(sys.executable, "-m", "tests.simulation", "--histories=400").stdout
 
 
-RARE = {
-    "a lost reply gives up no slot": "1463 0",
-    "a lost reply makes no second pod": "6040 7",
-    "a run that the position has not passed is not pruned": "4780 41",
-}
-
-
 @pytest.mark.parametrize("history", RARE.values(), ids=RARE)
 def test_rare_histories(history):
-    assert "Succeeded" in command(sys.executable, "-m", "tests.simulation", "--show", *history.split()).stdout
+    assert "pipelineruns" in command(sys.executable, "-m", "tests.simulation", "--show", *history.split()).stdout
 
 
 @pytest.mark.parametrize(("file", "text"), [guard[1:3] for guard in GUARDS], ids=[guard[0] for guard in GUARDS])

@@ -77,12 +77,12 @@ class PipelineReconciler:
             for run in self._services.turns.next_in_line(key):
                 self._services.run_queue.add(run)
             if outline.timetable:
-                standing = await self._scheduler.catch_up(pipeline, outline.timetable, outline.max_active_runs, now)
-            # A restore may bring the Pipeline back before its state, which it then has to wait for.
-            if standing and standing.position.last_tick:
-                pipeline = await self._cluster.stamped(PIPELINES, pipeline)
+                limit = outline.max_active_runs
+                pipeline, standing = await self._scheduler.catch_up(pipeline, outline.timetable, limit, now)
         await self._report(pipeline, outline, standing, now)
-        if isinstance(outline, Outline) and await self._prune(key, outline.history, standing.next if standing else None):
+        if isinstance(outline, Outline) and await self._prune(
+            key, outline.history, standing.next if standing else None
+        ):
             return now
         if standing and standing.refused:
             return now + AFTER_REFUSAL

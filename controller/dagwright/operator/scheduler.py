@@ -81,7 +81,8 @@ class Scheduler:
         due = interval is not None and interval.end <= now
         return Standing(position, interval, self._obstacle(pipeline, interval, limit) if interval and due else None)
 
-    async def catch_up(self, pipeline: Json, timetable: Timetable, limit: int, now: datetime) -> Standing:
+    async def catch_up(self, pipeline: Json, timetable: Timetable, limit: int, now: datetime) -> tuple[Json, Standing]:
+        """Also gives the Pipeline, which it may have stamped."""
         key = key_of(pipeline)
 
         def standing_from(state: PipelineStateSpec) -> Standing:
@@ -93,12 +94,15 @@ class Scheduler:
         state = await self._states.fresh(key) if is_restored(pipeline) else self._states.cached(key)
         if is_restored(pipeline) and state.position is None:
             held = f"waiting for its PipelineState: {WHY_HELD}; remove that annotation to start the schedule afresh"
-            return Standing(adopted(timetable, None, now), None, held)
+            return pipeline, Standing(adopted(timetable, None, now), None, held)
         if can_make(standing := standing_from(state)):
             # From a stale position, a run that has ended and been deleted would be made again.
             standing = standing_from(state := await self._states.fresh(key))
             if state.position is None and not await self._is_current(pipeline):
-                return replace(standing, obstacle="it is being deleted")
+                return pipeline, replace(standing, obstacle="it is being deleted")
+        # Before its first run, as a restore may bring it back before its state, which it then has to wait for.
+        if can_make(standing) or standing.position.last_tick:
+            pipeline = await self._cluster.stamped(PIPELINES, pipeline)
         made: list[Span] = []
         while can_make(standing) and standing.next and len(made) < _RUNS_PER_PASS:
             interval = standing.next
@@ -115,7 +119,7 @@ class Scheduler:
             )
         if standing.position.last_tick and standing.position != state.position:
             await self._states.change(key, lambda current: _moved(current, standing.position, made))
-        return standing
+        return pipeline, standing
 
     async def _is_current(self, pipeline: Json) -> bool:
         """If it was deleted together with its state, and the watch is behind, its schedule would begin again."""

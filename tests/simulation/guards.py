@@ -83,7 +83,7 @@ GUARDS = [
     ),
     ("a deleted Pipeline begins nothing", "operator/scheduler.py", "not await self._is_current(pipeline)", "False"),
     ("a pod that has been seen is not made again", "operator/attempts.py", " and status.pod_uid is None):", "):"),
-    ("a run ahead of the position is kept", "operator/pipelines.py", " and not _is_ahead(run, upcoming)", ""),
+    ("a run ahead of the position is kept", "operator/pipelines.py", " and not _is_ahead(run, standing)", ""),
     (
         "a Pipeline is stamped before its first run",
         "operator/scheduler.py",
@@ -95,7 +95,7 @@ GUARDS = [
 RARE = {
     "a run is read afresh after an error": "1463 0",
     "a pod that has been seen is not made again": "6040 7",
-    "a run ahead of the position is kept": "4780 41",
+    "a run ahead of the position is kept": "1660 4",
     "a Pipeline is stamped before its first run": "7218 0",
 }
 

@@ -10,7 +10,6 @@ from dagwright.api.schedule import History
 from dagwright.engine.attempts import clipped
 from dagwright.engine.outline import Outline, is_paused
 from dagwright.engine.retention import is_archived, runs_to_prune
-from dagwright.engine.timing.timetable import Interval
 from dagwright.kube.cache import Key, key_of
 from dagwright.kube.client import PIPELINES, RUNS
 from dagwright.operator.cluster import is_unfinished, needs_work
@@ -58,10 +57,10 @@ def _status(
     return status.model_copy(update=details)
 
 
-def _is_ahead(run: Json, upcoming: Interval | None) -> bool:
+def _is_ahead(run: Json, standing: Standing | None) -> bool:
     """A crash can leave a scheduled run that the position has not passed. Once pruned, it would be made again."""
     date = run["status"].get("trigger") == Trigger.SCHEDULE and run["status"].get("logicalDate")
-    return bool(date and upcoming and datetime.fromisoformat(date) >= upcoming.start)
+    return bool(date and standing and not standing.has_passed(datetime.fromisoformat(date)))
 
 
 class PipelineReconciler:
@@ -80,9 +79,7 @@ class PipelineReconciler:
                 limit = outline.max_active_runs
                 pipeline, standing = await self._scheduler.catch_up(pipeline, outline.timetable, limit, now)
         await self._report(pipeline, outline, standing, now)
-        if isinstance(outline, Outline) and await self._prune(
-            key, outline.history, standing.next if standing else None
-        ):
+        if isinstance(outline, Outline) and await self._prune(key, outline.history, standing):
             return now
         if standing and standing.refused:
             return now + AFTER_REFUSAL
@@ -114,10 +111,10 @@ class PipelineReconciler:
         reached = run["status"].get("logicalDate", "") < status.get("nextDate", "never")
         return reached and "total" in status and run["metadata"]["name"] not in status.get("active", ())
 
-    async def _prune(self, key: Key, history: History, upcoming: Interval | None) -> bool:
+    async def _prune(self, key: Key, history: History, standing: Standing | None) -> bool:
         """Whether there is more to do."""
         surplus = runs_to_prune(self._cluster.made_runs[key], history)
-        doomed = [run for run in surplus if self._is_counted(run) and not _is_ahead(run, upcoming)]
+        doomed = [run for run in surplus if self._is_counted(run) and not _is_ahead(run, standing)]
         for run in doomed[:_PRUNED_PER_PASS]:
             # The version keeps a run that has come back to life from being pruned.
             await self._cluster.client.delete(RUNS, *key_of(run), resourceVersion=run["metadata"]["resourceVersion"])

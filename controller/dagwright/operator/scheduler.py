@@ -30,6 +30,10 @@ class Standing:
     obstacle: str | None = None
     refused: bool = False
 
+    def has_passed(self, date: datetime) -> bool:
+        # With an obstacle and no next interval, the position is not known yet.
+        return date < self.next.start if self.next else self.obstacle is None
+
 
 def _is_same(run: Json, wanted: Json) -> bool:
     return (

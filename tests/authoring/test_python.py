@@ -142,6 +142,8 @@ def test_build_is_stable_and_check_finds_drift(tmp_path):
     # As a Windows editor saves it.
     (folder / "movies.py").write_bytes(b"\xef\xbb\xbf" + (folder / "movies.py").read_bytes().replace(b"\n", b"\r\n"))
     assert dagwright("build", folder, "--check").returncode == 0
+    (folder / "movies.py").write_text((folder / "movies.py").read_text().replace(":\n", ":  \n"))
+    assert dagwright("build", folder, "--check").returncode == 0
     (folder / "trading/bars.awk").write_text("# changed\n")
     drifted = dagwright("build", folder, "--check")
     assert (drifted.returncode, "+      # changed" in drifted.stdout) == (1, True)

@@ -82,7 +82,12 @@ GUARDS = [
         "if False and",
     ),
     ("a deleted Pipeline begins nothing", "operator/scheduler.py", "not await self._is_current(pipeline)", "False"),
-    ("a pod that has been seen is not made again", "operator/attempts.py", " and status.pod_uid is None):", "):"),
+    (
+        "a pod that has been seen is not made again",
+        "operator/attempts.py",
+        "(pod or status.pod_uid):\n            del self._verdicts[name]",
+        "pod:\n            pass",
+    ),
     ("a run ahead of the position is kept", "operator/pipelines.py", " and not _is_ahead(run, standing)", ""),
     (
         "a Pipeline is stamped before its first run",

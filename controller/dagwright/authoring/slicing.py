@@ -244,7 +244,13 @@ class Slice:
         text = ""
         for part in parts:
             text = text.rstrip("\n") + "\n" + part if part.startswith("\n") else f"{text}\n{part}"
-        return text.strip("\n") + "\n"
+        return _without_trailing_spaces(text.strip("\n") + "\n")
+
+
+def _without_trailing_spaces(source: str) -> str:
+    """With them, YAML would write the whole file as one escaped line. They stay if one is inside a string."""
+    tidy = re.sub(r"(?m)[ \t]+$", "", source)
+    return tidy if tidy == source or ast.dump(ast.parse(tidy)) == ast.dump(ast.parse(source)) else source
 
 
 def _without_docs(node: ast.AST) -> str:

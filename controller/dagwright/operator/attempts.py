@@ -72,10 +72,11 @@ class Attempts:
     async def _observe(self, task: Task, status: TaskStatus) -> Observation | None:
         name = str(status.pod)
         pod, verdict = self._cluster.pods.get((self._namespace, name)), self._verdicts.get(name)
-        if isinstance(verdict, Ended) or (verdict and pod is None and status.pod_uid is None):
-            return verdict
         # A create that got no reply may have worked, and a pod that has been seen must never be made again.
-        self._verdicts.pop(name, None)
+        if isinstance(verdict, NotCreated) and (pod or status.pod_uid):
+            del self._verdicts[name]
+        elif verdict:
+            return verdict
         if pod is None or not is_active(pod):
             pod = await self._client.get(PODS, self._namespace, name)
             self._look_again(self._cluster.now() + _POLL)

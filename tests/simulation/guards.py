@@ -82,12 +82,7 @@ GUARDS = [
         "if False and",
     ),
     ("a deleted Pipeline begins nothing", "operator/scheduler.py", "not await self._is_current(pipeline)", "False"),
-    (
-        "a pod that has been seen is not made again",
-        "operator/attempts.py",
-        "(pod or status.pod_uid):\n            del self._verdicts[name]",
-        "pod:\n            pass",
-    ),
+    ("an unanswered create is looked for", "operator/attempts.py", " or verdict.reason == WAITING_FOR_API", ""),
     ("a run ahead of the position is kept", "operator/pipelines.py", " and not _is_ahead(run, standing)", ""),
     (
         "a Pipeline is stamped before its first run",
@@ -99,7 +94,7 @@ GUARDS = [
 # Few histories need these guards, so one is named for each: its seed and its crash point.
 RARE = {
     "a run is read afresh after an error": "1463 0",
-    "a pod that has been seen is not made again": "6040 7",
+    "an unanswered create is looked for": "11483 0",
     "a run ahead of the position is kept": "1660 4",
     "a Pipeline is stamped before its first run": "7218 0",
 }

@@ -131,7 +131,9 @@ class World(logging.Handler):
         for body in backup:
             self.server.delete(body["kind"].lower() + "s", body["metadata"]["name"])
         await asyncio.sleep(15)
-        backup.sort(key=lambda body: body["kind"] != "Pipeline")
+        # The worst order, but a Pipeline that no controller has stamped is like one from Git, and must come last.
+        stamped = any(names.OWN_UID in b["metadata"].get("annotations", {}) for b in backup if b["kind"] == "Pipeline")
+        backup.sort(key=lambda body: (body["kind"] == "Pipeline") != stamped)
         for body in backup:
             metadata = {
                 key: value for key, value in body["metadata"].items() if key in ("name", "labels", "annotations")

@@ -107,7 +107,8 @@ class Invariants:
             self._check(self._server.get("configmaps", status["revision"]), 1, f"{name} has no pinned definition")
             self._check(status["reason"] != "RevisionLost", 1, f"{name} lost its definition")
             self._turns()
-        if "finishedAt" in status and "finishedAt" not in old["status"] and {"standsUntil", "startedAt"} <= set(status):
+        ends = "finishedAt" in status and "finishedAt" not in old["status"] and name not in self._raced
+        if ends and {"standsUntil", "startedAt"} <= set(status):
             self._check(
                 self._outcome_at(status["logicalDate"]) not in (None, "Unfinished"), 9, f"{name} ended unrecorded"
             )
@@ -128,6 +129,8 @@ class Invariants:
             claimed = {str(n) for n in range(2) if ranges.holds(entry["forEach"].get("succeeded", ""), n)}
             self._check(claimed <= done, 5, f"an item of {about} counts as done, and is not")
         elif own := next((pod for pod in pods if pod.name == entry.get("pod")), None):
+            # Past its time limit, an attempt may fail even if it ends before it can be stopped.
+            own.disturbed |= "Timeout" in entry.get("stopping", {}).get("reason", "")
             if entry["phase"] == "Succeeded":
                 self._check(own.completed, 5, f"{about} counts as done, and is not")
                 whole = key.startswith("callbacks") or json.loads(entry.get("output") or "null") == own.output

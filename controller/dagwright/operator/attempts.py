@@ -24,7 +24,7 @@ from dagwright.operator.reports import Reports
 from dagwright.operator.scheduler import ensure_run
 from dagwright.pods.manifest import launch_for
 from dagwright.pods.observe import NodeState, disruption, has_ended, main_state, needs_events, node_state, observe
-from dagwright.pods.refusals import refusal
+from dagwright.pods.refusals import WAITING_FOR_API, refusal
 from dagwright.pods.release import STOP_PATCH
 from dagwright.pods.reports import report_parts, reported
 from dagwright.runner.protocol import TaskError
@@ -72,17 +72,16 @@ class Attempts:
     async def _observe(self, task: Task, status: TaskStatus) -> Observation | None:
         name = str(status.pod)
         pod, verdict = self._cluster.pods.get((self._namespace, name)), self._verdicts.get(name)
-        # A create that got no reply may have worked, and a pod that has been seen must never be made again.
-        if isinstance(verdict, NotCreated) and (pod or status.pod_uid):
-            del self._verdicts[name]
-        elif verdict:
+        # A create that got no reply may have worked, so its pod is looked for.
+        in_doubt = isinstance(verdict, NotCreated) and (pod or status.pod_uid or verdict.reason == WAITING_FOR_API)
+        if verdict and not in_doubt:
             return verdict
         if pod is None or not is_active(pod):
             pod = await self._client.get(PODS, self._namespace, name)
             self._look_again(self._cluster.now() + _POLL)
         if pod is None or not self._is_ours(pod, status):
             if status.pod_uid is None:
-                return NotCreated()
+                return verdict or NotCreated()
             node = await self._node(status.node)
             if node.gone:
                 return Ended(Outcome.INTERRUPTED, "NodeLost", f"the pod {name} and its node are gone")

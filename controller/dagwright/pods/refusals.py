@@ -6,6 +6,8 @@ from dagwright.engine.observations import Ended, NotCreated, Outcome
 
 _LONGEST_WAIT = 10
 
+WAITING_FOR_API = "WaitingForAPI"
+
 
 def refusal(code: int, message: str, tries: int, now: datetime) -> NotCreated | Ended:
     """`code` is 0 if no answer came. `tries` counts earlier refusals of the same attempt."""
@@ -15,5 +17,5 @@ def refusal(code: int, message: str, tries: int, now: datetime) -> NotCreated | 
     # A new namespace gets its default account a moment after it is created.
     passing = 'serviceaccount "default" not found' in message
     if passing or code not in (400, 403, 413, 422):
-        return NotCreated("WaitingForAPI", f"the pod could not be created yet: {message}", retry_at)
+        return NotCreated(WAITING_FOR_API, f"the pod could not be created yet: {message}", retry_at)
     return Ended(Outcome.INVALID, "PodRefused", message)

@@ -200,7 +200,9 @@ def play(seed, crash_point=0, trace=None):
         world = World(seed, crash_point)
         world.server.watchers[:0] = [trace] if trace else []
         logging.getLogger("dagwright").handlers = [world]
-        return list(await world.unfold()), world.crash_points
+        unfolding = world.spawn(world.unfold())
+        await asyncio.wait([unfolding])
+        return world.invariants.broken if unfolding.exception() else list(unfolding.result()), world.crash_points
 
     # Every third history packs its status, as a large run would.
     packing = mock.patch.object(limits, "UNPACKED_TASKS", limits.UNPACKED_TASKS * bool(seed % 3))

@@ -34,7 +34,7 @@ class Invariants:
             self.broken.append(f"invariant {number}: {complaint}")
 
     def _pods(self, run_uid=None):
-        return [pod for pod in self._world.nodes.pods.values() if run_uid in (None, pod.run_uid)]
+        return [pod for pod in self._world.nodes.pods.values() if run_uid in (None, pod.run_uid) and not pod.is_stray]
 
     def _outcome_at(self, date):
         spans = (self._server.get("pipelinestates", "p") or {}).get("spec", {}).get("outcomes", ())
@@ -44,6 +44,11 @@ class Invariants:
         return any(
             entry.get("podUid") == pod.uid for entry in _entries(self._server.get("pipelineruns", pod.run)).values()
         )
+
+    def was_closed(self, pod):
+        entries = _entries(self._server.get("pipelineruns", pod.run)).values()
+        is_open = any(entry.get("pod") == pod.name and entry["phase"] in _OPEN for entry in entries)
+        return pod.name in self._recorded_pods[pod.run_uid] and not is_open
 
     def controller_uses(self, plural):
         self._check(plural in _RESOURCES, 15, f"the controller asked for {plural}")
@@ -57,6 +62,8 @@ class Invariants:
     def process_starts(self, pod):
         world, spec = self._world, json.dumps(pod.body["spec"])
         self._check(pod.name in self._recorded_pods[pod.run_uid], 3, f"{pod.name} was not recorded")
+        if pod.is_stray:
+            return
         edition = self._editions.setdefault(pod.run_uid, '"first"' in spec) if pod.task else '"first"' in spec
         self._check(edition == ('"first"' in spec), 1, f"an edit changed the live run {pod.run}")
         peers = self._pods(pod.run_uid if pod.run in self._raced else None)

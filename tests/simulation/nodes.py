@@ -26,6 +26,8 @@ class Pod:
     disturbed: bool = False
     evicted_by_kubelet: bool = False
     torn: bool = False
+    # Made by a dead controller's request, after its attempt was closed. All that can be done is to stop it.
+    is_stray: bool = False
     log: bytes = b"a line\n"
     stop: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -159,7 +161,8 @@ class Nodes:
         elif how == "torn finalizer" and self._world.invariants.has_recorded(pod):
             pod.torn = True
             self._server.patch("pods", pod.name, {"metadata": {"finalizers": None}})
-            self._server.delete("pods", pod.name, at_once=True)
+            if self._current(pod):
+                self._server.delete("pods", pod.name, at_once=True)
         elif how in ("eviction", "deletion", "forced deletion"):
             if how == "eviction":
                 self._mark_for_eviction(pod, "EvictionByEvictionAPI")

@@ -48,6 +48,10 @@ class ModelClient(Client):
             return self._server.patch(plural, name, body)
         return self._server.delete(plural, name, body["preconditions"])
 
+    def _create_late(self, body):
+        pod = self._world.nodes.pods[self._server.create("pods", body)["metadata"]["uid"]]
+        pod.is_stray = self._world.invariants.was_closed(pod)
+
     async def _object(self, method, path, body=None, headers=None, **params):
         world, steps = self._world, path.partition("/namespaces/ns/")[2] or path.partition("/v1/")[2]
         plural, name, part = [*steps.split("/"), "", ""][:3]
@@ -74,7 +78,7 @@ class ModelClient(Client):
             self._server.patch(plural, name, {"metadata": {"annotations": {"touched": str(self._dice.random())}}})
         if world.is_crash_point():
             if (method, plural) == ("POST", "pods") and world.strikes("late creates", 0.7):
-                world.later(self._dice.uniform(0, 1), self._write, method, plural, name, part, body)
+                world.later(self._dice.uniform(0, 1), self._create_late, body)
             await self._crash()
         try:
             reply = self._write(method, plural, name, part, body)

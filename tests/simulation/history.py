@@ -45,7 +45,7 @@ class World(logging.Handler):
         self.weather = {each for each in _WEATHER if dice.random() < 0.3}
         self.crash_points, self._crash_point = 0, crash_point
         self.clock_error, self.clears, self.users_runs = 0, Counter(), set()
-        self.overlapped = self.restored = self.restoring = False
+        self.overlapped = self.restored = self.restoring = self._applied_again = False
         self._loop, self._replicas, self._blows = asyncio.get_running_loop(), [], []
         self.scenario, self.server = Scenario(dice), ApiServer()
         self.invariants = Invariants(self)
@@ -111,6 +111,7 @@ class World(logging.Handler):
             server.delete("pipelines", "p")
             if action == "apply again":
                 self._apply(self.scenario.pipeline)
+                self._applied_again = True
         elif action == "delete run" and (runs := [run for run in runs if self._may_delete(run)]):
             server.delete("pipelineruns", name := self.dice.choice(runs)["metadata"]["name"])
             self.users_runs.discard(name)
@@ -131,9 +132,10 @@ class World(logging.Handler):
         for body in backup:
             self.server.delete(body["kind"].lower() + "s", body["metadata"]["name"])
         await asyncio.sleep(15)
-        # The worst order, but a Pipeline that no controller has stamped is like one from Git, and must come last.
+        # A schedule first is the worst order. But one that was applied again and not yet stamped must come last.
         stamped = any(names.OWN_UID in b["metadata"].get("annotations", {}) for b in backup if b["kind"] == "Pipeline")
-        backup.sort(key=lambda body: (body["kind"] == "Pipeline") != stamped)
+        first = stamped or (self.scenario.dates > 0 and not self._applied_again)
+        backup.sort(key=lambda body: (body["kind"] == "Pipeline") != first)
         for body in backup:
             metadata = {
                 key: value for key, value in body["metadata"].items() if key in ("name", "labels", "annotations")

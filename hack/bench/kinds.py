@@ -7,7 +7,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import uuid
 from pathlib import Path
 
@@ -28,16 +27,20 @@ documents = map(json.loads, open(path))
 actions = ({"_index": index, "_id": document["id"], "_source": document} for document in documents)
 helpers.bulk(Elasticsearch(url, request_timeout=60), actions)
 """
+# A process starts with its parent's peak memory as its own, so the parent has to be small.
+_METER = """
+import os, sys, time
+start, quiet = time.monotonic(), [(os.POSIX_SPAWN_OPEN, out, os.devnull, os.O_WRONLY, 0) for out in (1, 2)]
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)
+print(time.monotonic() - start, usage.ru_maxrss, os.waitstatus_to_exitcode(status))
+"""
 
 
 def timed(args: list[str], environment: dict[str, str]) -> tuple[float, float, int]:
     """Seconds, the most MB that any of its processes held, and the exit code."""
-    start = time.monotonic()
-    quiet = subprocess.DEVNULL
-    process = subprocess.Popen([sys.executable, *args], env=os.environ | environment, stdout=quiet, stderr=quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    return time.monotonic() - start, usage.ru_maxrss / 1000, process.returncode
+    command = [sys.executable, "-c", _METER, sys.executable, *args]
+    seconds, kilobytes, code = subprocess.check_output(command, env=os.environ | environment).split()
+    return float(seconds), int(kilobytes) / 1000, int(code)
 
 
 def through_runner(folder: str, body: Json, **keys: str) -> tuple[float, float, int]:

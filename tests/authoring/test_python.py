@@ -125,6 +125,12 @@ def test_a_mistake_is_told_at_the_users_line(tmp_path, source, line, words):
     assert words in finding.text
 
 
+def test_a_star_import_gives_the_decorator(tmp_path):
+    source = 'from dagwright import *\n@task\ndef f(): return 1\nwith Pipeline("p"): f()'
+    (file := tmp_path / "flow.py").write_text(source)
+    assert output(run(file), "f") == 1
+
+
 def test_a_file_saved_as_utf_16_is_told_of_and_its_yaml_stays(tmp_path):
     file = written(tmp_path, 'with Pipeline("p"):\n  Empty("a")')
     assert dagwright("build", tmp_path).returncode == 0

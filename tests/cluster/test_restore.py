@@ -38,12 +38,15 @@ def test_a_restored_backup_starts_nothing_again(ns):
     # The worst order: a Pipeline with a backlog, and no word yet of how far it had got.
     restore(ns, [body for body in backup if body["kind"] == "Pipeline"])
     eventually(lambda: "waiting for its PipelineState" in pipeline_message(ns))
+    with pytest.raises(AssertionError, match=r"has no runs \(waiting for its PipelineState"):
+        ns.cli("why", "daily")
     restore(ns, [body for body in backup if body["kind"] != "Pipeline"])
     eventually(lambda: pipeline_message(ns) == "the schedule has ended")
     time.sleep(2)
     assert [body["status"]["reason"] for body in (*ns.list("pipelineruns"), *ns.list("backfills"))] == ["Restored"] * 4
     assert ns.list("pods") == []
 
+    assert "it was restored" in ns.cli("why", "daily")
     assert "dagwright clear done --all" in ns.cli("why", "done")
     for partly in (("clear", "done", "--failed"), ("mark", "done", "succeeded")):
         with pytest.raises(AssertionError, match="no record of its tasks"):

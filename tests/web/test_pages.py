@@ -121,6 +121,16 @@ def test_a_hole_in_the_calendar_is_backfilled_and_the_grid_is_walked_by_keyboard
     expect(page).to_have_url(f"{home}/runs/r/task?task=b")
 
 
+def test_a_day_with_two_runs_leads_to_both_in_the_zone_of_the_schedule(ns, page, home):
+    schedule = {"every": "24h", "startDate": "2025-01-01", "endDate": "2025-01-02", "timeZone": "Asia/Tokyo"}
+    ns.create(manifest("Pipeline", "p", schedule=schedule | {"catchup": True}, tasks=[kind("a", "empty")]))
+    ns.create(manifest("PipelineRun", "r", pipeline="p", logicalDate="2025-01-01"))
+    eventually(lambda: [run["status"].get("phase") for run in ns.list("pipelineruns")] == ["Succeeded"] * 3)
+    page.goto(f"{home}/pipelines/p/calendar")
+    click(page, "2025-01-01: 1 succeeded")
+    expect(page.locator("tbody tr")).to_have_text([re.compile("2025-01-01 00:00 JST")] * 2)
+
+
 def test_approve_mark_and_cancel_while_a_log_streams(ns, page, home):
     ns.create(manifest("Pool", "few", slots=1))
     ticking = "for n in $(seq 600); do echo tick $n; sleep 0.5; done"

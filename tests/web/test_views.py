@@ -15,6 +15,7 @@ from dagwright.web.graph import MOST_TASKS, picture_of
     [
         (None, "When triggered"),
         ("every 1h30m", "Every 1h30m"),
+        ("every 1h Asia/Tokyo", "Every 1h"),
         ("@daily Europe/Berlin", "Daily (Europe/Berlin)"),
         ("30 18 * * 1-5", "At 18:30, Monday through Friday (UTC)"),
     ],

@@ -152,7 +152,9 @@ class Slice:
     @cached_property
     def _of_library(self) -> set[str]:
         imports = (node for node in self._statements if isinstance(node, ast.Import | ast.ImportFrom))
-        return {name for node in imports if self._imports_library(node) for name in _bound([node])}
+        names = {name for node in imports if self._imports_library(node) for name in _bound([node])}
+        starred = getattr(sys.modules.get(self.library), "__all__", ()) if "*" in names else ()
+        return names | {name for name in starred if name not in self._makers}
 
     def _imports_library(self, node: ast.AST) -> bool:
         return any(name.partition(".")[0] == self.library for name in imports_in(node))

@@ -7,17 +7,25 @@ from rich.text import Text
 
 from dagwright.cli.display import console, verdict
 from dagwright.cli.options import backfill_named
-from dagwright.kube.client import BACKFILLS, RUNS
+from dagwright.kube.client import BACKFILLS, PIPELINES, RUNS
 from dagwright.remote.logs import Wanted, open_log, wait_for_start
-from dagwright.remote.place import Place
+from dagwright.remote.place import Place, Refusal, of_pipeline
 from dagwright.remote.why import Culprit, Finding, Fix, Inquiry, Tail, Verdict
 
 
 async def _findings(place: Place, name: str) -> AsyncIterator[Finding]:
     if backfill := backfill_named(name):
         return Inquiry(place).of_backfill(await place.existing(BACKFILLS, backfill))
-    if not await place.client.get(RUNS, place.namespace, name) and (runs := await place.runs_of(name)):
-        name = next((run for run in runs if "finishedAt" not in run["status"]), runs[-1])["metadata"]["name"]
+    if not await place.client.get(RUNS, place.namespace, name):
+        # Runs that are restored, or that wait for their Pipeline, have no date yet.
+        undated = place.client.list(RUNS, place.namespace, labelSelector=of_pipeline(name))
+        if runs := await place.runs_of(name) or [run async for run in undated]:
+            name = next((run for run in runs if "finishedAt" not in run["status"]), runs[-1])["metadata"]["name"]
+        elif pipeline := await place.client.get(PIPELINES, place.namespace, name):
+            status = pipeline["status"]
+            told = status.get("conditions", [{}])[0].get("message", "no controller has seen it yet")
+            due = f"; the next is due at {status['nextRun']}" if "nextRun" in status else ""
+            raise Refusal(f"the Pipeline {name} has no runs ({told}){due}")
     return Inquiry(place).of_run(await place.existing(RUNS, name))
 
 

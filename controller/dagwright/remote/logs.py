@@ -46,7 +46,7 @@ def instance_in(run: Json, wanted: Wanted) -> Instance:
         raise Refusal(f"{wanted.task} has {tasks[wanted.task]['forEach']['count']} items; choose one with --index")
     count = tasks[wanted.task].get("forEach", {}).get("count", 0)
     if wanted.index is not None and wanted.index >= count and tasks[wanted.task]["phase"] != "Waiting":
-        raise Refusal(f"{wanted.task} has {count} items, and --index counts from 0")
+        raise Refusal(f"{wanted.task} has {count} items, which are numbered from 0")
     return Instance.of_task(wanted.task) if wanted.index is None else Instance.of_item(wanted.task, wanted.index)
 
 

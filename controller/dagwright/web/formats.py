@@ -69,7 +69,7 @@ def ago(value: str | datetime | None) -> Markup:
 
 def _cron_and_zone(summary: str) -> tuple[str, str]:
     """From a Pipeline's `status.schedule`."""
-    words, count = summary.split(), 1 if summary.startswith("@") else 5
+    words, count = summary.split(), 1 if summary.startswith("@") else 2 if summary.startswith("every ") else 5
     return " ".join(words[:count]), "".join(words[count:]) or "UTC"
 
 
@@ -78,9 +78,9 @@ def zone_in(summary: str | None) -> tzinfo:
 
 
 def schedule_in_words(summary: str | None) -> str:
-    if not summary or summary.startswith("every "):
-        return (summary or "when triggered").capitalize()
-    cron, zone = _cron_and_zone(summary)
+    cron, zone = _cron_and_zone(summary or "")
+    if not cron or cron.startswith("every "):
+        return (cron or "when triggered").capitalize()
     try:
         told = cron[1:].capitalize() if cron.startswith("@") else get_description(cron, _CRON_STYLE)
     except (FormatError, MissingFieldError):

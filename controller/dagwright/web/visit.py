@@ -74,7 +74,7 @@ class Visit:
         if not (text := self.query.get(name, "")):
             return None
         if not (text.isascii() and text.isdecimal() and len(text) < 10):
-            raise Refusal(f"{name} must be a whole number, not {text!r}")
+            raise Refusal(f"{name} must be a whole number of up to 9 digits, not {text!r}")
         return int(text)
 
     def with_query(self, **changes: object) -> str:

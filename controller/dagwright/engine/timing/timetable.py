@@ -72,15 +72,16 @@ def timetable_of(schedule: Schedule) -> Timetable | None:
     if start and end and end < start:
         raise Invalid([Problem((*_AT, "endDate"), f"{schedule.end_date} is before the start, {schedule.start_date}")])
     ticks: Ticks
+    in_zone = "" if zone is UTC else f" {zone}"
     if schedule.every:
-        ticks, summary = Every(schedule.every, start or _EPOCH), f"every {format_duration(schedule.every)}"
-        identity = f"{summary} from {shown(ticks.at_or_before(_EPOCH))}"
+        ticks, every = Every(schedule.every, start or _EPOCH), f"every {format_duration(schedule.every)}"
+        summary, identity = every + in_zone, f"{every} from {shown(ticks.at_or_before(_EPOCH))}"
     elif schedule.cron:
         try:
             ticks = Cron(schedule.cron, zone)
         except ValueError as error:
             raise Invalid([Problem((*_AT, "cron"), str(error))]) from None
-        identity = summary = " ".join(schedule.cron.split()) + ("" if zone is UTC else f" {zone}")
+        identity = summary = " ".join(schedule.cron.split()) + in_zone
     else:
         return None
     if schedule.catchup and start is None:
@@ -95,7 +96,9 @@ def schedule_warnings(schedule: Schedule, timetable: Timetable | None) -> Iterat
         if (schedule.start_date or schedule.catchup) and schedule.cron is None:
             yield Problem(_AT, "has neither cron nor every, so no run is scheduled")
     elif schedule.every and timetable.zone is not UTC and not schedule.every % timedelta(days=1):
-        yield Problem((*_AT, "every"), "is elapsed time, so a clock change moves it and can repeat a ds; use cron")
+        yield Problem(
+            (*_AT, "every"), "is elapsed time, so where clocks change its hour shifts and a ds can repeat; use cron"
+        )
     elif (
         (end := timetable.end)
         and str(schedule.end_date).endswith("T00:00:00Z")

@@ -29,7 +29,7 @@ def test_a_pipeline_is_merged_over_its_bases():
     assert [variable.name for variable in definition.tasks["a"].env] == ["A", "B"]
     assert definition.tasks["b"].depends_on == ["a"]
     assert (definition.timetable.summary, str(definition.zone), definition.spec.paused) == (
-        "every 1h",
+        "every 1h Asia/Tokyo",
         "Asia/Tokyo",
         False,
     )

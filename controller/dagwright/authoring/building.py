@@ -5,7 +5,7 @@ from collections.abc import Container
 from pathlib import Path
 
 from dagwright.authoring.bundle import Bundle
-from dagwright.authoring.writing import BUILT_HEADER, is_built, to_yaml
+from dagwright.authoring.writing import BUILT_HEADER, is_built, text_in, to_yaml
 
 
 def built(bundle: Bundle, source: Path, output: Path | None) -> dict[Path, str]:
@@ -25,11 +25,11 @@ def stale(source: Path, output: Path | None, wanted: Container[Path]) -> list[Pa
         found = sorted((output or source).rglob("*.yaml"))
     else:
         found = [(output or source.parent) / source.with_suffix(".yaml").name]
-    return [file for file in found if file not in wanted and is_built(file)]
+    return [file for file in found if file not in wanted and is_built(text_in(file))]
 
 
 def difference(file: Path, text: str) -> str:
     """Raises FileExistsError if someone wrote the file by hand."""
-    if (old := file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else "") and not is_built(file):
+    if (old := text_in(file)) and not is_built(old):
         raise FileExistsError(file)
     return "".join(difflib.unified_diff(old.splitlines(True), text.splitlines(True), str(file), "built"))

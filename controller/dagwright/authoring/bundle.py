@@ -20,7 +20,7 @@ from dagwright.api.problems import Invalid, Problem, parse, suggestion
 from dagwright.api.run import PipelineRunSpec
 from dagwright.authoring.code_checks import code_warnings
 from dagwright.authoring.documents import Document, Unreadable, read_documents
-from dagwright.authoring.writing import is_built
+from dagwright.authoring.writing import is_built, text_in
 from dagwright.engine.definition import Definition, define
 from dagwright.engine.params import resolve_params
 from dagwright.engine.reuse import flatten
@@ -108,7 +108,7 @@ def _is_python(file: Path) -> bool:
 
 def _is_built_copy(file: Path) -> bool:
     """Its source beside it says the same, and is never out of date."""
-    return _is_python(file.with_suffix(".py")) and is_built(file)
+    return _is_python(file.with_suffix(".py")) and is_built(text_in(file))
 
 
 def _documents(file: Path) -> Iterator[Document]:

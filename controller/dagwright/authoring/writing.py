@@ -31,5 +31,9 @@ def to_yaml(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
-def is_built(file: Path) -> bool:
-    return file.is_file() and file.read_text(encoding="utf-8-sig", errors="replace").startswith(BUILT_HEADER)
+def text_in(file: Path) -> str:
+    return file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else ""
+
+
+def is_built(text: str) -> bool:
+    return text.startswith(BUILT_HEADER)

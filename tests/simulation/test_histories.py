@@ -12,7 +12,7 @@ def test_a_quick_set_of_histories_keeps_every_invariant():
 
 @pytest.mark.parametrize("history", RARE.values(), ids=RARE)
 def test_rare_histories(history):
-    assert "pipelineruns" in command(sys.executable, "-m", "tests.simulation", "--show", *history.split()).stdout
+    assert "Succeeded" in command(sys.executable, "-m", "tests.simulation", "--show", *history.split()).stdout
 
 
 @pytest.mark.parametrize(("file", "text"), [guard[1:3] for guard in GUARDS], ids=[guard[0] for guard in GUARDS])

@@ -116,7 +116,10 @@ def test_a_hole_in_the_calendar_is_backfilled_and_the_grid_is_walked_by_keyboard
     assert "dagwright.dev/paused" not in ns.get("pipelines", "p")["metadata"].get("annotations", {})
     click(page, "Grid")
     page.locator(".grid thead a").last.focus()
-    for key in ("ArrowDown", "ArrowDown", "Home", "End", "ArrowLeft", "ArrowLeft", "ArrowLeft", "Enter"):
+    for key, end in (("Home", "first"), ("End", "last")):
+        page.keyboard.press(key)
+        expect(getattr(page.locator(".grid thead a"), end)).to_be_focused()
+    for key in ("ArrowDown", "ArrowDown", "ArrowLeft", "ArrowLeft", "ArrowLeft", "Enter"):
         page.keyboard.press(key)
     expect(page).to_have_url(f"{home}/runs/r/task?task=b")
 

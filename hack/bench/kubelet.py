@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from dagwright.api import names
 from dagwright.api.fields import Json
-from dagwright.engine.timing.dates import shown
+from dagwright.engine.schedule.dates import shown
 from dagwright.kube.client import PODS, ApiError, Client
 from hack.bench.support import watching
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dagwright.api.run import Phase
-from dagwright.engine.rules import verdict
+from dagwright.engine.run.trigger_rules import verdict
 from tests.support import bash, recorded
 from tests.support.engine import FAILED, SKIPPED, Simulation, succeeded
 

@@ -4,8 +4,8 @@ from datetime import timedelta
 import pytest
 
 from dagwright.api.fields import parse_duration
-from dagwright.engine.attempts import backed_off
-from dagwright.engine.observations import Ended, NotCreated, Outcome, Starting, Stopping, Vanished
+from dagwright.engine.task.attempts import backed_off
+from dagwright.engine.task.observations import Ended, NotCreated, Outcome, Starting, Stopping, Vanished
 from tests.support import bash, env
 from tests.support.engine import EVICTED, FAILED, START, Simulation, succeeded
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from dagwright.api.fields import compact_json
 from dagwright.api.problems import Invalid
 from dagwright.engine import ranges
-from dagwright.engine.definition import define
+from dagwright.engine.definition.compile import define
 from tests.support import bash, env, kind, python
 from tests.support.engine import FAILED, SKIPPED, Simulation, succeeded
 

@@ -1,6 +1,6 @@
 import pytest
 
-from dagwright.engine.warnings import warnings_of
+from dagwright.engine.definition.lint import warnings_of
 from tests.support import bash, env
 from tests.support.engine import FAILED, SKIPPED, Simulation, succeeded
 

@@ -10,7 +10,7 @@ from dagwright.api.fields import compact_json
 from dagwright.api.packing import tasks_in
 from dagwright.api.run import PipelineRunStatus
 from dagwright.engine.agenda import Agenda
-from dagwright.engine.storing import StatusWriter
+from dagwright.engine.status.encode import StatusWriter
 from tests.support import bash
 from tests.support.engine import FAILED, START, Simulation, succeeded
 

@@ -9,10 +9,10 @@ from dagwright.api.fields import compact_json
 from dagwright.api.run import Phase
 from dagwright.api.schedule import History, Schedule
 from dagwright.api.state import PipelineStateSpec, Span
-from dagwright.engine.retention import pods_to_delete, runs_to_prune
-from dagwright.engine.timing import ledger
-from dagwright.engine.timing.siblings import Previous, Sibling, holds, previous_of
-from dagwright.engine.timing.timetable import timetable_of
+from dagwright.engine.schedule import coverage
+from dagwright.engine.schedule.retention import pods_to_delete, runs_to_prune
+from dagwright.engine.schedule.siblings import Previous, Sibling, holds, previous_of
+from dagwright.engine.schedule.timetable import timetable_of
 from tests.support import bash, env
 from tests.support.engine import START, Simulation
 
@@ -27,21 +27,21 @@ def remembered(*outcomes):
     state = PipelineStateSpec()
     for number, phase in outcomes:
         tasks = {} if phase == "Succeeded" else {"a": Phase.FAILED}
-        state = ledger.recorded(state, Span(start=day(number), end=day(number + 1), phase=phase, tasks=tasks))
+        state = coverage.recorded(state, Span(start=day(number), end=day(number + 1), phase=phase, tasks=tasks))
     return state
 
 
 @given(st.lists(st.tuples(st.integers(0, 12), st.sampled_from(["Succeeded", "Failed"]))))
 def test_the_ledger_gives_each_dates_last_outcome_in_the_fewest_spans(outcomes):
     state, last = remembered(*outcomes), dict(outcomes)
-    assert {n: span.phase for n in range(14) if (span := ledger.span_at(state, day(n)))} == last
+    assert {n: span.phase for n in range(14) if (span := coverage.span_at(state, day(n)))} == last
     assert len(state.outcomes) == sum(last.get(number - 1) != phase for number, phase in last.items())
 
 
 def test_the_ledger_is_capped_behind_a_horizon():
     state = remembered(*((n, "Failed" if n % 2 else "Succeeded") for n in range(limits.OUTCOME_SPANS + 10)))
     assert len(compact_json(state.to_json())) < limits.OUTCOME_BYTES
-    assert [ledger.is_forgotten(state, day(n)) for n in (9, 10)] == [True, False]
+    assert [coverage.is_forgotten(state, day(n)) for n in (9, 10)] == [True, False]
 
 
 def sibling(number, state="queued", name=None, group="", limit=1):

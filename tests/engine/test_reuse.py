@@ -1,8 +1,8 @@
 import pytest
 
 from dagwright.api.problems import Invalid
-from dagwright.engine.definition import define
-from dagwright.engine.reuse import flatten
+from dagwright.engine.definition.compile import define
+from dagwright.engine.definition.extends import flatten
 from tests.support import bash, env
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from dagwright.api.problems import Invalid
-from dagwright.engine.definition import define
+from dagwright.engine.definition.compile import define
 from tests.support import bash, container, env, python
 from tests.support.engine import Simulation, succeeded
 

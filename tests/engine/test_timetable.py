@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from dagwright.api.problems import Invalid, parse
 from dagwright.api.schedule import Schedule
-from dagwright.engine.timing.dates import shown
-from dagwright.engine.timing.position import adopted, advanced, next_interval, upcoming
-from dagwright.engine.timing.timetable import timetable_of
+from dagwright.engine.schedule.dates import shown
+from dagwright.engine.schedule.position import adopted, advanced, next_interval, upcoming
+from dagwright.engine.schedule.timetable import timetable_of
 from tests.support import recorded
 
 at = datetime.fromisoformat

@@ -7,11 +7,11 @@ import pytest
 
 from dagwright.api.problems import Invalid
 from dagwright.api.state import PipelineStateSpec, Span
-from dagwright.engine.definition import define
-from dagwright.engine.facts import Neighbour
-from dagwright.engine.outline import outline_of
+from dagwright.engine.definition.compile import define
+from dagwright.engine.definition.outline import outline_of
+from dagwright.engine.run.facts import Neighbour
 from dagwright.local.environment import Sources
-from dagwright.local.workshop import Workshop
+from dagwright.local.world import LocalWorld
 from tests.support import bash, kind, python
 from tests.support.engine import FAILED, START, Simulation, succeeded
 
@@ -75,7 +75,7 @@ def test_waiting_for_a_time(wait, until):
     assert run.step((until - run.now).total_seconds()).status.phase == "Succeeded"
 
 
-class Neighbourhood(Workshop):
+class Neighbourhood(LocalWorld):
     def __init__(self, phase=None, tasks=None):
         super().__init__(Sources(), {"other": {}}, {})
         day = datetime(2025, 1, 4, 0, 20, tzinfo=UTC)

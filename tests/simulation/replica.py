@@ -5,7 +5,7 @@ import json
 from datetime import timedelta
 
 from dagwright.kube.client import ApiError, Client
-from dagwright.operator.cluster import Cluster
+from dagwright.operator.caches.cluster import Cluster
 from dagwright.operator.main import Controller
 from dagwright.operator.settings import Settings
 from dagwright.pods.reports import AUDIENCE, Address

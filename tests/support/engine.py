@@ -7,19 +7,19 @@ from datetime import UTC, datetime, timedelta
 from dagwright.api.requests import Request
 from dagwright.api.run import PipelineRunStatus, RunPhase
 from dagwright.engine.agenda import open_attempts
-from dagwright.engine.definition import define
-from dagwright.engine.facts import Facts
-from dagwright.engine.instances import GROUPS, Instance
-from dagwright.engine.observations import Ended, Outcome, Running
-from dagwright.engine.operations import operate
-from dagwright.engine.plan import plan
-from dagwright.engine.run_status import started
+from dagwright.engine.definition.compile import define
+from dagwright.engine.requests.clear import operate
+from dagwright.engine.run.decide import plan
+from dagwright.engine.run.facts import Facts
+from dagwright.engine.run.verdict import started
+from dagwright.engine.schedule.run_dates import dated
 from dagwright.engine.scopes import task_to_start
-from dagwright.engine.storing import StatusWriter
+from dagwright.engine.status.encode import StatusWriter
+from dagwright.engine.task.observations import Ended, Outcome, Running
+from dagwright.engine.task.path import GROUPS, Instance
 from dagwright.engine.templating.rendering import RunIdentity
-from dagwright.engine.timing.run_dates import dated
 from dagwright.local.environment import Sources
-from dagwright.local.workshop import Workshop
+from dagwright.local.world import LocalWorld
 
 START = datetime(2025, 1, 5, 6, 30, 0, 1, tzinfo=UTC)
 
@@ -42,7 +42,10 @@ class Simulation:
         body = {"metadata": {"creationTimestamp": START.isoformat(), "labels": labels or {}}, "spec": run or {}}
         status = dated(PipelineRunStatus(), body, definition.timetable, definition.zone)
         status = started(status, definition, body["spec"].get("params", {}), START)
-        identity, world = RunIdentity("p", "p-1", "uid", START, "http://runs/p-1"), world or Workshop(Sources(), {}, {})
+        identity, world = (
+            RunIdentity("p", "p-1", "uid", START, "http://runs/p-1"),
+            world or LocalWorld(Sources(), {}, {}),
+        )
         self.facts = Facts(identity, definition, variables or {}, status, world, previous=previous)
         self.seen, self._writer = {}, StatusWriter()
         self.created = []

@@ -5,7 +5,7 @@ from dagwright.airflow.source import texts_in
 from dagwright.api.fields import Json
 from dagwright.api.params import Constraints, Param
 from dagwright.api.problems import Invalid, parse
-from dagwright.engine.params import complaint
+from dagwright.engine.definition.params import complaint
 
 _CONSTRAINTS = {str(field.alias) for field in Constraints.model_fields.values()} | {"minItems", "maxItems"}
 

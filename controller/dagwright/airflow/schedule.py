@@ -9,7 +9,7 @@ from dagwright.airflow.source import Source, marked, seconds
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid, parse
 from dagwright.api.schedule import Schedule
-from dagwright.engine.timing.timetable import timetable_of
+from dagwright.engine.schedule.timetable import timetable_of
 
 _MODES = {
     "CronDataIntervalTimetable": "Interval",

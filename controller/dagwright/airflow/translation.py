@@ -22,7 +22,7 @@ from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid, Named
 from dagwright.api.task import POD_KINDS
 from dagwright.authoring.python.values import key_of
-from dagwright.engine.definition import define
+from dagwright.engine.definition.compile import define
 from dagwright.runner.airflow_task import COUNT
 
 VARIABLES = "airflow-variables"

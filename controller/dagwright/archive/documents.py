@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dagwright.api import names
 from dagwright.api.fields import Json, compact_json
 from dagwright.api.packing import unpacked
-from dagwright.engine.instances import GROUPS, Instance
+from dagwright.engine.task.path import GROUPS, Instance
 
 FORMAT = 1
 DEFAULT_INDEX = "dagwright-archive"

@@ -21,13 +21,13 @@ from dagwright.api.run import PipelineRunSpec
 from dagwright.authoring.code_checks import code_warnings
 from dagwright.authoring.documents import Document, Unreadable, read_documents
 from dagwright.authoring.writing import is_built, text_in
-from dagwright.engine.definition import Definition, define
-from dagwright.engine.params import resolve_params
-from dagwright.engine.reuse import flatten
-from dagwright.engine.timing.backfill import date_range
-from dagwright.engine.timing.dates import parse_date
-from dagwright.engine.timing.run_dates import given_date
-from dagwright.engine.warnings import warnings_of
+from dagwright.engine.definition.compile import Definition, define
+from dagwright.engine.definition.extends import flatten
+from dagwright.engine.definition.lint import warnings_of
+from dagwright.engine.definition.params import resolve_params
+from dagwright.engine.schedule.backfill import date_range
+from dagwright.engine.schedule.dates import parse_date
+from dagwright.engine.schedule.run_dates import given_date
 
 _KINDS = [definition.kind for definition in DEFINITIONS]
 

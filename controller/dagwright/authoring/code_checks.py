@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from dagwright.api.kinds import Python
 from dagwright.api.problems import Named, Problem, suggestion
-from dagwright.engine.definition import Definition
+from dagwright.engine.definition.compile import Definition
 
 
 def _call_problem(call: Python, module: ast.Module) -> str | None:

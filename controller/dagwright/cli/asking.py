@@ -8,22 +8,22 @@ from dagwright.api.fields import Json
 from dagwright.api.packing import tasks_in
 from dagwright.cli.options import backfill_named
 from dagwright.cli.pipelines import follow_run
-from dagwright.engine.operations import CLEARED_AS_FAILED
-from dagwright.engine.timing.dates import in_utc, parse_end, parse_start
+from dagwright.engine.requests.clear import CLEARED_AS_FAILED
+from dagwright.engine.schedule.dates import in_utc, parse_end, parse_start
 from dagwright.kube.client import RUNS
 from dagwright.remote.pipelines import cancel_backfill, outline_in
-from dagwright.remote.place import Place, Refusal
 from dagwright.remote.requests import ask, preview, request_of
+from dagwright.remote.session import Refusal, Session
 
 
-async def _ask(place: Place, run: Json, request: Json) -> Json:
-    run, answer = await ask(place, run, request)
+async def _ask(session: Session, run: Json, request: Json) -> Json:
+    run, answer = await ask(session, run, request)
     click.echo(f"{run['metadata']['name']}: {answer}")
     return run
 
 
-async def _preview(place: Place, run: Json, request: Json) -> None:
-    name, effects = run["metadata"]["name"], await preview(place, run, request)
+async def _preview(session: Session, run: Json, request: Json) -> None:
+    name, effects = run["metadata"]["name"], await preview(session, run, request)
     if request["action"] == "Mark" and "task" not in request:
         click.echo(f"{name} is {run['status'].get('phase')}, and would end as {request['phase']}")
         return
@@ -33,26 +33,26 @@ async def _preview(place: Place, run: Json, request: Json) -> None:
 
 
 async def ask_run(
-    place: Place, name: str, action: str, *, dry_run: bool = False, wait: bool = False, **fields: object
+    session: Session, name: str, action: str, *, dry_run: bool = False, wait: bool = False, **fields: object
 ) -> bool:
-    run = await place.existing(RUNS, name)
+    run = await session.existing(RUNS, name)
     request = request_of(action, run, **fields)
     if dry_run:
-        await _preview(place, run, request)
+        await _preview(session, run, request)
         return True
-    run = await _ask(place, run, request)
-    return not wait or (await follow_run(place, run))["status"]["phase"] == "Succeeded"
+    run = await _ask(session, run, request)
+    return not wait or (await follow_run(session, run))["status"]["phase"] == "Succeeded"
 
 
 async def clear_dates(
-    place: Place, pipeline: str, start: str, end: str, *, dry_run: bool, wait: bool, **fields: object
+    session: Session, pipeline: str, start: str, end: str, *, dry_run: bool, wait: bool, **fields: object
 ) -> bool:
     """Oldest first, each answered before the next, so that tasks which depend on the past keep their order."""
-    zone = (await outline_in(place, pipeline)).zone
+    zone = (await outline_in(session, pipeline)).zone
     first, last = parse_start(in_utc(start), ("--from",), zone), parse_end(in_utc(end), ("--to",), zone)
     if first > last:
         raise click.UsageError("--from is later than --to")
-    runs = sorted(await place.runs_of(pipeline), key=lambda run: run["metadata"]["creationTimestamp"])
+    runs = sorted(await session.runs_of(pipeline), key=lambda run: run["metadata"]["creationTimestamp"])
     newest = {
         date: run for run in runs if first <= (date := datetime.fromisoformat(run["status"]["logicalDate"])) <= last
     }
@@ -68,19 +68,19 @@ async def clear_dates(
     for run in chosen:
         try:
             request = request_of("Clear", run, **fields)
-            asked += [] if dry_run else [await _ask(place, run, request)]
+            asked += [] if dry_run else [await _ask(session, run, request)]
             if dry_run:
-                await _preview(place, run, request)
+                await _preview(session, run, request)
         except Refusal as refusal:
             click.ClickException(str(refusal)).show()
             fine = False
-    endings = [(await follow_run(place, run))["status"]["phase"] for run in asked if wait]
+    endings = [(await follow_run(session, run))["status"]["phase"] for run in asked if wait]
     return fine and all(phase == "Succeeded" for phase in endings)
 
 
-async def cancel(place: Place, name: str, comment: str | None) -> bool:
+async def cancel(session: Session, name: str, comment: str | None) -> bool:
     if not (backfill := backfill_named(name)):
-        return await ask_run(place, name, "Cancel", comment=comment)
-    await cancel_backfill(place, backfill)
+        return await ask_run(session, name, "Cancel", comment=comment)
+    await cancel_backfill(session, backfill)
     click.echo(f"{backfill}: cancelled the backfill")
     return True

@@ -15,28 +15,28 @@ from dagwright.api.run import RunPhase
 from dagwright.cli.pipelines import in_flags
 from dagwright.kube.client import BACKFILLS, Client
 from dagwright.remote.pipelines import new_backfill, outline_in, past_of
-from dagwright.remote.place import Place
+from dagwright.remote.session import Session
 
 
-async def carry_out(place: Place, pipeline: str, dry_run: bool, wait: bool, **fields: Any) -> bool:
-    outline = await outline_in(place, pipeline)
+async def carry_out(session: Session, pipeline: str, dry_run: bool, wait: bool, **fields: Any) -> bool:
+    outline = await outline_in(session, pipeline)
     try:
         backfill = new_backfill(pipeline, outline, **fields)
     except Invalid as invalid:
         raise in_flags(invalid) from None
     if dry_run:
-        dates = list(backfill.dates(await past_of(place, pipeline)))
+        dates = list(backfill.dates(await past_of(session, pipeline)))
         click.secho(f"{'LOGICAL DATE':27}{'SO FAR':11}ACTION", bold=True)
         lines = (f"{date.isoformat():27}{outcome:11}{'run' if runs else 'pass over'}" for date, outcome, runs in dates)
         click.echo("\n".join([*lines, f"{sum(runs for *_, runs in dates)} of {len(dates)} would run"]))
         return True
-    created = await place.client.create(BACKFILLS, place.namespace, backfill.manifest)
+    created = await session.client.create(BACKFILLS, session.namespace, backfill.manifest)
     name = created["metadata"]["name"]
     click.echo(f"backfill.{names.GROUP}/{name} created")
     try:
-        return not wait or await _follow(place.client, created, backfill.status.total)
+        return not wait or await _follow(session.client, created, backfill.status.total)
     except asyncio.CancelledError:
-        click.echo(f"The backfill goes on. To stop it: dagwright cancel backfill/{name}{place.flags}", err=True)
+        click.echo(f"The backfill goes on. To stop it: dagwright cancel backfill/{name}{session.flags}", err=True)
         raise
 
 

@@ -12,12 +12,12 @@ def _completer(kind: str) -> Completer:
         from dagwright.api.packing import tasks_in
         from dagwright.cli.cluster import against_cluster
         from dagwright.kube.client import PIPELINES, RUNS
-        from dagwright.remote.place import Place
+        from dagwright.remote.session import Session
 
-        async def look(place: Place) -> list[str]:
+        async def look(session: Session) -> list[str]:
             if kind == "tasks":
-                return list(tasks_in((await place.existing(RUNS, context.params["run"]))["status"]))
-            return await place.names_of(RUNS if kind == "runs" else PIPELINES)
+                return list(tasks_in((await session.existing(RUNS, context.params["run"]))["status"]))
+            return await session.names_of(RUNS if kind == "runs" else PIPELINES)
 
         try:
             found = against_cluster(context.params.get("context"), context.params.get("namespace"), look)

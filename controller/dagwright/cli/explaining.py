@@ -9,29 +9,29 @@ from dagwright.cli.display import console, verdict
 from dagwright.cli.options import backfill_named
 from dagwright.kube.client import BACKFILLS, PIPELINES, RUNS
 from dagwright.remote.logs import Wanted, open_log, wait_for_start
-from dagwright.remote.place import Place, Refusal, of_pipeline
+from dagwright.remote.session import Refusal, Session, of_pipeline
 from dagwright.remote.why import Culprit, Finding, Fix, Inquiry, Tail, Verdict
 
 
-async def _findings(place: Place, name: str) -> AsyncIterator[Finding]:
+async def _findings(session: Session, name: str) -> AsyncIterator[Finding]:
     if backfill := backfill_named(name):
-        return Inquiry(place).of_backfill(await place.existing(BACKFILLS, backfill))
-    if not await place.client.get(RUNS, place.namespace, name):
+        return Inquiry(session).of_backfill(await session.existing(BACKFILLS, backfill))
+    if not await session.client.get(RUNS, session.namespace, name):
         # Runs that are restored, or that wait for their Pipeline, have no date yet.
-        undated = place.client.list(RUNS, place.namespace, labelSelector=of_pipeline(name))
-        if runs := await place.runs_of(name) or [run async for run in undated]:
+        undated = session.client.list(RUNS, session.namespace, labelSelector=of_pipeline(name))
+        if runs := await session.runs_of(name) or [run async for run in undated]:
             name = next((run for run in runs if "finishedAt" not in run["status"]), runs[-1])["metadata"]["name"]
-        elif pipeline := await place.client.get(PIPELINES, place.namespace, name):
+        elif pipeline := await session.client.get(PIPELINES, session.namespace, name):
             status = pipeline["status"]
             told = status.get("conditions", [{}])[0].get("message", "no controller has seen it yet")
             due = f"; the next is due at {status['nextRun']}" if "nextRun" in status else ""
             raise Refusal(f"the Pipeline {name} has no runs ({told}){due}")
-    return Inquiry(place).of_run(await place.existing(RUNS, name))
+    return Inquiry(session).of_run(await session.existing(RUNS, name))
 
 
-async def why(place: Place, name: str) -> None:
+async def why(session: Session, name: str) -> None:
     screen, fixes = console(), []
-    async for finding in await _findings(place, name):
+    async for finding in await _findings(session, name):
         if isinstance(finding, Fix):
             fixes.append(finding)
         elif isinstance(finding, Verdict):
@@ -48,11 +48,11 @@ async def why(place: Place, name: str) -> None:
         screen.print(Text.assemble(f"  {fix.command}", (f"  # {fix.note}" if fix.note else "", "dim")))
 
 
-async def logs(place: Place, wanted: Wanted, follow: bool) -> None:
-    run = await place.client.get(RUNS, place.namespace, wanted.run)
+async def logs(session: Session, wanted: Wanted, follow: bool) -> None:
+    run = await session.client.get(RUNS, session.namespace, wanted.run)
     if run and follow:
-        run = await wait_for_start(place, run, wanted)
-    log = await open_log(place, run, wanted, follow=follow)
+        run = await wait_for_start(session, run, wanted)
+    log = await open_log(session, run, wanted, follow=follow)
     if log.source != "pod":
         click.echo(f"(the pod is gone; this is from the {log.source})", err=True)
     async for text in log.text:

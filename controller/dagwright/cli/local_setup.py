@@ -10,11 +10,11 @@ import click
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid, suggestion
 from dagwright.cli.files import choose_pipeline, read_files
-from dagwright.engine.facts import Facts
-from dagwright.engine.params import typed_params
-from dagwright.engine.timing.dates import in_utc
+from dagwright.engine.definition.params import typed_params
+from dagwright.engine.run.facts import Facts
+from dagwright.engine.schedule.dates import in_utc
 from dagwright.local.environment import Sources
-from dagwright.local.workshop import Workshop
+from dagwright.local.world import LocalWorld
 from dagwright.runner.protocol import TaskError, encode_output
 
 
@@ -22,7 +22,7 @@ from dagwright.runner.protocol import TaskError, encode_output
 class LocalSetup:
     spec: Json
     facts: Facts
-    workshop: Workshop
+    world: LocalWorld
 
     def check_names(self, *names: str) -> None:
         for name in names:
@@ -45,7 +45,7 @@ def set_up(
 ) -> LocalSetup:
     bundle = read_files(file, extras)
     chosen = choose_pipeline(bundle, file, pipeline)
-    workshop = Workshop(
+    world = LocalWorld(
         Sources(bundle.secrets, bundle.config_maps), {p.name: p.spec for p in bundle.pipelines}, bundle.pools
     )
     runs = [run.model_dump(by_alias=True, exclude_defaults=True) for run in bundle.runs if run.pipeline == chosen.name]
@@ -55,7 +55,7 @@ def set_up(
     if params:
         spec["params"] = spec.get("params", {}) | typed_params(chosen.definition.spec.params, params)
     try:
-        return LocalSetup(spec, workshop.facts_for(spec), workshop)
+        return LocalSetup(spec, world.facts_for(spec), world)
     except (Invalid, TaskError) as error:
         message = str(error).replace("spec.params.", "--param ").replace("spec.logicalDate", "--date")
         raise click.ClickException(message) from None

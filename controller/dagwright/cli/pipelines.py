@@ -13,7 +13,7 @@ from dagwright.api.run import PipelineRunStatus
 from dagwright.cli.progress import Progress
 from dagwright.kube.client import RUNS
 from dagwright.remote.pipelines import new_run, outline_in, set_paused
-from dagwright.remote.place import Place
+from dagwright.remote.session import Session
 
 
 def in_flags(invalid: Invalid) -> click.ClickException:
@@ -22,26 +22,26 @@ def in_flags(invalid: Invalid) -> click.ClickException:
     return click.ClickException(message.replace("spec.pipeline: ", "").replace("spec.", "--"))
 
 
-async def follow_run(place: Place, run: Json, *, stderr: bool = False) -> Json:
+async def follow_run(session: Session, run: Json, *, stderr: bool = False) -> Json:
     """Shows the run's progress, and gives it once it has ended."""
     name, before = run["metadata"]["name"], PipelineRunStatus.model_validate(run["status"])
     with Progress(list(before.tasks), stderr=stderr) as progress:
         try:
-            async for seen in place.client.follow(RUNS, run):
+            async for seen in session.client.follow(RUNS, run):
                 progress.changed(before, before := PipelineRunStatus.model_validate(seen["status"]))
                 if before.finished_at:
                     break
             else:
                 raise click.ClickException(f"{name} was deleted")
         except asyncio.CancelledError:
-            click.echo(f"The run goes on. To stop it: dagwright cancel {name}{place.flags}", err=True)
+            click.echo(f"The run goes on. To stop it: dagwright cancel {name}{session.flags}", err=True)
             raise
-    progress.summarise(name, seen["status"], await place.edges_of(seen))
+    progress.summarise(name, seen["status"], await session.edges_of(seen))
     return seen
 
 
 async def trigger(
-    place: Place,
+    session: Session,
     pipeline: str,
     date: str | None,
     params: Mapping[str, str],
@@ -52,7 +52,7 @@ async def trigger(
 ) -> bool:
     if name and not is_object_name(name):
         raise click.UsageError("--name takes lower-case letters, digits, '-' and '.'")
-    outline = await outline_in(place, pipeline)
+    outline = await outline_in(session, pipeline)
     try:
         run = new_run(pipeline, outline, date, params)
     except Invalid as invalid:
@@ -60,14 +60,14 @@ async def trigger(
     if name:
         run["metadata"] = {"name": name, "labels": run["metadata"]["labels"]}
     if not dry_run:
-        run = await place.client.create(RUNS, place.namespace, run)
+        run = await session.client.create(RUNS, session.namespace, run)
         click.echo(f"pipelinerun.{names.GROUP}/{run['metadata']['name']} created", err=as_json)
-        run = await follow_run(place, run, stderr=as_json) if wait else run
+        run = await follow_run(session, run, stderr=as_json) if wait else run
     if as_json or dry_run:
         click.echo(json.dumps(run, indent=2))
     return dry_run or not wait or run["status"]["phase"] == "Succeeded"
 
 
-async def pause(place: Place, name: str, paused: bool) -> None:
-    await set_paused(place, name, paused)
+async def pause(session: Session, name: str, paused: bool) -> None:
+    await set_paused(session, name, paused)
     click.echo(f"{name} {'paused' if paused else 'resumed'}")

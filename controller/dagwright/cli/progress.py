@@ -13,7 +13,7 @@ from dagwright.api.packing import tasks_in
 from dagwright.api.problems import listing
 from dagwright.api.run import FINAL, OPEN, PipelineRunStatus, RunPhase
 from dagwright.cli.display import console, phase_cell, task_tree, verdict
-from dagwright.engine.changes import changed_entries, retried_attempt
+from dagwright.engine.status.diff import changed_entries, retried_attempt
 from dagwright.remote.wording import ROUTINE_REASONS
 
 _WIDEST_NAME = 30

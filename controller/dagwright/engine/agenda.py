@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dagwright.api.run import FINAL, PipelineRunStatus, TaskStatus
-from dagwright.engine.changes import changed_keys
-from dagwright.engine.definition import Definition
-from dagwright.engine.instances import Instance, has_pod, open_in
+from dagwright.engine.definition.compile import Definition
+from dagwright.engine.status.diff import changed_keys
+from dagwright.engine.task.path import Instance, has_pod, open_in
 
 WAITING_FOR_UPSTREAM = "WaitingForUpstream"
 WAITING_FOR_SLOT = "WaitingForSlot"

@@ -6,11 +6,11 @@ from typing import Any
 from dagwright.api.run import PipelineRunStatus, Stop, TaskStatus
 from dagwright.api.task import Task
 from dagwright.engine.agenda import Agenda
-from dagwright.engine.facts import Facts
-from dagwright.engine.instances import Group, Instance
 from dagwright.engine.orders import CANCELLED
-from dagwright.engine.outputs import Outputs
+from dagwright.engine.run.facts import Facts
 from dagwright.engine.scopes import Scopes, task_of
+from dagwright.engine.task.outputs import Outputs
+from dagwright.engine.task.path import Group, Instance
 
 
 class Board:

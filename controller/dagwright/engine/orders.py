@@ -1,7 +1,7 @@
 """What becomes of a task that is told to stop, once it has."""
 
 from dagwright.api.run import Phase, Stop, TaskStatus
-from dagwright.engine.attempts import archived, changed
+from dagwright.engine.task.attempts import archived, changed
 
 CANCELLED = "Cancelled"
 CLEARED = "Cleared"

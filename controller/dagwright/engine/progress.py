@@ -1,14 +1,14 @@
 """Moving on one task, item or callback that the graph has let through."""
 
 from dagwright.api.run import Phase, Stop
-from dagwright.engine import attempts
-from dagwright.engine.attempts import changed
 from dagwright.engine.board import Board
-from dagwright.engine.endings import SENSOR_TIMEOUT, finish, sensor_timed_out, without_decision
-from dagwright.engine.instances import Instance, has_pod
-from dagwright.engine.observations import Ended, Observation
 from dagwright.engine.orders import obeying
-from dagwright.engine.waits import follow_wait
+from dagwright.engine.task import attempts
+from dagwright.engine.task.attempts import changed
+from dagwright.engine.task.observations import Ended, Observation
+from dagwright.engine.task.path import Instance, has_pod
+from dagwright.engine.task.results import SENSOR_TIMEOUT, finish, sensor_timed_out, without_decision
+from dagwright.engine.task.waits import follow_wait
 
 
 def follow_attempt(board: Board, instance: Instance, seen: Observation) -> None:

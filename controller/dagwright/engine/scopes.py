@@ -7,10 +7,10 @@ from dagwright.api.problems import Invalid, Problem
 from dagwright.api.run import PipelineRunStatus, TaskStatus
 from dagwright.api.task import Task
 from dagwright.engine.agenda import Agenda
-from dagwright.engine.definition import Definition
-from dagwright.engine.facts import Facts
-from dagwright.engine.instances import Instance
-from dagwright.engine.outputs import Outputs, places_of
+from dagwright.engine.definition.compile import Definition
+from dagwright.engine.run.facts import Facts
+from dagwright.engine.task.outputs import Outputs, places_of
+from dagwright.engine.task.path import Instance
 from dagwright.engine.templating.rendering import Scope, build_scope, render_items, render_task
 
 

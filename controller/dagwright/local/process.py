@@ -15,7 +15,7 @@ from pathlib import Path
 
 from dagwright.api.fields import compact_json
 from dagwright.api.task import Task
-from dagwright.engine.observations import Ended, Observation, Running
+from dagwright.engine.task.observations import Ended, Observation, Running
 from dagwright.local.environment import Sources, environment_of
 from dagwright.runner import protocol
 from dagwright.runner.work import write_files

@@ -14,17 +14,17 @@ from dagwright.api.fields import compact_json
 from dagwright.api.problems import Invalid
 from dagwright.api.run import FINAL, PipelineRunStatus, Stop, TaskStatus
 from dagwright.engine.agenda import Agenda, open_attempts
-from dagwright.engine.endings import invalid
-from dagwright.engine.facts import Facts
-from dagwright.engine.instances import GROUPS, Instance
-from dagwright.engine.observations import Ended, Observation
 from dagwright.engine.orders import CANCELLED
-from dagwright.engine.outputs import Outputs
-from dagwright.engine.plan import plan
+from dagwright.engine.run.decide import plan
+from dagwright.engine.run.facts import Facts
 from dagwright.engine.scopes import task_to_start
-from dagwright.engine.waits import child_run
+from dagwright.engine.task.observations import Ended, Observation
+from dagwright.engine.task.outputs import Outputs
+from dagwright.engine.task.path import GROUPS, Instance
+from dagwright.engine.task.results import invalid
+from dagwright.engine.task.waits import child_run
 from dagwright.local.process import LocalAttempt
-from dagwright.local.workshop import Workshop
+from dagwright.local.world import LocalWorld
 from dagwright.runner.protocol import TaskError
 
 
@@ -38,8 +38,8 @@ class Watcher(Protocol):
 
 
 class LocalRun:
-    def __init__(self, facts: Facts, workshop: Workshop, watcher: Watcher) -> None:
-        self._facts, self._workshop, self._watcher = facts, workshop, watcher
+    def __init__(self, facts: Facts, world: LocalWorld, watcher: Watcher) -> None:
+        self._facts, self._world, self._watcher = facts, world, watcher
         self._attempts: dict[Instance, LocalAttempt | Ended] = {}
         self._children: list[tuple[LocalRun, threading.Thread]] = []
         self._stored: dict[str, str] = {}
@@ -60,7 +60,7 @@ class LocalRun:
 
     def run(self) -> PipelineRunStatus:
         with tempfile.TemporaryDirectory(prefix="dagwright-", ignore_cleanup_errors=True) as folder:
-            workspace = (not self._facts.run.depth and self._workshop.workspace) or Path(folder, "workspace")
+            workspace = (not self._facts.run.depth and self._world.workspace) or Path(folder, "workspace")
             workspace.mkdir(parents=True, exist_ok=True)
             self._facts = replace(self._facts, run=replace(self._facts.run, workspace=str(workspace.resolve())))
             try:
@@ -120,20 +120,20 @@ class LocalRun:
                 task, folder / str(instance.status_in(facts.status).pod), log, lambda: self._news.put(None)
             )
             workspace = facts.run.workspace if facts.definition.spec.workspace else None
-            attempt.start(facts.definition.spec.files, self._workshop.sources, workspace, self._workshop.python)
+            attempt.start(facts.definition.spec.files, self._world.sources, workspace, self._world.python)
         except (Invalid, TaskError) as error:
             return invalid(error)
         return attempt
 
     def _spawn(self, instance: Instance) -> None:
-        wanted, statuses = child_run(self._facts, instance), self._workshop.children
+        wanted, statuses = child_run(self._facts, instance), self._world.children
         name = wanted["metadata"]["name"]
         try:
-            facts = self._workshop.facts_for(wanted["spec"], name, self._facts.run.depth + 1)
+            facts = self._world.facts_for(wanted["spec"], name, self._facts.run.depth + 1)
         except (Invalid, TaskError) as error:
             statuses[name] = {"phase": "Failed", "message": str(error), "finishedAt": None}
             return
-        child, statuses[name] = LocalRun(facts, self._workshop, self._watcher.within(instance.title)), {}
+        child, statuses[name] = LocalRun(facts, self._world, self._watcher.within(instance.title)), {}
 
         def run_child() -> None:
             statuses[name] = child.run().to_json()

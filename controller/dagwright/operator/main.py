@@ -14,16 +14,16 @@ import kopf
 from dagwright.api import names
 from dagwright.kube.client import BACKFILLS, PIPELINES, PODS, POOLS, RUNS, STATES, ApiError, Client
 from dagwright.kube.lease import Lease
-from dagwright.operator.backfills import BackfillReconciler
-from dagwright.operator.cluster import Cluster
+from dagwright.operator.allocators.pool_slots import PoolReconciler
+from dagwright.operator.caches.cluster import Cluster
+from dagwright.operator.caches.watches import Watch, kopf_setup
 from dagwright.operator.endpoints import serving_metrics, serving_reports
-from dagwright.operator.pipelines import PipelineReconciler
-from dagwright.operator.pools import PoolReconciler
+from dagwright.operator.reconcilers.backfills import BackfillReconciler
+from dagwright.operator.reconcilers.pipelines import PipelineReconciler
+from dagwright.operator.reconcilers.runs import RunReconciler
 from dagwright.operator.routing import Routing
-from dagwright.operator.runs import RunReconciler
 from dagwright.operator.services import Services
 from dagwright.operator.settings import Settings
-from dagwright.operator.watches import Watch, kopf_setup
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ async def _now_and_then(chore: Callable[[], Awaitable[None]], sooner: asyncio.Ev
 
 def _archiving(services: Services) -> Callable[[], Coroutine[Any, Any, None]]:
     # Imported only if it is used: the Elasticsearch client takes half a second and 30 MB.
-    from dagwright.operator.archiver import Archiver
+    from dagwright.operator.housekeeping.archiver import Archiver
 
     return Archiver(services).work
 

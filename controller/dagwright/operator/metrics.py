@@ -13,11 +13,11 @@ from prometheus_client.registry import Collector
 
 from dagwright.api.fields import Json
 from dagwright.api.run import FINAL, PipelineRunStatus
-from dagwright.engine.changes import changed_entries
+from dagwright.engine.status.diff import changed_entries
 from dagwright.kube.cache import Key, key_of
 from dagwright.kube.queue import WorkQueue
-from dagwright.operator.cluster import Cluster, pipeline_key
-from dagwright.operator.pools import Pools
+from dagwright.operator.allocators.pool_slots import Pools
+from dagwright.operator.caches.cluster import Cluster, pipeline_key
 from dagwright.operator.reports import Reports
 
 _LONG = (1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)

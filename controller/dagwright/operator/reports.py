@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from dagwright.api.fields import Json
 from dagwright.kube.cache import Key
 from dagwright.kube.client import TOKEN_REVIEWS, ApiError
-from dagwright.operator.cluster import Cluster, is_active
+from dagwright.operator.caches.cluster import Cluster, is_active
 from dagwright.pods.release import is_live
 from dagwright.pods.reports import AUDIENCE, Address, Posted, is_token_of, reports_to
 

@@ -4,11 +4,11 @@ from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid
 from dagwright.api.requests import Request
 from dagwright.api.run import PipelineRunStatus
-from dagwright.engine.definition import Definition
-from dagwright.engine.operations import operate, redefined
-from dagwright.engine.requests import answered, read_requests
-from dagwright.operator.admission import Admission
-from dagwright.operator.catalog import Held
+from dagwright.engine.definition.compile import Definition
+from dagwright.engine.requests.answers import answered, read_requests
+from dagwright.engine.requests.clear import operate, redefined
+from dagwright.operator.caches.catalog import Held
+from dagwright.operator.reconcilers.pinning import Admission
 from dagwright.operator.services import Services
 from dagwright.runner.protocol import TaskError
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from dagwright.api import names
 from dagwright.api.fields import Json
-from dagwright.engine.timing.siblings import WAITING_FOR_PAST
+from dagwright.engine.schedule.siblings import WAITING_FOR_PAST
 from dagwright.kube.cache import Key, key_of
-from dagwright.operator.cluster import annotations, needs_work, pipeline_key
+from dagwright.operator.caches.cluster import annotations, needs_work, pipeline_key
 from dagwright.operator.services import Services
 
 
@@ -78,7 +78,7 @@ class Routing:
             self._services.run_queue.add(run)
 
     def _wake_watchers(self, pipeline: Key, but: Key | None = None) -> None:
-        watchers = self._services.turns.watchers
+        watchers = self._services.run_slots.watchers
         for run in watchers.pop(pipeline, ()):
             if run != but:
                 self._services.run_queue.add(run)

@@ -5,15 +5,15 @@ from weakref import WeakValueDictionary
 
 from dagwright.kube.cache import Key
 from dagwright.kube.queue import WorkQueue
-from dagwright.operator.catalog import Catalog
-from dagwright.operator.cluster import Cluster
-from dagwright.operator.finished_pods import FinishedPods
+from dagwright.operator.allocators.pool_slots import Pools
+from dagwright.operator.allocators.run_slots import RunSlots
+from dagwright.operator.caches.catalog import Catalog
+from dagwright.operator.caches.cluster import Cluster
+from dagwright.operator.caches.revisions import Revisions
+from dagwright.operator.caches.states import States
+from dagwright.operator.housekeeping.finished_pods import FinishedPods
 from dagwright.operator.metrics import Metrics
-from dagwright.operator.pools import Pools
 from dagwright.operator.reports import Reports
-from dagwright.operator.revisions import Revisions
-from dagwright.operator.states import States
-from dagwright.operator.turns import Turns
 
 
 class Services:
@@ -21,7 +21,7 @@ class Services:
         self.cluster = cluster
         self.catalog = Catalog(cluster)
         self.states = States(cluster)
-        self.turns = Turns(cluster, self.catalog, self.states)
+        self.run_slots = RunSlots(cluster, self.catalog, self.states)
         self.revisions = Revisions(cluster)
         self.pipeline_queue = WorkQueue("Pipeline", cluster.now)
         self.backfill_queue = WorkQueue("Backfill", cluster.now)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from dagwright.api import limits, names
 from dagwright.api.fields import Json, compact_json
 from dagwright.api.task import Task
-from dagwright.engine.facts import Facts
-from dagwright.engine.revision import file_keys
+from dagwright.engine.definition.revision import file_keys
+from dagwright.engine.run.facts import Facts
 from dagwright.runner import protocol
 from dagwright.tasks.launchers import RUNNER_ARGS, SOURCE_VARIABLE, carried_runner, shell_runner
 from dagwright.tasks.process import Process

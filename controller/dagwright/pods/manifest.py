@@ -7,10 +7,10 @@ from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.pipeline import Workspace
 from dagwright.api.task import EnvVar, Task
-from dagwright.engine.facts import Facts
-from dagwright.engine.instances import Instance
-from dagwright.engine.merge import merge
+from dagwright.engine.definition.merge import merge
+from dagwright.engine.run.facts import Facts
 from dagwright.engine.scopes import task_to_start
+from dagwright.engine.task.path import Instance
 from dagwright.engine.templating.rendering import RunIdentity
 from dagwright.pods.delivery import delivery, literal, mounted, with_main
 from dagwright.pods.reports import is_worth_a_report

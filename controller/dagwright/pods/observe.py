@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.task import Task
-from dagwright.engine.observations import Ended, NotCreated, Observation, Outcome, Running, Starting, Stopping
+from dagwright.engine.task.observations import Ended, NotCreated, Observation, Outcome, Running, Starting, Stopping
 from dagwright.runner.protocol import ALL_MESSAGES_BYTES, MESSAGE_BYTES, Report
 from dagwright.tasks.results import Exit, result_of
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from dagwright.engine.observations import Ended, NotCreated, Outcome
+from dagwright.engine.task.observations import Ended, NotCreated, Outcome
 
 _LONGEST_WAIT = 10
 

@@ -5,8 +5,8 @@ from datetime import datetime
 from dagwright.api import limits, names
 from dagwright.api.fields import Json
 from dagwright.api.run import Phase, TaskStatus
-from dagwright.engine.outputs import branch_annotation
-from dagwright.engine.timing.dates import shown
+from dagwright.engine.schedule.dates import shown
+from dagwright.engine.task.outputs import branch_annotation
 from dagwright.pods.observe import has_ended, main_container, main_state
 
 # Unlike deleting the pod, this keeps its log.

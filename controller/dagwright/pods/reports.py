@@ -9,9 +9,9 @@ from pydantic import BaseModel, Field
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.task import Task
-from dagwright.engine.definition import Definition
-from dagwright.engine.instances import Instance
-from dagwright.engine.observations import Ended
+from dagwright.engine.definition.compile import Definition
+from dagwright.engine.task.observations import Ended
+from dagwright.engine.task.path import Instance
 from dagwright.pods.delivery import with_main
 from dagwright.pods.observe import main_container
 from dagwright.runner.protocol import CONTROLLER_VARIABLE, MESSAGE_BYTES, TOKEN_FILE

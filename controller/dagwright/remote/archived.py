@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
-from dagwright.remote.place import Refusal
+from dagwright.remote.session import Refusal
 from dagwright.runner.protocol import TaskError
 
 if TYPE_CHECKING:

@@ -11,10 +11,10 @@ from dagwright.api import limits, names
 from dagwright.api.fields import Json
 from dagwright.api.packing import tasks_in, unpacked
 from dagwright.api.problems import suggestion
-from dagwright.engine.instances import Instance
+from dagwright.engine.task.path import Instance
 from dagwright.kube.client import PODS, RUNS, ApiError
 from dagwright.remote.archived import in_archive
-from dagwright.remote.place import Missing, Place, Refusal
+from dagwright.remote.session import Missing, Refusal, Session
 from dagwright.runner.protocol import FRAME_PREFIX, TERMINAL_CODES
 
 _FRAME = re.compile(re.escape(FRAME_PREFIX) + rb".*\n?")
@@ -50,7 +50,7 @@ def instance_in(run: Json, wanted: Wanted) -> Instance:
     return Instance.of_task(wanted.task) if wanted.index is None else Instance.of_item(wanted.task, wanted.index)
 
 
-async def pod_name(place: Place, run: Json, wanted: Wanted) -> str | None:
+async def pod_name(session: Session, run: Json, wanted: Wanted) -> str | None:
     """None for the latest attempt of an item of which nothing is left to tell its number."""
     instance = instance_in(run, wanted)
     entry = unpacked(run["status"]).get(instance.group, {}).get(instance.key)
@@ -68,7 +68,7 @@ async def pod_name(place: Place, run: Json, wanted: Wanted) -> str | None:
     selector = ",".join(f"{key}={value}" for key, value in labels.items())
     pods = [
         pod["metadata"]
-        async for pod in place.client.list(PODS, place.namespace, metadata_only=True, labelSelector=selector)
+        async for pod in session.client.list(PODS, session.namespace, metadata_only=True, labelSelector=selector)
     ]
     return max(pods, key=lambda pod: int(pod["labels"][names.ATTEMPT]))["name"] if pods else None
 
@@ -102,9 +102,9 @@ async def _in_whole_lines(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIter
     yield decode(_FRAME.sub(b"", held), True)
 
 
-async def _from_pod(place: Place, pod: str, tail: int | None, follow: bool) -> Log | None:
+async def _from_pod(session: Session, pod: str, tail: int | None, follow: bool) -> Log | None:
     for _ in range(10):
-        pieces = place.client.log_stream(place.namespace, pod, names.MAIN, tail, follow=follow)
+        pieces = session.client.log_stream(session.namespace, pod, names.MAIN, tail, follow=follow)
         try:
             # It is empty, and comes as soon as the kubelet has agreed.
             await anext(pieces)
@@ -132,9 +132,9 @@ async def _pieces(first: str, rest: Iterator[str]) -> AsyncIterator[str]:
 
 async def _from_archive(namespace: str, wanted: Wanted, pod: str | None, tail: int | None) -> Log | None:
     if pod is None:
-        place = {"run": wanted.run, "task": wanted.task, "index": wanted.index, "callback": wanted.callback}
-        place |= {"attempt": wanted.attempt} if wanted.attempt else {}
-        attempts = await in_archive(lambda store: list(store.find(type="attempt", namespace=namespace, **place)))
+        which = {"run": wanted.run, "task": wanted.task, "index": wanted.index, "callback": wanted.callback}
+        which |= {"attempt": wanted.attempt} if wanted.attempt else {}
+        attempts = await in_archive(lambda store: list(store.find(type="attempt", namespace=namespace, **which)))
         pod = max(attempts, key=lambda each: (each.get("@timestamp", ""), each["attempt"]), default={}).get("pod")
     chunks = await in_archive(
         lambda store: store.log(namespace, pod, tail and _ARCHIVED_TAIL_CHUNKS) if pod else iter(())
@@ -144,21 +144,21 @@ async def _from_archive(namespace: str, wanted: Wanted, pod: str | None, tail: i
 
 
 async def open_log(
-    place: Place, run: Json | None, wanted: Wanted, *, tail: int | None = None, follow: bool = False
+    session: Session, run: Json | None, wanted: Wanted, *, tail: int | None = None, follow: bool = False
 ) -> Log:
     """`tail` is how many lines are wanted at least. `run` is None if it has been pruned."""
-    pod, trouble = await pod_name(place, run, wanted) if run else None, None
+    pod, trouble = await pod_name(session, run, wanted) if run else None, None
     # Asked even with no name to go by, so that the archive gives no log to someone whom the cluster would refuse.
-    if log := await _from_pod(place, pod or "dagwright-no-such-pod", tail, follow):
+    if log := await _from_pod(session, pod or "dagwright-no-such-pod", tail, follow):
         return log
     try:
-        if archive.is_configured() and (log := await _from_archive(place.namespace, wanted, pod, tail)):
+        if archive.is_configured() and (log := await _from_archive(session.namespace, wanted, pod, tail)):
             return log
     except Refusal as refusal:
         trouble = refusal
-    if kept := (await place.config_map(pod and f"{pod}-log")).get("log"):
+    if kept := (await session.config_map(pod and f"{pod}-log")).get("log"):
         return Log("kept tail", _in_whole_lines(kept.encode(), _nothing()))
-    entry = tasks_in((run or await place.existing(RUNS, wanted.run))["status"]).get(wanted.task, {})
+    entry = tasks_in((run or await session.existing(RUNS, wanted.run))["status"]).get(wanted.task, {})
     if entry.get("reason") == "NotYet":
         raise Refusal(f"a sensor's checks keep no log; the last one said: {entry['message']}")
     if entry.get("phase") == "Pending":
@@ -171,9 +171,9 @@ async def _nothing() -> AsyncIterator[bytes]:
     yield b""
 
 
-async def wait_for_start(place: Place, run: Json, wanted: Wanted) -> Json:
+async def wait_for_start(session: Session, run: Json, wanted: Wanted) -> Json:
     """The run, once the attempt has started or never will."""
-    async for seen in place.client.follow(RUNS, run):
+    async for seen in session.client.follow(RUNS, run):
         if "tasks" not in (status := unpacked(seen["status"])) and "finishedAt" not in status:
             continue
         instance = instance_in(seen, wanted)

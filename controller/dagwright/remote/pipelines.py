@@ -10,20 +10,20 @@ from dagwright.api.backfill import BackfillSpec, BackfillStatus
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid, parse
 from dagwright.api.state import PipelineStateSpec
-from dagwright.engine.outline import Outline, outline_of
-from dagwright.engine.params import resolve_params, typed_params
-from dagwright.engine.reuse import flatten
-from dagwright.engine.timing import backfill as engine
-from dagwright.engine.timing.dates import in_utc
-from dagwright.engine.timing.run_dates import given_date
-from dagwright.engine.timing.timetable import Timetable
+from dagwright.engine.definition.extends import flatten
+from dagwright.engine.definition.outline import Outline, outline_of
+from dagwright.engine.definition.params import resolve_params, typed_params
+from dagwright.engine.schedule import backfill as engine
+from dagwright.engine.schedule.dates import in_utc
+from dagwright.engine.schedule.run_dates import given_date
+from dagwright.engine.schedule.timetable import Timetable
 from dagwright.kube.client import BACKFILLS, PIPELINES, STATES
 from dagwright.kube.lookup import with_bases
-from dagwright.remote.place import Place, Refusal
+from dagwright.remote.session import Refusal, Session
 
 
-async def outline_in(place: Place, name: str) -> Outline:
-    found = await with_bases(place.client, place.namespace, name) or {name: await place.existing(PIPELINES, name)}
+async def outline_in(session: Session, name: str) -> Outline:
+    found = await with_bases(session.client, session.namespace, name) or {name: await session.existing(PIPELINES, name)}
     specs = {each: pipeline["spec"] for each, pipeline in found.items()}
     try:
         return await asyncio.to_thread(lambda: outline_of(flatten(name, specs[name], specs.get, list)))
@@ -48,17 +48,17 @@ def new_run(pipeline: str, outline: Outline, date: str | None, params: Mapping[s
     return run
 
 
-async def set_paused(place: Place, name: str, paused: bool) -> None:
-    pipeline = await place.existing(PIPELINES, name)
+async def set_paused(session: Session, name: str, paused: bool) -> None:
+    pipeline = await session.existing(PIPELINES, name)
     if not paused and pipeline["spec"].get("paused"):
         raise Refusal(f"{name} is paused by spec.paused; change that where the Pipeline is kept")
     patch = {"metadata": {"annotations": {names.PAUSED: "true" if paused else None}}}
-    await place.client.patch(PIPELINES, place.namespace, name, patch)
+    await session.client.patch(PIPELINES, session.namespace, name, patch)
 
 
-async def past_of(place: Place, pipeline: str) -> engine.Past:
-    state = await place.client.get(STATES, place.namespace, pipeline) or {}
-    statuses = [run["status"] for run in await place.runs_of(pipeline) if "standsUntil" in run["status"]]
+async def past_of(session: Session, pipeline: str) -> engine.Past:
+    state = await session.client.get(STATES, session.namespace, pipeline) or {}
+    statuses = [run["status"] for run in await session.runs_of(pipeline) if "standsUntil" in run["status"]]
     in_progress = {datetime.fromisoformat(status["logicalDate"]) for status in statuses if "finishedAt" not in status}
     return engine.Past(PipelineStateSpec.model_validate(state.get("spec", {})), in_progress)
 
@@ -96,6 +96,6 @@ def new_backfill(
     return NewBackfill(manifest, status, outline.timetable)
 
 
-async def cancel_backfill(place: Place, name: str) -> None:
-    await place.existing(BACKFILLS, name)
-    await place.client.patch(BACKFILLS, place.namespace, name, {"spec": {"cancel": True}})
+async def cancel_backfill(session: Session, name: str) -> None:
+    await session.existing(BACKFILLS, name)
+    await session.client.patch(BACKFILLS, session.namespace, name, {"spec": {"cancel": True}})

@@ -10,12 +10,12 @@ from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid, parse
 from dagwright.api.requests import Request
 from dagwright.api.run import PipelineRunStatus, TaskStatus
-from dagwright.engine.definition import Definition, define
-from dagwright.engine.operations import operate, redefined
-from dagwright.engine.revision import read_revision
+from dagwright.engine.definition.compile import Definition, define
+from dagwright.engine.definition.revision import read_revision
+from dagwright.engine.requests.clear import operate, redefined
 from dagwright.kube.client import RUNS, ApiError
 from dagwright.remote.pipelines import outline_in
-from dagwright.remote.place import Place, Refusal
+from dagwright.remote.session import Refusal, Session
 from dagwright.runner.protocol import TaskError
 
 _PATIENCE = 20
@@ -31,7 +31,7 @@ def request_of(action: str, run: Json, **fields: object) -> Json:
     return request
 
 
-async def _add(place: Place, run: Json, request: Json) -> None:
+async def _add(session: Session, run: Json, request: Json) -> None:
     name = run["metadata"]["name"]
     for tries_left in reversed(range(_TRIES)):
         if len(earlier := run["spec"].get("requests", [])) >= limits.REQUESTS:
@@ -39,23 +39,23 @@ async def _add(place: Place, run: Json, request: Json) -> None:
         # The version keeps two people's requests from replacing each other.
         guard = {key: run["metadata"][key] for key in ("uid", "resourceVersion")}
         try:
-            await place.client.patch(
-                RUNS, place.namespace, name, {"metadata": guard, "spec": {"requests": [*earlier, request]}}
+            await session.client.patch(
+                RUNS, session.namespace, name, {"metadata": guard, "spec": {"requests": [*earlier, request]}}
             )
             return
         except ApiError as error:
             if error.code != 409 or not tries_left:
                 raise
-        run = await place.existing(RUNS, name)
+        run = await session.existing(RUNS, name)
 
 
-async def ask(place: Place, run: Json, request: Json) -> tuple[Json, str]:
+async def ask(session: Session, run: Json, request: Json) -> tuple[Json, str]:
     """The run as it was when it answered, and the answer. A refusal is raised."""
     name = run["metadata"]["name"]
-    await _add(place, run, request)
+    await _add(session, run, request)
     try:
         async with asyncio.timeout(_PATIENCE):
-            async for seen in place.client.follow(RUNS, run):
+            async for seen in session.client.follow(RUNS, run):
                 if (answer := seen["status"].get("requests", {}).get(request["id"])) is not None:
                     if answer.startswith("refused"):
                         raise Refusal(f"{name}: {answer}")
@@ -75,16 +75,16 @@ def _then(task: TaskStatus) -> str:
     return "stopped first" if task.stopping else "runs again" if task.phase == "Waiting" else f"becomes {task.phase}"
 
 
-async def preview(place: Place, run: Json, written: Json) -> list[Effect]:
+async def preview(session: Session, run: Json, written: Json) -> list[Effect]:
     """By the controller's own function, so the two cannot disagree."""
     request, status = parse(Request, written), PipelineRunStatus.model_validate(run["status"])
     definition: Definition | None
     try:
         if request.latest and status.tasks:
-            definition = await asyncio.to_thread(define, (await outline_in(place, run["spec"]["pipeline"])).spec)
+            definition = await asyncio.to_thread(define, (await outline_in(session, run["spec"]["pipeline"])).spec)
             status = redefined(status, definition, run["spec"].get("params", {}))
         else:
-            pinned = await place.config_map(status.revision)
+            pinned = await session.config_map(status.revision)
             definition = (await asyncio.to_thread(read_revision, pinned)).definition if pinned else None
         after, _ = operate(status, definition, request, run["metadata"]["uid"], datetime.now(UTC))
     except (Invalid, TaskError) as error:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.packing import unpacked
-from dagwright.engine.instances import Instance
+from dagwright.engine.task.path import Instance
 from dagwright.kube.client import POOLS, RUNS
 from dagwright.remote.logs import Wanted, last_lines, open_log
-from dagwright.remote.place import Place, Refusal
+from dagwright.remote.session import Refusal, Session
 from dagwright.remote.wording import ROUTINE_REASONS, is_held
 
 _TAIL_LINES = 12
@@ -59,15 +59,15 @@ def _culprits(status: Json) -> list[tuple[str, Json]]:
 
 
 class Inquiry:
-    def __init__(self, place: Place) -> None:
-        self._place = place
+    def __init__(self, session: Session) -> None:
+        self._session = session
         self._visited: set[str] = set()
 
     def _ours(self, *words: str, note: str = "") -> Fix:
-        return Fix(shlex.join(["dagwright", *words]) + self._place.flags, note)
+        return Fix(shlex.join(["dagwright", *words]) + self._session.flags, note)
 
     def _kubectl(self, *words: str, note: str = "") -> Fix:
-        return Fix(shlex.join(["kubectl", *words]) + self._place.flags, note)
+        return Fix(shlex.join(["kubectl", *words]) + self._session.flags, note)
 
     async def of_run(self, run: Json) -> AsyncIterator[Finding]:
         name, status = run["metadata"]["name"], unpacked(run["status"])
@@ -98,7 +98,7 @@ class Inquiry:
         yield Verdict(f"backfill/{metadata['name']}", status)
         runs = [
             run
-            for run in await self._place.runs_of(backfill["spec"]["pipeline"])
+            for run in await self._session.runs_of(backfill["spec"]["pipeline"])
             if run["metadata"].get("annotations", {}).get(names.BACKFILL_UID) == metadata["uid"]
             and run["status"]["phase"] != "Succeeded"
         ]
@@ -107,14 +107,14 @@ class Inquiry:
                 yield finding
 
     async def _of_other(self, name: str) -> AsyncIterator[Finding]:
-        if other := await self._place.client.get(RUNS, self._place.namespace, name):
+        if other := await self._session.client.get(RUNS, self._session.namespace, name):
             async for finding in self.of_run(other):
                 yield finding
 
     async def _not_started(self, run: Json) -> AsyncIterator[Finding]:
         pipeline, status = run["spec"]["pipeline"], run["status"]
         if status["reason"] in ("WaitingForRunSlot", "WaitingForSameDate"):
-            running = [each for each in await self._place.runs_of(pipeline) if each["status"]["phase"] == "Running"]
+            running = [each for each in await self._session.runs_of(pipeline) if each["status"]["phase"] == "Running"]
             running.sort(key=lambda each: each["metadata"]["name"] not in status["message"])
             yield f"running now: {', '.join(each['metadata']['name'] for each in running[:10])}"
             for holder in running[:1]:
@@ -144,7 +144,7 @@ class Inquiry:
         yield Culprit(wanted, title, task["phase"], task.get("reason"), task.get("message"))
         if "pod" in task and task["phase"] != "Pending":
             with contextlib.suppress(Refusal):
-                log = await open_log(self._place, run, wanted, tail=_TAIL_LINES)
+                log = await open_log(self._session, run, wanted, tail=_TAIL_LINES)
                 if lines := (await last_lines(log, 20_000)).splitlines()[-_TAIL_LINES:]:
                     yield Tail(lines)
         async for finding in self._remedy(run, name, task):
@@ -161,7 +161,7 @@ class Inquiry:
         elif reason == "WaitingForPipeline" and (other := re.search(r"the run of (\S+) for (\S+),", message)):
             further = self._of_date(*other.groups())
         elif reason == "WaitingForPool" and (pool := re.search(r"the pool (\S+), which has (\d+)", message)):
-            held = (await self._place.existing(POOLS, pool[1]))["status"].get("holders", [])
+            held = (await self._session.existing(POOLS, pool[1]))["status"].get("holders", [])
             yield f"its slots are held by {', '.join(held) or 'nobody, but it has none'}"
             patch = f'{{"spec": {{"slots": {int(pool[2]) + 1}}}}}'
             yield self._kubectl(
@@ -200,7 +200,7 @@ class Inquiry:
         )
 
     async def _of_date(self, pipeline: str, date: str) -> AsyncIterator[Finding]:
-        runs = [run for run in await self._place.runs_of(pipeline) if _same_time(run["status"]["logicalDate"], date)]
+        runs = [run for run in await self._session.runs_of(pipeline) if _same_time(run["status"]["logicalDate"], date)]
         if not runs:
             yield f"{pipeline} has no run for {date} now"
             yield self._ours("trigger", pipeline, "--date", date)

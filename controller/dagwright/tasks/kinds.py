@@ -7,7 +7,7 @@ from dagwright.api.fields import Json
 from dagwright.api.names import connection_prefix
 from dagwright.api.services import Elasticsearch, Http, Notify, Sql
 from dagwright.api.task import Task
-from dagwright.engine.task_checks import exec_problems
+from dagwright.engine.definition.validate import exec_problems
 from dagwright.runner.protocol import TaskError
 from dagwright.tasks.process import Process
 

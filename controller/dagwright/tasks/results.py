@@ -4,7 +4,7 @@ import base64
 from dataclasses import dataclass, replace
 
 from dagwright.api.task import Task
-from dagwright.engine.observations import Ended, Outcome
+from dagwright.engine.task.observations import Ended, Outcome
 from dagwright.runner.protocol import (
     MESSAGE_BYTES,
     SKIP_EXIT_CODE,

@@ -12,7 +12,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from dagwright.engine.timing.dates import parse_zone
+from dagwright.engine.schedule.dates import parse_zone
 
 # A state always has its sign or its name, so that colour is never needed to tell it.
 SIGNS = {

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from itertools import groupby, islice
 
-from dagwright.engine.timing.backfill import Past
-from dagwright.engine.timing.timetable import Timetable
+from dagwright.engine.schedule.backfill import Past
+from dagwright.engine.schedule.timetable import Timetable
 
 # A month of minutes.
 _MOST_INTERVALS = 45_000

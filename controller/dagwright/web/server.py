@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from dagwright.api import names
 from dagwright.api.problems import Invalid
 from dagwright.kube.client import ApiError, Resource
-from dagwright.remote.place import Missing, Refusal, advice
+from dagwright.remote.session import Missing, Refusal, advice
 from dagwright.web.access import Access, Denied, NotLoggedIn, SharedAccess, refuse_other_sites
 from dagwright.web.formats import url
 from dagwright.web.pages import actions, login, overview, pipeline, run, task

@@ -13,7 +13,7 @@ from pydantic_core import from_json
 from dagwright import archive
 from dagwright.api.fields import Json, compact_json
 from dagwright.kube.client import Client, Resource
-from dagwright.remote.place import Place, Refusal, table_of
+from dagwright.remote.session import Refusal, Session, table_of
 from dagwright.remote.wording import detail_of, duration_of, seconds_of
 from dagwright.web import formats
 from dagwright.web.access import SESSION_COOKIE
@@ -66,9 +66,9 @@ class Visit:
         return self.request[CLIENT]
 
     @property
-    def place(self) -> Place:
+    def session(self) -> Session:
         assert self.namespace
-        return Place(self.client, self.namespace, f"{self.request.app[FLAGS]} -n {self.namespace}")
+        return Session(self.client, self.namespace, f"{self.request.app[FLAGS]} -n {self.namespace}")
 
     def number(self, name: str) -> int | None:
         if not (text := self.query.get(name, "")):

@@ -20,7 +20,7 @@ def _do(options: dict[str, Any], work: Callable[..., Awaitable[bool | None]], *a
     from dagwright.cli.cluster import against_cluster
 
     context, namespace = options.pop("context"), options.pop("namespace")
-    sys.exit(1 if against_cluster(context, namespace, lambda place: work(place, *args, **options)) is False else 0)
+    sys.exit(1 if against_cluster(context, namespace, lambda session: work(session, *args, **options)) is False else 0)
 
 
 @click.command()

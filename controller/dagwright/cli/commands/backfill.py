@@ -28,4 +28,4 @@ def backfill(context: str | None, namespace: str | None, **options: Any) -> None
     from dagwright.cli.backfilling import carry_out
     from dagwright.cli.cluster import against_cluster
 
-    sys.exit(0 if against_cluster(context, namespace, lambda place: carry_out(place, **options)) else 1)
+    sys.exit(0 if against_cluster(context, namespace, lambda session: carry_out(session, **options)) else 1)

@@ -76,7 +76,7 @@ def controller(log_level: str, log_format: str, **options: Any) -> None:
 
     _set_up_logging(log_level, log_format)
     try:
-        against_cluster(options["context"], None, lambda place: serve(place.client, Settings(**options)))
+        against_cluster(options["context"], None, lambda session: serve(session.client, Settings(**options)))
     except TaskError as error:
         raise click.ClickException(str(error)) from None
 
@@ -90,7 +90,7 @@ def release_pods(namespaces: tuple[str, ...], context: str | None) -> None:
     Takes Dagwright's finalizer off them, so that they can be deleted. `helm uninstall` runs this.
     """
     from dagwright.cli.cluster import against_cluster
-    from dagwright.operator.sweep import strip_finalizers
+    from dagwright.operator.housekeeping.sweep import strip_finalizers
 
-    released = against_cluster(context, None, lambda place: strip_finalizers(place.client, namespaces))
+    released = against_cluster(context, None, lambda session: strip_finalizers(session.client, namespaces))
     click.echo(f"Pods released: {released}")

@@ -27,7 +27,7 @@ def get(
     from dagwright.cli import listing
     from dagwright.cli.cluster import against_cluster
 
-    against_cluster(context, namespace, lambda place: listing.get(place, words, output, watch, everywhere))
+    against_cluster(context, namespace, lambda session: listing.get(session, words, output, watch, everywhere))
 
 
 @click.command()
@@ -41,7 +41,7 @@ def why(run: str, context: str | None, namespace: str | None) -> None:
     from dagwright.cli import explaining
     from dagwright.cli.cluster import against_cluster
 
-    against_cluster(context, namespace, lambda place: explaining.why(place, run))
+    against_cluster(context, namespace, lambda session: explaining.why(session, run))
 
 
 @click.command()
@@ -75,5 +75,7 @@ def logs(
     if not task and not callback:
         raise click.UsageError("Missing argument 'TASK'.")
     against_cluster(
-        context, namespace, lambda place: explaining.logs(place, Wanted(run, task, attempt, index, callback), follow)
+        context,
+        namespace,
+        lambda session: explaining.logs(session, Wanted(run, task, attempt, index, callback), follow),
     )

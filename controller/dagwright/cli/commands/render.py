@@ -24,9 +24,9 @@ def render(file: Path, task: str, outputs: dict[str, str], index: int, as_pod: b
     from dagwright.api.run import Phase, TaskStatus
     from dagwright.authoring.writing import to_yaml
     from dagwright.cli.local_setup import json_options, set_up
-    from dagwright.engine.attempts import changed, opened
-    from dagwright.engine.instances import Instance
     from dagwright.engine.scopes import task_to_start
+    from dagwright.engine.task.attempts import changed, opened
+    from dagwright.engine.task.path import Instance
     from dagwright.pods.manifest import launch_for
     from dagwright.runner.protocol import TaskError
 

@@ -45,12 +45,12 @@ def run(
     from dagwright.api import names
     from dagwright.cli.local_setup import json_options, set_up
     from dagwright.cli.progress import Progress
-    from dagwright.engine.observations import Ended, Outcome
+    from dagwright.engine.task.observations import Ended, Outcome
     from dagwright.local.run import LocalRun
 
     setup = set_up(file, **options)
     setup.check_names(*mocks.keys() - {"*"}, *failures, *approved)
-    setup.workshop.approved, setup.workshop.workspace, setup.workshop.python = approved, workspace, python
+    setup.world.approved, setup.world.workspace, setup.world.python = approved, workspace, python
     definition = setup.facts.definition
     endings = {
         name: Ended(Outcome.SUCCEEDED, "Mocked", output=text) for name, text in json_options("--mock", mocks).items()
@@ -61,7 +61,7 @@ def run(
     if definition.needs_of_past:
         click.echo("note: earlier runs are known only on a cluster, so no task waits for the past here", err=True)
     with Progress(list(definition.tasks), stderr=as_json) as progress:
-        local = LocalRun(replace(setup.facts, mocks=endings), setup.workshop, progress)
+        local = LocalRun(replace(setup.facts, mocks=endings), setup.world, progress)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: local.interrupt())
         status = local.run()

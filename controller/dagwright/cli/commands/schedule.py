@@ -18,8 +18,8 @@ def schedule(file: Path, now: str | None, count: int, as_json: bool, pipeline: s
     """Show the runs that a new Pipeline would get."""
     from dagwright.api.problems import Invalid
     from dagwright.cli.files import choose_pipeline, read_files
-    from dagwright.engine.timing.dates import parse_date, shown
-    from dagwright.engine.timing.position import upcoming
+    from dagwright.engine.schedule.dates import parse_date, shown
+    from dagwright.engine.schedule.position import upcoming
 
     chosen = choose_pipeline(read_files(file, ()), file, pipeline)
     if (timetable := chosen.definition.timetable) is None:

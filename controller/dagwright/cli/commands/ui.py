@@ -6,22 +6,22 @@ import click
 from dagwright.cli.options import context_option
 
 if TYPE_CHECKING:
-    from dagwright.remote.place import Place
+    from dagwright.remote.session import Session
 
 
-async def _serve(place: "Place", port: int, shared: bool, namespace: str | None, context: str | None) -> None:
+async def _serve(session: "Session", port: int, shared: bool, namespace: str | None, context: str | None) -> None:
     from dagwright.web.access import OwnAccess, SharedAccess
     from dagwright.web.formats import url
     from dagwright.web.server import serve
 
     if shared:
-        await serve(SharedAccess(place.client), "", "", port, lambda port: click.echo(f"Listening on port {port}"))
+        await serve(SharedAccess(session.client), "", "", port, lambda port: click.echo(f"Listening on port {port}"))
         return
 
     def announce(port: int) -> None:
         click.echo(f"The dashboard is at http://127.0.0.1:{port}{url(namespace, token=access.token)}")
 
-    access = OwnAccess(place.client)
+    access = OwnAccess(session.client)
     await serve(access, f" --context {context}" if context else "", "127.0.0.1", port, announce)
 
 
@@ -35,4 +35,6 @@ def ui(port: int, shared: bool, namespace: str | None, context: str | None) -> N
     from dagwright.cli.cluster import against_cluster
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    against_cluster(context, namespace, lambda place: _serve(place, port, shared, namespace, context), anonymous=shared)
+    against_cluster(
+        context, namespace, lambda session: _serve(session, port, shared, namespace, context), anonymous=shared
+    )

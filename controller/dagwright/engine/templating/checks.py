@@ -6,7 +6,7 @@ from dataclasses import replace
 from dagwright.api.pipeline import PipelineSpec
 from dagwright.api.problems import Path, Problem, suggestion
 from dagwright.api.task import Task
-from dagwright.engine.graph import Graph
+from dagwright.engine.definition.graph import Graph
 from dagwright.engine.templating.budget import TemplateError
 from dagwright.engine.templating.expressions import Expression, Reference
 from dagwright.engine.templating.rendering import DATA, DATES_AND_IDS

@@ -9,10 +9,10 @@ from aiohttp import web
 from dagwright.api.fields import compact_json
 from dagwright.api.params import Param
 from dagwright.api.problems import Invalid
-from dagwright.engine.outline import Outline
+from dagwright.engine.definition.outline import Outline
 from dagwright.kube.client import BACKFILLS, RUNS
 from dagwright.remote import pipelines, requests
-from dagwright.remote.place import Refusal
+from dagwright.remote.session import Refusal
 from dagwright.web.formats import url
 from dagwright.web.pages import pipeline, run
 from dagwright.web.pages.overview import approvals_of
@@ -62,12 +62,12 @@ def _faults(invalid: Invalid) -> dict[str, str]:
 @routes.route("*", pipeline.PATH + "/trigger")
 async def trigger(request: web.Request) -> web.Response:
     visit, fields, faults = Visit(request), await _fields(request), {}
-    outline = await pipelines.outline_in(visit.place, visit.name)
+    outline = await pipelines.outline_in(visit.session, visit.name)
     if request.method == "POST":
         day = fields.get("logicalDate", "").strip()
         try:
             wanted = pipelines.new_run(visit.name, outline, day, _params(outline, fields))
-            created = await visit.client.create(RUNS, visit.place.namespace, wanted)
+            created = await visit.client.create(RUNS, visit.session.namespace, wanted)
             return go_to(url(visit.namespace, "runs", created["metadata"]["name"]))
         except Invalid as invalid:
             faults = _faults(invalid)
@@ -78,7 +78,7 @@ async def trigger(request: web.Request) -> web.Response:
 @routes.route("*", pipeline.PATH + "/backfill")
 async def backfill(request: web.Request) -> web.Response:
     visit, fields, faults, dates = Visit(request), await _fields(request), {}, None
-    outline, limit = await pipelines.outline_in(visit.place, visit.name), fields.get("maxActiveRuns", "").strip()
+    outline, limit = await pipelines.outline_in(visit.session, visit.name), fields.get("maxActiveRuns", "").strip()
     if limit and not (limit.isascii() and limit.isdecimal() and len(limit) < 10):
         faults = {"maxActiveRuns": "must be a whole number"}
     elif "from" in fields or request.method == "POST":
@@ -93,9 +93,9 @@ async def backfill(request: web.Request) -> web.Response:
                 _params(outline, fields),
             )
             if request.method == "POST":
-                await visit.client.create(BACKFILLS, visit.place.namespace, wanted.manifest)
+                await visit.client.create(BACKFILLS, visit.session.namespace, wanted.manifest)
                 return go_to(url(visit.namespace, "backfills"))
-            dates = await asyncio.to_thread(list, wanted.dates(await pipelines.past_of(visit.place, visit.name)))
+            dates = await asyncio.to_thread(list, wanted.dates(await pipelines.past_of(visit.session, visit.name)))
         except Invalid as invalid:
             faults = _faults(invalid)
     shown = {"outline": outline, "zone": outline.zone, "fields": fields, "faults": faults, "as_typed": _as_typed}
@@ -107,21 +107,21 @@ async def backfill(request: web.Request) -> web.Response:
 @routes.post(pipeline.PATH + "/{verb:pause|resume}")
 async def pause(request: web.Request) -> web.Response:
     visit = Visit(request)
-    await pipelines.set_paused(visit.place, visit.name, request.match_info["verb"] == "pause")
+    await pipelines.set_paused(visit.session, visit.name, request.match_info["verb"] == "pause")
     return go_to((await _fields(request)).get("then", url(visit.namespace, "pipelines", visit.name)))
 
 
 @routes.post("/ns/{namespace}/backfills/{name}/cancel")
 async def cancel_backfill(request: web.Request) -> web.Response:
     visit = Visit(request)
-    await pipelines.cancel_backfill(visit.place, visit.name)
+    await pipelines.cancel_backfill(visit.session, visit.name)
     return go_to(url(visit.namespace, "backfills"))
 
 
 @routes.route("*", run.PATH + "/{action:clear|mark|cancel|approve|reject}")
 async def ask(request: web.Request) -> web.Response:
     visit, fields, action = Visit(request), await _fields(request), request.match_info["action"].title()
-    found, effects, problems = await visit.place.existing(RUNS, visit.name), None, []
+    found, effects, problems = await visit.session.existing(RUNS, visit.name), None, []
     chosen: dict[str, object] = {key: fields.get(key) for key in ("task", "comment")}
     chosen |= {key: key in fields for key in _SWITCHES} if action == "Clear" else {}
     chosen |= {"phase": fields.get("phase", "Succeeded")} if action == "Mark" else {}
@@ -130,10 +130,10 @@ async def ask(request: web.Request) -> web.Response:
         if request.method == "POST":
             if fields.get("uid", found["metadata"]["uid"]) != found["metadata"]["uid"]:
                 raise Refusal("another run has this name now; look at it first")
-            await requests.ask(visit.place, found, written)
+            await requests.ask(visit.session, found, written)
             return go_to(url(visit.namespace, "runs", visit.name))
         if action in ("Clear", "Mark"):
-            effects = await requests.preview(visit.place, found, written)
+            effects = await requests.preview(visit.session, found, written)
         elif action != "Cancel" and not any(each["task"] == fields.get("task") for each in approvals_of(found)):
             raise Refusal(f"{fields.get('task')} is not waiting for approval")
     except (Invalid, Refusal) as refusal:

@@ -9,8 +9,8 @@ from aiohttp import web
 
 from dagwright.api import names
 from dagwright.api.fields import Json
-from dagwright.engine.instances import Instance
-from dagwright.engine.waits import WAITING_FOR_APPROVAL
+from dagwright.engine.task.path import Instance
+from dagwright.engine.task.waits import WAITING_FOR_APPROVAL
 from dagwright.kube.client import BACKFILLS, PIPELINES, POOLS, RUNS, ApiError, Resource
 from dagwright.web.formats import date, url, zone_in
 from dagwright.web.pages.login import user_of

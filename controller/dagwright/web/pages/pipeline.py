@@ -11,11 +11,11 @@ from dagwright.api.fields import Json
 from dagwright.api.packing import tasks_in
 from dagwright.api.task import KINDS
 from dagwright.authoring.writing import to_yaml
-from dagwright.engine.outline import Outline, is_paused
+from dagwright.engine.definition.outline import Outline, is_paused
 from dagwright.kube.client import PIPELINES, RUNS, STATES
 from dagwright.remote.archived import in_archive
 from dagwright.remote.pipelines import outline_in, past_of
-from dagwright.remote.place import Missing, Refusal, edges_in, of_pipeline
+from dagwright.remote.session import Missing, Refusal, edges_in, of_pipeline
 from dagwright.remote.wording import seconds_of
 from dagwright.web import charts, formats, months
 from dagwright.web.graph import picture_of
@@ -31,10 +31,10 @@ _KIND_FIELDS = {kind.replace("_", "") for kind in KINDS}
 
 async def _about(visit: Visit) -> dict[str, Any]:
     """What every tab shows. A Pipeline that is not valid has no outline."""
-    pipeline = await visit.one(PIPELINES) or await visit.place.existing(PIPELINES, visit.name)
+    pipeline = await visit.one(PIPELINES) or await visit.session.existing(PIPELINES, visit.name)
     about = {"pipeline": pipeline, "status": pipeline["status"], "paused": is_paused(pipeline)}
     try:
-        outline = await outline_in(visit.place, visit.name)
+        outline = await outline_in(visit.session, visit.name)
     except Refusal as refusal:
         return about | {"outline": None, "trouble": str(refusal), "spec": pipeline["spec"]}
     return about | {"outline": outline, "zone": outline.zone, "spec": outline.spec}
@@ -81,7 +81,7 @@ async def definition(request: web.Request) -> web.Response:
     about = await _about(visit := Visit(request))
     files = dict(about["spec"].get("files") or {})
     for name in about["outline"].files_from if about["outline"] else ():
-        files = await visit.place.config_map(name) | files
+        files = await visit.session.config_map(name) | files
     written = {key: value for key, value in about["pipeline"]["spec"].items() if key != "files"}
     return await visit.page("definition", text=await asyncio.to_thread(to_yaml, written), files=files, **about)
 
@@ -126,7 +126,7 @@ async def calendar(request: web.Request) -> web.Response:
     if outline is None or (timetable := outline.timetable) is None:
         return await visit.page("calendar", sheet=None, **about)
     _, runs = await asyncio.gather(visit.one(STATES), visit.table(RUNS, labelSelector=of_pipeline(visit.name)))
-    past, created = await past_of(visit.place, visit.name), about["pipeline"]["metadata"]["creationTimestamp"]
+    past, created = await past_of(visit.session, visit.name), about["pipeline"]["metadata"]["creationTimestamp"]
     since = timetable.start or min(datetime.fromisoformat(created), *(s.start for s in past.state.outcomes[:1]), now)
     latest = min(timetable.latest_due(now).start, timetable.end or now)
     month, count = _month(visit, latest.astimezone(timetable.zone).date()), months.months_at_once(timetable, now)
@@ -144,6 +144,6 @@ async def archived(request: web.Request) -> web.Response:
     # Only for those whom the cluster lets list runs.
     await visit.table(RUNS, labelSelector=of_pipeline(visit.name))
     skip = min(visit.number("back") or 0, 10_000 - _ARCHIVED_RUNS)
-    rows = await in_archive(lambda store: store.runs(visit.place.namespace, visit.name, skip, _ARCHIVED_RUNS))
+    rows = await in_archive(lambda store: store.runs(visit.session.namespace, visit.name, skip, _ARCHIVED_RUNS))
     older = visit.with_query(back=skip + _ARCHIVED_RUNS) if len(rows) == _ARCHIVED_RUNS else None
     return await visit.page("archive", rows=rows, older=older, **about)

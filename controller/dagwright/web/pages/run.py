@@ -11,11 +11,11 @@ from dagwright import archive
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.packing import unpacked
-from dagwright.engine.instances import Instance
-from dagwright.engine.timing.dates import parse_zone
+from dagwright.engine.schedule.dates import parse_zone
+from dagwright.engine.task.path import Instance
 from dagwright.kube.client import RUNS
 from dagwright.remote.archived import in_archive
-from dagwright.remote.place import edges_in
+from dagwright.remote.session import edges_in
 from dagwright.remote.why import Inquiry
 from dagwright.remote.wording import is_held
 from dagwright.web import charts
@@ -30,12 +30,12 @@ _ROWS = 200
 
 async def about_run(visit: Visit) -> dict[str, Any]:
     """The cluster is asked first, so the archive shows a run only to those who could have seen it there."""
-    place, run = visit.place, await visit.one(RUNS)
+    session, run = visit.session, await visit.one(RUNS)
     kept = None
     if run is None and archive.is_configured():
-        kept = await in_archive(lambda store: store.run(place.namespace, visit.name))
-    run = run or kept or await place.existing(RUNS, visit.name)
-    status, pinned = unpacked(run["status"]), await place.config_map(run["status"].get("revision"))
+        kept = await in_archive(lambda store: store.run(session.namespace, visit.name))
+    run = run or kept or await session.existing(RUNS, visit.name)
+    status, pinned = unpacked(run["status"]), await session.config_map(run["status"].get("revision"))
     spec, tasks = json.loads(pinned.get(names.REVISION_KEY, "{}")).get("spec", {}), status.get("tasks", {})
     edges = edges_in(spec) if tasks else {}
     return {
@@ -53,7 +53,7 @@ async def _with_why(visit: Visit) -> dict[str, Any]:
     about = await about_run(visit)
     all_routine = all(task["phase"] != "Failed" and not is_held(task) for task in about["tasks"].values())
     untroubled = about["archived"] or (all_routine and about["status"].get("reason") in ("Succeeded", "Running"))
-    findings = [] if untroubled else [each async for each in Inquiry(visit.place).of_run(about["run"])]
+    findings = [] if untroubled else [each async for each in Inquiry(visit.session).of_run(about["run"])]
     return about | {"findings": [(type(each).__name__, each) for each in findings[1:]]}
 
 

@@ -12,15 +12,15 @@ from dagwright.api.run import PipelineRunStatus, TaskStatus
 from dagwright.authoring.writing import to_yaml
 from dagwright.engine import ranges
 from dagwright.engine.agenda import Agenda
-from dagwright.engine.facts import Facts, World
-from dagwright.engine.instances import Instance
-from dagwright.engine.outputs import OUTPUT_KEY, Outputs, output_of, places_of
-from dagwright.engine.revision import read_revision
+from dagwright.engine.definition.revision import read_revision
+from dagwright.engine.run.facts import Facts, World
 from dagwright.engine.scopes import Scopes, reads_of
+from dagwright.engine.task.outputs import OUTPUT_KEY, Outputs, output_of, places_of
+from dagwright.engine.task.path import Instance
 from dagwright.engine.templating.rendering import RunIdentity
 from dagwright.kube.client import EVENTS, ApiError
 from dagwright.remote.logs import Wanted, instance_in, open_log, pod_name
-from dagwright.remote.place import Refusal, advice
+from dagwright.remote.session import Refusal, advice
 from dagwright.runner.protocol import TaskError
 from dagwright.web import log_views
 from dagwright.web.pages import run
@@ -55,8 +55,8 @@ def _item_phases(status: Json, task: str) -> list[str]:
 async def _stored(visit: Visit, entries: list[TaskStatus]) -> dict[str, str]:
     if len(places := [place for entry in entries for place in places_of(entry)]) > _MOST_STORED_PARTS:
         raise Refusal(f"that needs outputs from {len(places)} ConfigMaps, which is too much for a page")
-    found = await asyncio.gather(*map(visit.place.config_map, places))
-    return {place: data[OUTPUT_KEY] for place, data in zip(places, found, strict=True) if data}
+    found = await asyncio.gather(*map(visit.session.config_map, places))
+    return {session: data[OUTPUT_KEY] for session, data in zip(places, found, strict=True) if data}
 
 
 async def _output(visit: Visit, about: Json, instance: Instance) -> str | None:
@@ -87,21 +87,21 @@ async def _rendered(visit: Visit, about: Json, instance: Instance, attempt: int)
 
 
 async def _events(visit: Visit, about: Json, wanted: Wanted) -> list[Json]:
-    pod = await pod_name(visit.place, about["run"], wanted)
+    pod = await pod_name(visit.session, about["run"], wanted)
     listed = visit.client.list(EVENTS, visit.namespace, fieldSelector=f"involvedObject.name={pod}")
     return sorted([event async for event in listed], key=lambda event: int(event["metadata"]["resourceVersion"]))
 
 
 async def _log(visit: Visit, about: Json, wanted: Wanted, entry: Json) -> dict[str, Any]:
     if needle := visit.query.get("q"):
-        log = await open_log(visit.place, about["run"], wanted)
+        log = await open_log(visit.session, about["run"], wanted)
         return {"source": log.source, "found": await log_views.search(log, needle)}
     if line := visit.number("line"):
-        log = await open_log(visit.place, about["run"], wanted)
+        log = await open_log(visit.session, about["run"], wanted)
         return {"source": log.source, "around": await log_views.around(log, line)}
     if entry.get("phase") == "Running" and wanted.attempt in (None, entry.get("attempt")):
         return {"streaming": entry["pod"]}
-    log = await open_log(visit.place, about["run"], wanted, tail=log_views.LINES)
+    log = await open_log(visit.session, about["run"], wanted, tail=log_views.LINES)
     return {"source": log.source, "tail": await log_views.tail(log)}
 
 
@@ -148,7 +148,7 @@ async def whole_log(request: web.Request) -> web.StreamResponse:
     visit, follow = Visit(request), "follow" in request.query
     about = await run.about_run(visit)
     log = await open_log(
-        visit.place, about["run"], _wanted(visit), tail=log_views.LINES * follow or None, follow=follow
+        visit.session, about["run"], _wanted(visit), tail=log_views.LINES * follow or None, follow=follow
     )
     disposition = "inline" if follow else 'attachment; filename="task.log"'
     headers = {

@@ -1,0 +1,1 @@
+"""Turns a Pipeline's spec into a checked definition that runs can pin."""

@@ -1,0 +1,54 @@
+"""The little of a definition that is needed between its runs. It is kept in memory for every Pipeline."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta, tzinfo
+
+from dagwright.api import names
+from dagwright.api.fields import Json
+from dagwright.api.params import Param
+from dagwright.api.schedule import History
+from dagwright.engine.definition.compile import define
+from dagwright.engine.definition.lint import warnings_of
+from dagwright.engine.schedule.timetable import Timetable
+
+
+@dataclass(frozen=True)
+class Outline:
+    # With its bases merged in.
+    spec: Json
+    timetable: Timetable | None
+    zone: tzinfo
+    max_active_runs: int
+    history: History
+    params: Mapping[str, Param]
+    vars_from: list[str]
+    files_from: list[str]
+    tasks: tuple[str, ...]
+    # When the run or its first task is late, after its creation.
+    late_after: timedelta | None
+    warnings: list[str]
+
+
+def outline_of(spec: Json) -> Outline:
+    """Raises Invalid."""
+    definition = define(spec)
+    parsed, warnings = definition.spec, [str(warning) for warning in warnings_of(definition)]
+    return Outline(
+        spec,
+        definition.timetable if definition.tasks else None,
+        definition.zone,
+        parsed.max_active_runs,
+        parsed.history,
+        parsed.params,
+        parsed.vars_from,
+        parsed.files_from,
+        tuple(definition.tasks),
+        min(filter(None, (parsed.late_after, *definition.late_after.values())), default=None),
+        warnings,
+    )
+
+
+def is_paused(pipeline: Json) -> bool:
+    annotation = pipeline["metadata"].get("annotations", {}).get(names.PAUSED, "false")
+    return pipeline["spec"].get("paused") is True or annotation.lower() != "false"

@@ -1,0 +1,1 @@
+"""Decides the next steps of a run as a whole."""

@@ -1,0 +1,107 @@
+"""What the runs of one pipeline mean for each other: who may run now, and who waits for an earlier date."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+
+from dagwright.api.problems import listing
+from dagwright.api.run import FINAL, Phase
+from dagwright.api.state import PipelineStateSpec
+from dagwright.engine.schedule import coverage
+from dagwright.engine.schedule.dates import SECOND, shown
+from dagwright.engine.schedule.timetable import Timetable
+
+WAITING_FOR_PAST = "WaitingForPast"
+
+
+@dataclass(frozen=True)
+class Sibling:
+    """An unfinished run."""
+
+    name: str
+    created_at: str
+    date: datetime
+    # Whether it was given its date. One that was not has no quarrel with others made in the same second.
+    claims_date: bool
+    stands_until: datetime | None
+    # Runs of one backfill share a limit, and all others share the pipeline's.
+    group: str
+    limit: int
+    running: bool
+    # Running, but doing nothing until an earlier date has passed.
+    blocked: bool
+
+
+@dataclass(frozen=True)
+class Hold:
+    reason: str
+    message: str
+
+
+def _hold(run: Sibling, running: Sequence[Sibling]) -> Hold | None:
+    if run.claims_date and not run.running:
+        for other in running:
+            if other.claims_date and other.date == run.date:
+                return Hold("WaitingForSameDate", f"{other.name} is running for the same logical date")
+    # A run that waits for the past leaves its slot to earlier dates, or the two would wait for each other.
+    rivals = sum(o.group == run.group and not (o.blocked and (run.running or o.date > run.date)) for o in running)
+    return Hold("WaitingForRunSlot", f"maxActiveRuns is {run.limit}") if rivals >= run.limit else None
+
+
+def holds(siblings: Iterable[Sibling]) -> dict[str, Hold | None]:
+    """For each run that is queued or blocked, what keeps it from going on. Earlier dates go first."""
+    ordered = sorted(siblings, key=lambda run: (run.date, run.created_at, run.name))
+    running = [run for run in ordered if run.running]
+    decided: dict[str, Hold | None] = {}
+    for run in ordered:
+        if run.blocked:
+            decided[run.name] = _hold(run, [other for other in running if other.running])
+        elif not run.running:
+            decided[run.name] = _hold(run, running)
+            if decided[run.name] is None:
+                running.append(run)
+    return decided
+
+
+@dataclass(frozen=True)
+class Previous:
+    """The run of the nearest earlier logical date."""
+
+    date: datetime
+    # Its name, while it is unfinished.
+    run: str | None
+    # The tasks that have not succeeded. None if it has not run any.
+    tasks: Mapping[str, Phase] | None
+
+    def obstacle(self, needed: Mapping[str, bool], zone: tzinfo) -> str | None:
+        """`needed` has the tasks that must have passed, each with whether it is allowed to fail."""
+        day = shown(self.date, zone)
+        if self.tasks is None:
+            if self.run:
+                return f"waiting for {self.run}, the run of {day}, to start"
+            return f"the run of {day} never got to its end; run that date again"
+        behind = {
+            name: phase
+            for name, may_fail in needed.items()
+            if (phase := self.tasks.get(name)) not in (None, Phase.SKIPPED) and not (may_fail and phase is Phase.FAILED)
+        }
+        if lost := [f"{name} is {phase}" for name, phase in behind.items() if phase in FINAL]:
+            return f"in the run of {day}, {listing(lost)}; run that date again"
+        return f"waiting for {listing(behind)} in {self.run}, the run of {day}" if behind else None
+
+
+def previous_of(
+    date: datetime, siblings: Iterable[Sibling], state: PipelineStateSpec, timetable: Timetable | None
+) -> Sibling | Previous | None:
+    """An unfinished run, whose tasks the caller has to look up, or else what is remembered."""
+    earlier = [
+        (min(run.stands_until, date), run.running, run) for run in siblings if run.stands_until and run.date < date
+    ]
+    reach, _, live = max(earlier, key=lambda found: found[:2], default=(None, None, None))
+    span = next(iter(coverage.spans_before(state, date)), None)
+    found: Sibling | Previous | None = live
+    if span and not (reach and reach >= min(span.end, date)):
+        last = min(span.end, date) - SECOND
+        found = Previous(max(span.start, timetable.ticks.at_or_before(last)) if timetable else last, None, span.tasks)
+    # A trial run for some old date must not hold up the schedule's first.
+    return None if found and timetable and timetable.start and found.date < timetable.start <= date else found

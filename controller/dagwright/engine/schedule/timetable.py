@@ -1,0 +1,108 @@
+"""A schedule as intervals."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+
+from dagwright.api.fields import format_duration
+from dagwright.api.problems import Invalid, Problem
+from dagwright.api.schedule import Schedule
+from dagwright.engine.schedule.dates import SECOND, end_of_day, parse_end, parse_start, parse_zone, shown
+from dagwright.engine.schedule.ticks import Cron, Every, Ticks
+
+_AT = ("spec", "schedule")
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+@dataclass(frozen=True)
+class Interval:
+    """The start is the logical date, and the run is due at the end. In Tick mode they are the same."""
+
+    start: datetime
+    end: datetime
+
+    def __str__(self) -> str:
+        return f"{shown(self.start)}/{shown(self.end)}"
+
+
+@dataclass(frozen=True)
+class Timetable:
+    ticks: Ticks
+    zone: tzinfo
+    by_tick: bool
+    start: datetime | None
+    end: datetime | None
+    catchup: bool
+    summary: str
+    # Changes when the ticks or their meaning do.
+    identity: str
+
+    def first_tick_from(self, moment: datetime) -> datetime:
+        return self.ticks.after(moment - SECOND)
+
+    def interval_from(self, logical_date: datetime) -> Interval:
+        return Interval(logical_date, logical_date if self.by_tick else self.ticks.after(logical_date))
+
+    def interval_until(self, tick: datetime) -> Interval:
+        return Interval(tick if self.by_tick else self.ticks.at_or_before(tick - SECOND), tick)
+
+    def latest_due(self, now: datetime) -> Interval:
+        return self.interval_until(self.ticks.at_or_before(now))
+
+    def stands_until(self, interval: Interval) -> datetime:
+        """The logical date after the interval's own."""
+        return interval.end if interval.end > interval.start else self.ticks.after(interval.start)
+
+    def logical_dates(self, first: datetime, last: datetime) -> Iterator[datetime]:
+        date = self.first_tick_from(first)
+        while date <= last:
+            yield date
+            date = self.ticks.after(date)
+
+
+def zone_of(schedule: Schedule) -> tzinfo:
+    return parse_zone(schedule.time_zone, (*_AT, "timeZone"))
+
+
+def timetable_of(schedule: Schedule) -> Timetable | None:
+    """None if the schedule has no ticks. Raises Invalid."""
+    zone = zone_of(schedule)
+    start = parse_start(schedule.start_date, (*_AT, "startDate"), zone) if schedule.start_date else None
+    end = parse_end(schedule.end_date, (*_AT, "endDate"), zone) if schedule.end_date else None
+    if start and end and end < start:
+        raise Invalid([Problem((*_AT, "endDate"), f"{schedule.end_date} is before the start, {schedule.start_date}")])
+    ticks: Ticks
+    in_zone = "" if zone is UTC else f" {zone}"
+    if schedule.every:
+        ticks, every = Every(schedule.every, start or _EPOCH), f"every {format_duration(schedule.every)}"
+        summary, identity = every + in_zone, f"{every} from {shown(ticks.at_or_before(_EPOCH))}"
+    elif schedule.cron:
+        try:
+            ticks = Cron(schedule.cron, zone)
+        except ValueError as error:
+            raise Invalid([Problem((*_AT, "cron"), str(error))]) from None
+        identity = summary = " ".join(schedule.cron.split()) + in_zone
+    else:
+        return None
+    if schedule.catchup and start is None:
+        raise Invalid([Problem((*_AT, "catchup"), "needs a startDate to catch up from")])
+    return Timetable(
+        ticks, zone, schedule.mode == "Tick", start, end, schedule.catchup, summary, f"{identity} {schedule.mode}"
+    )
+
+
+def schedule_warnings(schedule: Schedule, timetable: Timetable | None) -> Iterator[Problem]:
+    if timetable is None:
+        if (schedule.start_date or schedule.catchup) and schedule.cron is None:
+            yield Problem(_AT, "has neither cron nor every, so no run is scheduled")
+    elif schedule.every and timetable.zone is not UTC and not schedule.every % timedelta(days=1):
+        yield Problem(
+            (*_AT, "every"), "is elapsed time, so where clocks change its hour shifts and a ds can repeat; use cron"
+        )
+    elif (
+        (end := timetable.end)
+        and str(schedule.end_date).endswith("T00:00:00Z")
+        and timetable.ticks.after(end) <= end_of_day(end, UTC)
+    ):
+        message = "leaves out the rest of that day. To include it, write the date alone, in quotes for Kustomize"
+        yield Problem((*_AT, "endDate"), message)

@@ -1,0 +1,1 @@
+"""Explains, compares and encodes the status of a run."""

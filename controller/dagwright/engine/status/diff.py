@@ -1,0 +1,92 @@
+"""What the difference between two statuses of a run means."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from dagwright.api.backfill import BackfillStatus
+from dagwright.api.run import Attempt, Phase, PipelineRunStatus, RunPhase, Spent, TaskStatus
+from dagwright.engine.schedule.siblings import WAITING_FOR_PAST
+from dagwright.engine.task.path import GROUPS, Instance
+
+_UNKNOWN = TaskStatus.waiting()
+_NOTHING_SPENT = Spent()
+_BLOCK = 64
+
+
+class Notice(NamedTuple):
+    reason: str
+    message: str
+    warning: bool = False
+
+
+def changed_keys(old: Mapping[str, TaskStatus], new: Mapping[str, TaskStatus]) -> list[str]:
+    """Of the entries that are not the same objects. Comparing slices of lists skips the others at C's speed."""
+    if old is new:
+        return []
+    if (keys := list(new)) != list(old):
+        return [key for key in keys if old.get(key) is not new[key]]
+    before, after = list(old.values()), list(new.values())
+    slices = (slice(start, start + _BLOCK) for start in range(0, len(keys), _BLOCK))
+    return [key for part in slices if before[part] != after[part] for key in keys[part] if old[key] is not new[key]]
+
+
+def changed_entries(
+    old: PipelineRunStatus, new: PipelineRunStatus
+) -> Iterator[tuple[Instance, TaskStatus, TaskStatus]]:
+    for group in GROUPS:
+        earlier, later = getattr(old, group), getattr(new, group)
+        for key in changed_keys(earlier, later):
+            if (before := earlier.get(key, _UNKNOWN)) != later[key]:
+                yield Instance(group, key), before, later[key]
+
+
+def retried_attempt(before: TaskStatus, after: TaskStatus) -> Attempt | None:
+    """The attempt that has just failed and will be followed by another, not counting pods that never ran."""
+    old, new = before.spent or _NOTHING_SPENT, after.spent or _NOTHING_SPENT
+    if new.retries + new.disruptions <= old.retries + old.disruptions:
+        return None
+    if after.history and after.history[-1].attempt >= before.attempt:
+        return after.history[-1]
+    return Attempt.model_validate(after, from_attributes=True)
+
+
+def is_urgent(old: PipelineRunStatus, new: PipelineRunStatus) -> bool:
+    """Whether anything waits for this change to be recorded, or it could not be worked out again."""
+    if any(getattr(old, field) != getattr(new, field) for field in ("phase", "stopping", "requests", "revision")):
+        return True
+    return (old.reason != new.reason and WAITING_FOR_PAST in (old.reason, new.reason)) or any(
+        (before.phase != after.phase and after.phase is not Phase.RUNNING)
+        or any(
+            getattr(before, field) != getattr(after, field) for field in ("attempt", "stopping", "for_each", "about")
+        )
+        for _, before, after in changed_entries(old, new)
+    )
+
+
+def notices(old: PipelineRunStatus, new: PipelineRunStatus) -> Iterator[Notice]:
+    if new.started_at and not old.started_at:
+        yield Notice("Started", f"running the definition pinned in {new.revision}")
+    for instance, before, after in changed_entries(old, new):
+        if instance.group == "items":
+            continue
+        if after.phase is Phase.FAILED and before.phase is not Phase.FAILED:
+            reason = "CallbackFailed" if instance.group == "callbacks" else "TaskFailed"
+            yield Notice(reason, f"{instance.title}: {after.message}", warning=True)
+        elif failed := retried_attempt(before, after):
+            yield Notice("TaskRetrying", f"{instance.title}, attempt {failed.attempt}: {failed.message}", warning=True)
+        elif after.reason == "WaitingForApproval" != before.reason:
+            yield Notice(after.reason, f"{instance.title}: {after.message}")
+    for name in new.late_tasks[len(old.late_tasks) :]:
+        yield Notice("Late", f"{name} has not ended in time", warning=True)
+    if new.late and not old.late:
+        yield Notice("Late", f"the run has not ended in time: {new.message}", warning=True)
+    for request, answer in new.requests.items():
+        if request not in old.requests:
+            yield Notice("Request", f"{request}: {answer}", warning=answer.startswith("refused"))
+    if new.phase is not RunPhase.RUNNING and (new.phase, new.reason) != (old.phase, old.reason):
+        yield phase_notice(new)
+
+
+def phase_notice(status: PipelineRunStatus | BackfillStatus) -> Notice:
+    stalled = any(condition.type == "Stalled" and condition.status == "True" for condition in status.conditions)
+    return Notice(str(status.reason), str(status.message), warning=stalled)

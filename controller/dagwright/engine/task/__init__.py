@@ -1,0 +1,1 @@
+"""Moves one task instance from waiting to its end."""

@@ -1,0 +1,1 @@
+"""Hands out the slots that runs compete for."""

@@ -1,0 +1,1 @@
+"""Keeps what the controller knows of the cluster in memory."""

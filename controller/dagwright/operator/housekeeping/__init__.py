@@ -1,0 +1,1 @@
+"""Cleans up and archives what has finished."""

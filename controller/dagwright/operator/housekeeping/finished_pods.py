@@ -1,0 +1,45 @@
+"""Finished pods stay for `kubectl logs`, within limits."""
+
+import asyncio
+import logging
+
+from dagwright.api import limits, names
+from dagwright.engine.schedule.retention import pods_to_delete
+from dagwright.kube.client import PODS
+from dagwright.operator.caches.cluster import Cluster
+from dagwright.operator.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+
+class FinishedPods:
+    def __init__(self, cluster: Cluster, metrics: Metrics) -> None:
+        self._cluster, self._metrics = cluster, metrics
+        self._since_last_look = 0
+        # Set when so many have finished that the next look should not wait for its time.
+        self.crowded = asyncio.Event()
+
+    def count_one(self) -> None:
+        self._since_last_look += 1
+        if self._since_last_look >= limits.FINISHED_PODS // 4:
+            self.crowded.set()
+
+    async def delete_old(self) -> None:
+        self._since_last_look = 0
+        self.crowded.clear()
+        client = self._cluster.client
+        pods = [
+            pod["metadata"]
+            for namespace in self._cluster.namespaces
+            async for pod in client.list(PODS, namespace, metadata_only=True, labelSelector=names.OUTCOME)
+            if "deletionTimestamp" not in pod["metadata"]
+        ]
+        archiving = self._cluster.settings.archive
+        doomed = pods_to_delete(pods, self._cluster.now(), archiving=archiving)
+        for pod in (pod for pod in doomed if archiving and names.ARCHIVED not in pod["labels"]):
+            self._metrics.lost_logs.inc()
+            about = {"kind": "Pod", "namespace": pod["namespace"], "object": pod["name"], "reason": "LogLost"}
+            log.warning("the log of %s/%s is lost: the archive is behind", pod["namespace"], pod["name"], extra=about)
+        for start in range(0, len(doomed), 8):
+            batch = doomed[start : start + 8]
+            await asyncio.gather(*(client.delete(PODS, pod["namespace"], pod["name"], uid=pod["uid"]) for pod in batch))

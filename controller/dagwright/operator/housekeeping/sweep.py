@@ -1,0 +1,122 @@
+"""Letting go of pods whose attempt is not open."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+
+from dagwright.api import names
+from dagwright.api.fields import Json
+from dagwright.api.run import FINAL, OPEN, Phase, PipelineRunStatus, TaskStatus
+from dagwright.engine import ranges
+from dagwright.engine.task.attempts import HISTORY
+from dagwright.engine.task.path import GROUPS, Instance
+from dagwright.kube.cache import Key, key_of
+from dagwright.kube.client import CONFIG_MAPS, PODS, RUNS, ApiError, Client
+from dagwright.operator.caches.cluster import Cluster, annotations, labels
+from dagwright.operator.services import Services
+from dagwright.pods.delivery import INPUT_VOLUME
+from dagwright.pods.release import has_passed, is_live, log_tail_map, may_keep_log, release_patch
+from dagwright.pods.reports import reports_to
+
+# How long a pod whose runner has reported may take to end, so that its log is kept.
+_TIME_TO_END = timedelta(seconds=30)
+
+
+def _record(status: PipelineRunStatus | None, pod: Json) -> TaskStatus | None:
+    """The status of the pod's task, if the run knows of the pod's attempt."""
+    instance, attempt = Instance.of_pod(pod), labels(pod).get(names.ATTEMPT, "")
+    if status is None or instance.group not in GROUPS:
+        return None
+    entry: TaskStatus | None = getattr(status, instance.group).get(instance.key)
+    if entry is None and instance.group == "items":
+        fan = (task := status.tasks.get(instance.task)) and task.for_each
+        for phase in (Phase.SUCCEEDED, Phase.SKIPPED, Phase.FAILED) if fan else ():
+            if ranges.holds(getattr(fan, phase.lower()), instance.position):
+                return TaskStatus(phase=phase, pod=pod["metadata"]["name"])
+    return entry if entry and attempt.isdecimal() and int(attempt) <= entry.attempt else None
+
+
+def _is_open(task: TaskStatus | None, pod: Json) -> bool:
+    name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
+    return task is not None and task.phase in OPEN and task.pod == name and task.pod_uid in (None, uid)
+
+
+class Sweep:
+    def __init__(self, services: Services, status_of: Callable[[Json], PipelineRunStatus]) -> None:
+        self._services, self._cluster, self._status_of = services, services.cluster, status_of
+        # For each run, by the UID of a pod that is still live although it has reported.
+        self._spared_until: dict[Key, dict[str, datetime]] = {}
+
+    def _records(self, run: Json | None, pods: list[Json]) -> list[tuple[Json, TaskStatus | None]]:
+        if run is None or "deletionTimestamp" in run["metadata"]:
+            return [(pod, None) for pod in pods]
+        status, uid = self._status_of(run), run["metadata"]["uid"]
+        return [(pod, _record(status if annotations(pod).get(names.RUN_UID) == uid else None, pod)) for pod in pods]
+
+    def _is_ending(self, pod: Json, task: TaskStatus | None) -> bool:
+        if task is None or not is_live(pod) or "deletionTimestamp" in pod["metadata"]:
+            return False
+        # The second is for a report that was made to an earlier leader.
+        return bool(self._services.reports.of(pod) or (has_passed(pod, task) and reports_to(pod)))
+
+    async def __call__(self, key: Key) -> datetime | None:
+        """When to sweep again."""
+        cluster, now, earlier = self._cluster, self._cluster.now(), self._spared_until.pop(key, {})
+        if not (pods := cluster.run_pods[key]):
+            return None
+        records = self._records(cluster.runs.get(key), pods)
+        # A closed attempt stays closed, but one that is unknown may only be newer than the cache.
+        if any(task is None for _, task in records):
+            records = self._records(await cluster.client.get(RUNS, *key), pods)
+        closed = [(pod, task) for pod, task in records if not _is_open(task, pod)]
+        ending = (pod["metadata"]["uid"] for pod, task in closed if self._is_ending(pod, task))
+        if until := {uid: earlier.get(uid, now + _TIME_TO_END) for uid in ending}:
+            self._spared_until[key] = until
+        due = ((pod, task) for pod, task in closed if until.get(pod["metadata"]["uid"], now) <= now)
+        await asyncio.gather(*(_release(self._services, pod, task) for pod, task in due))
+        return min((moment for moment in until.values() if moment > now), default=None)
+
+
+async def _release(services: Services, pod: Json, task: TaskStatus | None) -> None:
+    cluster, client, (namespace, name) = services.cluster, services.cluster.client, key_of(pod)
+    if is_live(pod) and "deletionTimestamp" not in pod["metadata"]:
+        await client.delete(PODS, namespace, name, resourceVersion=pod["metadata"]["resourceVersion"])
+    if is_live(pod) and names.POOL in labels(pod):
+        # It holds its slot until it has stopped, so it must stay in the watch.
+        return
+    between_checks = task is not None and task.checks > 0 and task.phase not in FINAL
+    if between_checks:
+        await client.delete(PODS, namespace, name, uid=pod["metadata"]["uid"])
+    if any(volume["name"] == INPUT_VOLUME for volume in pod["spec"].get("volumes", ())):
+        await client.delete(CONFIG_MAPS, namespace, f"{name}-input")
+    if task and not between_checks and not has_passed(pod, task) and may_keep_log(pod):
+        # A kubelet that does not answer, or a full quota, must not keep the pod from being freed.
+        with contextlib.suppress(ApiError, TimeoutError):
+            await asyncio.wait_for(_keep_log_tail(cluster, pod), 3)
+    released = await client.patch(PODS, namespace, name, release_patch(pod, task, cluster.now()))
+    if released is None:
+        cluster.pods.remove(pod)
+    cluster.pods.refresh(released)
+    services.finished_pods.count_one()
+
+
+async def _keep_log_tail(cluster: Cluster, pod: Json) -> None:
+    client, (namespace, name) = cluster.client, key_of(pod)
+    if log := await client.log(namespace, name, names.MAIN, lines=100):
+        await client.create(CONFIG_MAPS, namespace, log_tail_map(pod, log))
+    if (forgotten := int(labels(pod)[names.ATTEMPT]) - HISTORY - 1) > 0:
+        old = Instance.of_pod(pod).pod_name(annotations(pod)[names.RUN], annotations(pod)[names.RUN_UID], forgotten)
+        await client.delete(CONFIG_MAPS, namespace, f"{old}-log")
+
+
+async def strip_finalizers(client: Client, namespaces: Sequence[str]) -> int:
+    """For when the controller is gone for good. The label stays, so one that comes back finds its pods."""
+    pods = [
+        pod
+        for namespace in namespaces or [""]
+        async for pod in client.list(PODS, namespace, metadata_only=True, labelSelector=names.ACTIVE)
+    ]
+    for pod in pods:
+        await client.patch(PODS, *key_of(pod), {"metadata": {"$deleteFromPrimitiveList/finalizers": [names.FINALIZER]}})
+    return len(pods)

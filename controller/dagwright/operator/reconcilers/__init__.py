@@ -1,0 +1,1 @@
+"""Brings each kind of resource in line with what the engine decides."""

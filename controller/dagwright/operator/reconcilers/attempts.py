@@ -1,0 +1,207 @@
+"""The pods of one run's open attempts: looking at them, creating them and stopping them."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from dagwright.api import names
+from dagwright.api.fields import Json
+from dagwright.api.problems import Invalid
+from dagwright.api.run import TaskStatus
+from dagwright.api.task import Task
+from dagwright.engine.definition.compile import Definition
+from dagwright.engine.run.facts import Facts
+from dagwright.engine.scopes import is_defined, task_of
+from dagwright.engine.task.observations import Ended, NotCreated, Observation, Outcome, Starting, Stopping, Vanished
+from dagwright.engine.task.path import Instance
+from dagwright.engine.task.results import invalid
+from dagwright.engine.task.waits import child_run
+from dagwright.kube.cache import key_of
+from dagwright.kube.client import CONFIG_MAPS, EVENTS, NODES, PODS, ApiError
+from dagwright.operator.caches.cluster import Cluster, is_active
+from dagwright.operator.reconcilers.scheduler import ensure_run
+from dagwright.operator.reports import Reports
+from dagwright.pods.manifest import launch_for
+from dagwright.pods.observe import NodeState, disruption, has_ended, main_state, needs_events, node_state, observe
+from dagwright.pods.refusals import WAITING_FOR_API, refusal
+from dagwright.pods.release import STOP_PATCH
+from dagwright.pods.reports import report_parts, reported
+from dagwright.runner.protocol import TaskError
+from dagwright.tasks.results import needs_log
+
+# For what no watch reports: nodes, a pod's events, and a pod that has lost its label.
+_POLL = timedelta(seconds=3)
+_SLOWEST_POLL = timedelta(seconds=30)
+_LOG_PATIENCE = timedelta(minutes=2)
+# Warnings that do not say why a scheduled pod has not started.
+_BESIDE_THE_POINT = ("FailedScheduling", "MissingClusterDNS", "DNSConfigForming")
+
+
+class Attempts:
+    """What it remembers is only what the cluster cannot tell it, and can be found out again after a restart."""
+
+    def __init__(self, cluster: Cluster, reports: Reports, namespace: str, run_uid: str) -> None:
+        self._reports = reports
+        self._cluster, self._client, self._namespace, self.run_uid = cluster, cluster.client, namespace, run_uid
+        self._verdicts: dict[str, NotCreated | Ended] = {}
+        self._refusals: Counter[str] = Counter()
+        self._warnings: dict[str, tuple[datetime, Json | None]] = {}
+        self._log_failed_at: dict[str, datetime] = {}
+        self._unborn: dict[Instance, Ended] = {}
+        self.look_again_at: datetime | None = None
+
+    def _look_again(self, moment: datetime) -> None:
+        self.look_again_at = min(moment, self.look_again_at or moment)
+
+    async def observe(
+        self, definition: Definition, attempts: Sequence[tuple[Instance, TaskStatus]]
+    ) -> dict[Instance, Observation]:
+        self.look_again_at, seen, self._unborn = None, dict[Instance, Observation](self._unborn), {}
+        for instance, entry in attempts:
+            if is_defined(definition, instance) and (
+                found := await self._observe(task_of(definition, instance), entry)
+            ):
+                seen[instance] = found
+        current = {entry.pod for _, entry in attempts}
+        for remembered in (self._verdicts, self._refusals, self._warnings, self._log_failed_at):
+            for key in remembered.keys() - current:
+                del remembered[key]
+        return seen
+
+    async def _observe(self, task: Task, status: TaskStatus) -> Observation | None:
+        name = str(status.pod)
+        pod, verdict = self._cluster.pods.get((self._namespace, name)), self._verdicts.get(name)
+        # A create that got no reply may have worked, so its pod is looked for.
+        in_doubt = isinstance(verdict, NotCreated) and (pod or status.pod_uid or verdict.reason == WAITING_FOR_API)
+        if verdict and not in_doubt:
+            return verdict
+        if pod is None or not is_active(pod):
+            pod = await self._client.get(PODS, self._namespace, name)
+            self._look_again(self._cluster.now() + _POLL)
+        if pod is None or not self._is_ours(pod, status):
+            if status.pod_uid is None:
+                return verdict or NotCreated()
+            node = await self._node(status.node)
+            if node.gone:
+                return Ended(Outcome.INTERRUPTED, "NodeLost", f"the pod {name} and its node are gone")
+            return Vanished(node.responds)
+        terminated = main_state(pod).get("terminated")
+        if not terminated and (ended := await self._as_reported(pod, task)):
+            return ended
+        log_tail: bytes | None = b""
+        if terminated and needs_log(task, terminated["exitCode"], terminated.get("message", "")):
+            log_tail = await self._log_tail(name)
+        if log_tail is None:
+            return None
+        doubtful = not terminated and (disruption(pod) or has_ended(pod))
+        node = await self._node(pod["spec"].get("nodeName") if doubtful else None)
+        events = await self._warning_events(pod["metadata"]["uid"]) if needs_events(pod, task) else []
+        seen = observe(pod, task, node, log_tail, events)
+        if isinstance(seen, Ended) and seen.vouched:
+            self._reports.note_success(pod)
+        if isinstance(seen, Stopping):
+            self._look_again(self._cluster.now() + _POLL)
+        return (
+            await self._with_warning(name, seen) if isinstance(seen, Starting) and seen.reason == "Starting" else seen
+        )
+
+    async def _as_reported(self, pod: Json, task: Task) -> Ended | None:
+        if (posted := self._reports.of(pod)) is None:
+            return None
+        if task.branch:
+            # The task may have annotated its pod, and the watch can be slower than the report.
+            pod = await self._client.get(PODS, *key_of(pod)) or pod
+        return reported(pod, task, posted)
+
+    def _is_ours(self, pod: Json, status: TaskStatus) -> bool:
+        metadata = pod["metadata"]
+        same_run = metadata.get("annotations", {}).get(names.RUN_UID) == self.run_uid
+        return same_run and status.pod_uid in (None, metadata["uid"])
+
+    async def _node(self, name: str | None) -> NodeState:
+        return node_state(await self._client.get(NODES, None, name)) if name else NodeState()
+
+    async def _log_tail(self, pod: str) -> bytes | None:
+        """None while the kubelet cannot be reached, which must not hold up the run's other tasks."""
+        try:
+            return await self._client.log(self._namespace, pod, names.MAIN, lines=300)
+        except ApiError as error:
+            now = self._cluster.now()
+            if error.code in (400, 404) or self._log_failed_at.setdefault(pod, now) + _LOG_PATIENCE < now:
+                return b""
+            self._look_again(now + _POLL)
+            return None
+
+    async def _warning_events(self, pod_uid: str) -> list[Json]:
+        selector = f"involvedObject.uid={pod_uid},type=Warning"
+        return [event async for event in self._client.list(EVENTS, self._namespace, fieldSelector=selector)]
+
+    async def _with_warning(self, pod: str, seen: Starting) -> Starting:
+        """Only an event tells why a volume cannot be mounted or a sandbox not be made."""
+        now = self._cluster.now()
+        due, warning = self._warnings.setdefault(pod, (now + _POLL, None))
+        if due <= now:
+            events = [
+                event for event in await self._warning_events(seen.uid) if event.get("reason") not in _BESIDE_THE_POINT
+            ]
+            warning = max(events, key=lambda event: event.get("lastTimestamp") or "", default=None)
+            due = now + max(_POLL, min((now - seen.created_at) / 2, _SLOWEST_POLL))
+            self._warnings[pod] = due, warning
+        self._look_again(due)
+        return replace(seen, reason=warning["reason"], message=warning["message"]) if warning else seen
+
+    async def spawn(self, facts: Facts, instance: Instance) -> None:
+        try:
+            if not await ensure_run(self._cluster, self._namespace, child_run(facts, instance)):
+                raise ApiError(403, "another run has its name")
+        except ApiError as error:
+            if not error.refused:
+                raise
+            self._unborn[instance] = Ended(Outcome.FAILED, "ChildRefused", f"the run could not be made: {error}")
+
+    async def create(self, facts: Facts, instance: Instance, on_created: Callable[[], None]) -> None:
+        settings = self._cluster.settings
+        name = str(instance.status_in(facts.status).pod)
+        self._verdicts.pop(name, None)
+        try:
+            address = self._reports.offer(self._namespace)
+            report = report_parts(address, self._namespace, name) if address else None
+            launch = launch_for(facts, instance, settings.task_image, settings.task_pod_template, report)
+            if launch.input:
+                await store(self._cluster, self._namespace, launch.input)
+            self._cluster.pods.put(await self._client.create(PODS, self._namespace, launch.pod), own=True)
+            on_created()
+        except (Invalid, TaskError) as error:
+            self._verdicts[name] = invalid(error)
+        except ApiError as error:
+            # Admission refuses before the name is checked, so an earlier create may have got through all the same.
+            if error.code == 0 or (pod := await self._client.get(PODS, self._namespace, name)) is None:
+                self._verdicts[name] = refusal(error.code, str(error), self._refusals[name], self._cluster.now())
+                self._refusals[name] += 1
+            elif pod["metadata"].get("annotations", {}).get(names.RUN_UID) != self.run_uid:
+                self._verdicts[name] = Ended(Outcome.INVALID, "PodRefused", f"another pod is named {name}")
+
+    async def stop(self, status: TaskStatus) -> None:
+        pod = self._cluster.pods.get((self._namespace, str(status.pod)))
+        pod = pod or await self._client.get(PODS, self._namespace, str(status.pod))
+        if pod is None:
+            return
+        if "running" not in main_state(pod):
+            deleted = await self._client.delete(PODS, *key_of(pod), uid=pod["metadata"]["uid"])
+            self._cluster.pods.refresh(deleted, own=False)
+        elif pod["spec"].get("activeDeadlineSeconds") != 1:
+            self._cluster.pods.refresh(await self._client.patch(PODS, *key_of(pod), STOP_PATCH), own=False)
+
+
+async def store(cluster: Cluster, namespace: str, config_map: Json) -> None:
+    """Creates the ConfigMap, unless an earlier try did."""
+    try:
+        await cluster.client.create(CONFIG_MAPS, namespace, config_map)
+    except ApiError as error:
+        name = config_map["metadata"]["name"]
+        existing = await cluster.client.get(CONFIG_MAPS, namespace, name) if error.code in (403, 409) else None
+        if existing is None:
+            raise
+        if any(existing.get(part) != config_map.get(part) for part in ("data", "binaryData", "immutable")):
+            raise ApiError(403, f"the ConfigMap {name} holds something else") from None

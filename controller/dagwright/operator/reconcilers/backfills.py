@@ -1,0 +1,117 @@
+"""The Backfill reconciler: count the runs that have ended, make the next ones, record."""
+
+import asyncio
+from datetime import datetime
+
+from dagwright.api import names
+from dagwright.api.backfill import BackfillSpec, BackfillStatus
+from dagwright.api.fields import Json
+from dagwright.api.problems import Invalid, parse
+from dagwright.api.run import RunPhase, Trigger
+from dagwright.engine.definition.params import resolve_params
+from dagwright.engine.requests.restore import WHY_HELD, is_restored
+from dagwright.engine.run.verdict import RESTORED, in_phase
+from dagwright.engine.schedule import backfill as engine
+from dagwright.engine.schedule.run_dates import run_for
+from dagwright.engine.schedule.siblings import WAITING_FOR_PAST
+from dagwright.engine.schedule.timetable import Interval
+from dagwright.engine.status.diff import phase_notice
+from dagwright.kube.cache import Key, key_of
+from dagwright.kube.client import BACKFILLS, RUNS, ApiError
+from dagwright.operator.caches.catalog import Held
+from dagwright.operator.caches.cluster import is_unfinished, pipeline_key
+from dagwright.operator.reconcilers.scheduler import AFTER_REFUSAL, ensure_run
+from dagwright.operator.services import Services
+
+_RUNS_PER_PASS = 32
+
+
+def _run(backfill: Json, spec: BackfillSpec, interval: Interval, *, first: bool) -> Json:
+    name, uid = backfill["metadata"]["name"], backfill["metadata"]["uid"]
+    run = run_for(spec.pipeline, names.dated_name(name, interval.start, uid), interval, Trigger.BACKFILL)
+    run["metadata"]["labels"][names.BACKFILL] = names.label_value(name)
+    run["metadata"]["annotations"] |= {names.BACKFILL: name, names.BACKFILL_UID: uid}
+    if first:
+        run["metadata"]["annotations"][names.IGNORE_PAST] = "true"
+    if spec.params:
+        run["spec"]["params"] = spec.params
+    return run
+
+
+class BackfillReconciler:
+    def __init__(self, services: Services) -> None:
+        self._services, self._cluster = services, services.cluster
+
+    async def __call__(self, key: Key) -> datetime | None:
+        cluster, now, again_at = self._cluster, self._cluster.now(), None
+        if (backfill := cluster.backfills.get(key)) is None or not is_unfinished(backfill):
+            return None
+        if not is_restored(backfill):
+            backfill = await cluster.stamped(BACKFILLS, backfill)
+        before = BackfillStatus.model_validate(backfill.get("status", {}))
+        status = before.model_copy(update={"observed_generation": backfill["metadata"]["generation"]})
+        try:
+            spec = parse(BackfillSpec, backfill["spec"])
+            if is_restored(backfill) and not spec.cancel:
+                raise Held(RESTORED, f"{WHY_HELD}; delete it, and create another for the dates that are left")
+            status = engine.counted(status, {name: await self._phase((key[0], name)) for name in status.active})
+            if not spec.cancel and (status.next_date or not status.last_date):
+                async with self._services.making_runs(pipeline_key(backfill)):
+                    status, again_at = await self._advance(backfill, spec, status, now)
+            status = engine.summarised(status, spec, self._waiting(key[0], status), now)
+        except Invalid as invalid:
+            status = in_phase(status, RunPhase.FAILED, "InvalidSpec", str(invalid), now)
+        except Held as held:
+            phase = RunPhase.RUNNING if status.last_date else RunPhase.QUEUED
+            status = in_phase(status, phase, held.reason, held.message, now, stalled=True)
+            again_at = now + AFTER_REFUSAL if held.recheck else None
+        if status != before:
+            cluster.backfills.refresh(await cluster.client.put_status(BACKFILLS, backfill, status.to_json()))
+            if status.phase != before.phase:
+                cluster.events.post(backfill, *phase_notice(status))
+        return again_at
+
+    async def _phase(self, key: Key) -> RunPhase | None:
+        run = self._cluster.runs.get(key) or await self._cluster.client.get(RUNS, *key)
+        return RunPhase(run.get("status", {}).get("phase", "Queued")) if run else None
+
+    def _waiting(self, namespace: str, status: BackfillStatus) -> str | None:
+        oldest = self._cluster.runs.get((namespace, status.active[0])) if status.active else None
+        told = (oldest or {}).get("status", {})
+        held = told.get("phase") == "Queued" or told.get("reason") == WAITING_FOR_PAST
+        return f"{status.active[0]}: {told['message']}" if held else None
+
+    async def _advance(
+        self, backfill: Json, spec: BackfillSpec, status: BackfillStatus, now: datetime
+    ) -> tuple[BackfillStatus, datetime | None]:
+        services, pipeline = self._services, pipeline_key(backfill)
+        if status.phase is None:
+            await services.catalog.catch_up(pipeline)
+        outline = services.catalog.runnable(pipeline)
+        if status.last_date is None:
+            resolve_params(outline.params, spec.params)
+            # Counting a long range takes a second or two. The range is recorded before any run is made from it.
+            return await asyncio.to_thread(engine.begun, status, spec, outline.timetable, now), now
+        if outline.timetable is None:
+            raise Held("PipelineInvalid", f"the Pipeline {spec.pipeline} no longer has a schedule")
+        own = [run for run in self._cluster.backfill_runs[key_of(backfill)] if self._cluster.backfill_of(run)]
+        made = {datetime.fromisoformat(run["spec"]["logicalDate"]) for run in own}
+        others = {run.date for run in services.run_slots.siblings(pipeline) if run.stands_until}
+        free = (spec.max_active_runs or outline.max_active_runs) - len(status.active)
+        past = engine.Past(services.states.cached(pipeline), others)
+        first = not (status.active or status.dealt_with)
+        moved, due = engine.next_runs(status, spec.rerun, min(free, _RUNS_PER_PASS), outline.timetable, past, made)
+        runs = [_run(backfill, spec, each, first=first and each.start == status.next_date) for each in due]
+        for run in runs:
+            await self._make(pipeline[0], run)
+        moved = moved.model_copy(update={"active": [*status.active, *(run["metadata"]["name"] for run in runs)]})
+        return moved, now if moved != status else None
+
+    async def _make(self, namespace: str, run: Json) -> None:
+        try:
+            if not await ensure_run(self._cluster, namespace, run):
+                raise ApiError(403, f"another run is named {run['metadata']['name']}")
+        except ApiError as error:
+            if not error.refused:
+                raise
+            raise Held("RunRefused", f"the next run could not be made: {error}", recheck=True) from None

@@ -1,0 +1,122 @@
+"""The Pipeline reconciler: check the definition, make the runs that are due, pass on turns, prune."""
+
+from datetime import datetime
+
+from dagwright.api.conditions import updated_conditions
+from dagwright.api.fields import Json
+from dagwright.api.pipeline import PipelineStatus
+from dagwright.api.run import Trigger
+from dagwright.api.schedule import History
+from dagwright.engine.definition.outline import Outline, is_paused
+from dagwright.engine.schedule.retention import is_archived, runs_to_prune
+from dagwright.engine.task.attempts import clipped
+from dagwright.kube.cache import Key, key_of
+from dagwright.kube.client import PIPELINES, RUNS
+from dagwright.operator.caches.cluster import is_unfinished, needs_work
+from dagwright.operator.reconcilers.scheduler import AFTER_REFUSAL, Scheduler, Standing
+from dagwright.operator.services import Services
+
+_PRUNED_PER_PASS = 50
+
+
+def _message(outline: Outline, standing: Standing | None, paused: bool) -> str:
+    if not outline.tasks:
+        return "has no tasks, so it is only a base for others"
+    if standing is None:
+        return "runs when triggered"
+    if paused or standing.next is None:
+        return "paused" if paused else standing.obstacle or "the schedule has ended"
+    missed = standing.position.passed_over
+    return standing.obstacle or "scheduled" + (f"; {missed:,} passed over before the latest run" if missed else "")
+
+
+def _status(
+    pipeline: Json, previous: PipelineStatus, outline: Outline | str, standing: Standing | None, now: datetime
+) -> PipelineStatus:
+    paused, valid = is_paused(pipeline), isinstance(outline, Outline)
+    message = _message(outline, standing, paused) if isinstance(outline, Outline) else outline
+    holds = {"Ready": valid, "Reconciling": False, "Stalled": not valid}
+    status = PipelineStatus(
+        observed_generation=pipeline["metadata"]["generation"],
+        conditions=updated_conditions(
+            previous.conditions, holds, "Valid" if valid else "InvalidSpec", str(clipped(message)), now
+        ),
+        paused=paused,
+    )
+    if not isinstance(outline, Outline):
+        return status
+    upcoming = standing.next if standing and not paused else None
+    details = {
+        "task_count": len(outline.tasks),
+        "warnings": outline.warnings,
+        "schedule": outline.timetable and outline.timetable.summary,
+        "next_run": upcoming and upcoming.end,
+        "next_logical_date": upcoming and upcoming.start,
+        "passed_over": standing.position.passed_over if standing else 0,
+    }
+    return status.model_copy(update=details)
+
+
+def _is_ahead(run: Json, standing: Standing | None) -> bool:
+    """A crash can leave a scheduled run that the position has not passed. Once pruned, it would be made again."""
+    date = run["status"].get("trigger") == Trigger.SCHEDULE and run["status"].get("logicalDate")
+    return bool(date and standing and not standing.has_passed(datetime.fromisoformat(date)))
+
+
+class PipelineReconciler:
+    def __init__(self, services: Services) -> None:
+        self._services, self._cluster = services, services.cluster
+        self._scheduler = Scheduler(services)
+
+    async def __call__(self, key: Key) -> datetime | None:
+        if (pipeline := self._cluster.pipelines.get(key)) is None or "deletionTimestamp" in pipeline["metadata"]:
+            return None
+        outline, standing, now = self._services.catalog.outline(pipeline), None, self._cluster.now()
+        if isinstance(outline, Outline):
+            for run in self._services.run_slots.next_in_line(key):
+                self._services.run_queue.add(run)
+            if outline.timetable:
+                limit = outline.max_active_runs
+                pipeline, standing = await self._scheduler.catch_up(pipeline, outline.timetable, limit, now)
+        await self._report(pipeline, outline, standing, now)
+        if isinstance(outline, Outline) and await self._prune(key, outline.history, standing):
+            return now
+        if standing and standing.refused:
+            return now + AFTER_REFUSAL
+        # What is due and held back is looked at again when a run ends or the Pipeline changes.
+        return standing.next.end if standing and standing.next and not standing.obstacle else None
+
+    async def _report(self, pipeline: Json, outline: Outline | str, standing: Standing | None, now: datetime) -> None:
+        cluster, previous = self._cluster, PipelineStatus.model_validate(pipeline.get("status", {}))
+        if (status := _status(pipeline, previous, outline, standing, now)) == previous:
+            return
+        cluster.pipelines.refresh(await cluster.client.put_status(PIPELINES, pipeline, status.to_json()))
+        ready = status.conditions[0]
+        if ready.status == "False" or (standing and standing.refused):
+            cluster.events.post(pipeline, "RunRefused" if standing else ready.reason, ready.message, warning=True)
+        elif status.passed_over and status.passed_over != previous.passed_over:
+            cluster.events.post(
+                pipeline, "PassedOver", f"{status.passed_over:,} intervals got no run, as catchup is off"
+            )
+
+    def _is_counted(self, run: Json) -> bool:
+        """A run may go once its callbacks are through, it is archived, and what made it has seen how it ended."""
+        if needs_work(run) or ((parent := self._cluster.parent_of(run)) and is_unfinished(parent)):
+            return False
+        if self._cluster.settings.archive and not is_archived(run):
+            return False
+        if (backfill := self._cluster.backfill_of(run)) is None:
+            return True
+        status = backfill.get("status", {})
+        reached = run["status"].get("logicalDate", "") < status.get("nextDate", "never")
+        return reached and "total" in status and run["metadata"]["name"] not in status.get("active", ())
+
+    async def _prune(self, key: Key, history: History, standing: Standing | None) -> bool:
+        """Whether there is more to do."""
+        surplus = runs_to_prune(self._cluster.made_runs[key], history)
+        doomed = [run for run in surplus if self._is_counted(run) and not _is_ahead(run, standing)]
+        for run in doomed[:_PRUNED_PER_PASS]:
+            # The version keeps a run that has come back to life from being pruned.
+            await self._cluster.client.delete(RUNS, *key_of(run), resourceVersion=run["metadata"]["resourceVersion"])
+            self._cluster.runs.remove(run)
+        return len(doomed) > _PRUNED_PER_PASS

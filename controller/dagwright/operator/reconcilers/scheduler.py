@@ -1,0 +1,152 @@
+"""Makes the runs that a schedule has due: create the run, then advance the position."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from dagwright.api import names
+from dagwright.api.fields import Json
+from dagwright.api.run import Trigger
+from dagwright.api.state import PipelineStateSpec, Position, Span
+from dagwright.engine.definition.outline import is_paused
+from dagwright.engine.requests.restore import WHY_HELD, is_restored
+from dagwright.engine.schedule import coverage
+from dagwright.engine.schedule.position import adopted, advanced, next_interval
+from dagwright.engine.schedule.run_dates import run_for
+from dagwright.engine.schedule.timetable import Interval, Timetable
+from dagwright.kube.cache import Key, key_of
+from dagwright.kube.client import PIPELINES, RUNS, ApiError
+from dagwright.operator.caches.cluster import Cluster, annotations
+from dagwright.operator.services import Services
+
+_RUNS_PER_PASS = 32
+AFTER_REFUSAL = timedelta(seconds=10)
+
+
+@dataclass(frozen=True)
+class Standing:
+    position: Position
+    next: Interval | None
+    # Why the next run was not made although it is due.
+    obstacle: str | None = None
+    refused: bool = False
+
+    def has_passed(self, date: datetime) -> bool:
+        # With an obstacle and no next interval, the position is not known yet.
+        return date < self.next.start if self.next else self.obstacle is None
+
+
+def _is_same(run: Json, wanted: Json) -> bool:
+    return (
+        run["spec"]["pipeline"] == wanted["spec"]["pipeline"]
+        and annotations(wanted).items() <= annotations(run).items()
+    )
+
+
+async def ensure_run(cluster: Cluster, namespace: str, wanted: Json) -> Json | None:
+    """The run, whether this call or an earlier one made it. None if another has its name."""
+    run = cluster.runs.get((namespace, wanted["metadata"]["name"]))
+    if run is None:
+        try:
+            run = await cluster.client.create(RUNS, namespace, wanted)
+        except ApiError as error:
+            if error.code != 409 or not (run := await cluster.client.get(RUNS, namespace, wanted["metadata"]["name"])):
+                raise
+        cluster.runs.put(run)
+    return run if _is_same(run, wanted) else None
+
+
+def _candidates(pipeline: str, interval: Interval) -> list[Json]:
+    """The second name is for when a user's run has taken the first."""
+    return [
+        run_for(pipeline, names.dated_name(pipeline, interval.start, salt), interval, Trigger.SCHEDULE)
+        for salt in ("", str(interval))
+    ]
+
+
+class Scheduler:
+    def __init__(self, services: Services) -> None:
+        self._cluster, self._states, self._metrics = services.cluster, services.states, services.metrics
+
+    def _obstacle(self, pipeline: Json, interval: Interval, limit: int) -> str | None:
+        cluster, (namespace, name) = self._cluster, key_of(pipeline)
+        for wanted in _candidates(name, interval):
+            # Made just before a crash. The position must catch up with it whatever else holds.
+            if (run := cluster.runs.get((namespace, wanted["metadata"]["name"]))) and _is_same(run, wanted):
+                return None
+        if is_paused(pipeline):
+            return "paused"
+        active = sum(cluster.backfill_of(run) is None for run in cluster.open_runs[namespace, name])
+        return f"the next run is due, and waits as maxActiveRuns is {limit}" if active >= limit else None
+
+    def _standing(
+        self, pipeline: Json, timetable: Timetable, limit: int, position: Position, now: datetime
+    ) -> Standing:
+        interval = next_interval(timetable, position, now)
+        due = interval is not None and interval.end <= now
+        return Standing(position, interval, self._obstacle(pipeline, interval, limit) if interval and due else None)
+
+    async def catch_up(self, pipeline: Json, timetable: Timetable, limit: int, now: datetime) -> tuple[Json, Standing]:
+        """Also gives the Pipeline, which it may have stamped."""
+        key = key_of(pipeline)
+
+        def standing_from(state: PipelineStateSpec) -> Standing:
+            return self._standing(pipeline, timetable, limit, adopted(timetable, state.position, now), now)
+
+        def can_make(standing: Standing) -> bool:
+            return standing.next is not None and standing.next.end <= now and standing.obstacle is None
+
+        state = await self._states.fresh(key) if is_restored(pipeline) else self._states.cached(key)
+        if is_restored(pipeline) and state.position is None:
+            held = f"waiting for its PipelineState: {WHY_HELD}; remove that annotation to start the schedule afresh"
+            return pipeline, Standing(adopted(timetable, None, now), None, held)
+        if can_make(standing := standing_from(state)):
+            # From a stale position, a run that has ended and been deleted would be made again.
+            standing = standing_from(state := await self._states.fresh(key))
+            if state.position is None and not await self._is_current(pipeline):
+                return pipeline, replace(standing, obstacle="it is being deleted")
+        # Before its first run, as a restore may bring it back before its state, which it then has to wait for.
+        if can_make(standing) or standing.position.last_tick:
+            pipeline = await self._cluster.stamped(PIPELINES, pipeline)
+        made: list[Span] = []
+        while can_make(standing) and standing.next and len(made) < _RUNS_PER_PASS:
+            interval = standing.next
+            if refusal := await self._make(key, interval):
+                standing = Standing(
+                    standing.position, interval, f"the next run could not be made: {refusal}", refused=True
+                )
+                break
+            if timetable.ticks.after(interval.end) > now and standing.position.last_tick:
+                self._metrics.schedule_lag.observe((self._cluster.now() - interval.end).total_seconds())
+            made.append(Span(start=interval.start, end=timetable.stands_until(interval), phase="Unfinished"))
+            standing = self._standing(
+                pipeline, timetable, limit, advanced(timetable, standing.position, interval, now), now
+            )
+        if standing.position.last_tick and standing.position != state.position:
+            await self._states.change(key, lambda current: _moved(current, standing.position, made))
+        return pipeline, standing
+
+    async def _is_current(self, pipeline: Json) -> bool:
+        """If it was deleted together with its state, and the watch is behind, its schedule would begin again."""
+        found = await self._cluster.client.get(PIPELINES, *key_of(pipeline))
+        return found is not None and found["metadata"]["uid"] == pipeline["metadata"]["uid"]
+
+    async def _make(self, key: Key, interval: Interval) -> str | None:
+        try:
+            for wanted in _candidates(key[1], interval):
+                if await ensure_run(self._cluster, key[0], wanted):
+                    return None
+        except ApiError as error:
+            if not error.refused:
+                raise
+            return str(error)
+        return "other runs have taken its name"
+
+
+def _moved(state: PipelineStateSpec, position: Position, made: list[Span]) -> PipelineStateSpec:
+    """A date is marked unfinished at once, so that a run deleted before its end is not taken for one never due."""
+    for span in made:
+        if coverage.span_at(state, span.start) is None:
+            state = coverage.recorded(state, span)
+    reached = state.position and state.position.last_tick
+    ahead = reached and position.last_tick and reached > position.last_tick
+    return state if ahead else state.model_copy(update={"position": position})

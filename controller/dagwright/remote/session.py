@@ -1,0 +1,86 @@
+"""Reads one namespace with the rights of whoever is logged in."""
+
+import json
+from dataclasses import dataclass
+
+from pydantic_core import from_json
+
+from dagwright.api import names
+from dagwright.api.fields import Json
+from dagwright.api.problems import suggestion
+from dagwright.kube.client import CONFIG_MAPS, RUNS, ApiError, Client, Resource
+
+_AS_TABLE = {"Accept": "application/json;as=Table;g=meta.k8s.io;v=v1"}
+
+
+class Refusal(Exception):
+    """What was asked cannot be done, for a reason that the message gives in full."""
+
+
+class Missing(Refusal):
+    pass
+
+
+def advice(error: ApiError) -> str:
+    if error.code == 0:
+        return f"{error}; check that the cluster is up and that the context is the right one"
+    if error.code == 401:
+        return "the cluster does not accept your credentials; log in again"
+    if error.code == 403 and " cannot " in str(error):
+        return f"{str(error).partition('forbidden: ')[2]}; ask for Dagwright's view, trigger or edit role"
+    if error.code == 404 and error.reason != "NotFound":
+        return "Dagwright's CRDs are not in this cluster; install the chart, or kubectl apply -f crds/"
+    return str(error)
+
+
+def of_pipeline(pipeline: str) -> str:
+    """A label selector."""
+    return f"{names.PIPELINE}={names.label_value(pipeline)}"
+
+
+async def table_of(client: Client, resource: Resource, namespace: str | None, **selectors: str) -> Json:
+    """The API server makes the columns, so they are kubectl's, and no whole spec or status is sent."""
+    served: Json = from_json(await client.request("GET", resource.path(namespace), None, _AS_TABLE, **selectors))
+    return served | {"rows": served["rows"] or []}
+
+
+@dataclass(frozen=True)
+class Session:
+    client: Client
+    namespace: str
+    # The flags that a command needs to reach this namespace again.
+    flags: str
+
+    async def names_of(self, resource: Resource) -> list[str]:
+        listed = self.client.list(resource, self.namespace, metadata_only=True)
+        return [each["metadata"]["name"] async for each in listed]
+
+    async def existing(self, resource: Resource, name: str) -> Json:
+        if (found := await self.client.get(resource, self.namespace, name)) is None:
+            hint = suggestion(name, (await self.names_of(resource))[:2000])
+            raise Missing(f"there is no {resource.plural[:-1]} {name!r} in the namespace {self.namespace}{hint}")
+        return found
+
+    async def runs_of(self, pipeline: str) -> list[Json]:
+        """By logical date."""
+        listed = self.client.list(RUNS, self.namespace, labelSelector=of_pipeline(pipeline))
+        dated = [run async for run in listed if "logicalDate" in run["status"]]
+        return sorted(dated, key=lambda run: run["status"]["logicalDate"])
+
+    async def config_map(self, name: str | None) -> dict[str, str]:
+        """Empty if it is gone, or not for this user to read."""
+        try:
+            return dict(((name and await self.client.get(CONFIG_MAPS, self.namespace, name)) or {}).get("data", {}))
+        except ApiError as error:
+            if error.code != 403:
+                raise
+            return {}
+
+    async def edges_of(self, run: Json) -> dict[str, list[str]]:
+        pinned = json.loads((await self.config_map(run["status"].get("revision"))).get(names.REVISION_KEY, "{}"))
+        return edges_in(pinned.get("spec", {}))
+
+
+def edges_in(spec: Json) -> dict[str, list[str]]:
+    """Of a spec that is valid and has its bases merged in."""
+    return {task["name"]: task.get("dependsOn") or [] for task in spec.get("tasks") or ()}

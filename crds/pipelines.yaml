@@ -884,6 +884,18 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                       description: Skip the tasks directly downstream unless this is the latest interval. Write `{}`.
+                    group:
+                      properties:
+                        tasks:
+                          description: The group's tasks, written like those of the Pipeline. Required.
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          minItems: 1
+                          type: array
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: Run a graph of tasks. The output is the map of theirs.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 description: Parts of tasks by name, for a task's `extends`.
@@ -1329,6 +1341,18 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                       description: Skip the tasks directly downstream unless this is the latest interval. Write `{}`.
+                    group:
+                      properties:
+                        tasks:
+                          description: The group's tasks, written like those of the Pipeline. Required.
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          minItems: 1
+                          type: array
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: Run a graph of tasks. The output is the map of theirs.
                     name:
                       description: Any text, unique in the pipeline. Required.
                       maxLength: 250
@@ -1339,6 +1363,16 @@ spec:
                       items:
                         type: string
                       type: array
+                    teardown:
+                      properties:
+                        of:
+                          description: The tasks that set something up. Unset, it is for the whole run or group.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: Clean up after other tasks however they end, also on cancel, timeout and deletion.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array

@@ -12,9 +12,9 @@ from pydantic.alias_generators import to_pascal
 from dagwright.api.params import Param
 from dagwright.api.pipeline import PipelineSpec
 from dagwright.api.problems import bare_type
+from dagwright.api.repeats import ForEach
 from dagwright.api.schedule import Schedule
 from dagwright.api.task import KINDS, Callbacks, EnvVar, Task, TaskSettings
-from dagwright.api.waits import ForEach
 
 _HEAD = '''"""A class for the Pipeline and for each kind of task. {notice}"""
 
@@ -91,7 +91,8 @@ def python_api(notice: str) -> str:
     module.type_of(TaskSettings)
     module.classes["TaskFields"] = module.classes["TaskFields"].rstrip() + "\n    extends: str\n"
     for kind in KINDS:
-        module.add_kind(kind)
+        if kind != "group":
+            module.add_kind(kind)
     module.fields_of(PipelineSpec, "PipelineFields", tasks=None)
     metadata = "\n    namespace: str\n    labels: Mapping[str, str]\n    annotations: Mapping[str, str]\n"
     module.classes["PipelineFields"] = module.classes["PipelineFields"].rstrip() + metadata

@@ -2,10 +2,20 @@
 
 import json
 import re
+from collections.abc import Callable
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 Json = dict[str, Any]
@@ -14,6 +24,34 @@ ANY_SCHEMA = WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True})
 _UNITS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _DURATION_PART = r"(\d{1,9}(?:\.\d{1,9})?) ?(ms|[wdhms]) ?"
 _LONGEST_DURATION = timedelta(days=3660)
+
+
+# This is false while a pinned definition is read. It was judged when it was pinned, perhaps by a milder release.
+JUDGING = ContextVar("judging", default=True)
+
+
+def _while_judging(check: Callable[[Any], object]) -> Callable[[Any], Any]:
+    def validate(value: Any) -> Any:
+        if JUDGING.get():
+            check(value)
+        return value
+
+    return validate
+
+
+def value_check(check: Callable[[Any], object]) -> AfterValidator:
+    """Makes a type's check from a function that raises ValueError."""
+    return AfterValidator(_while_judging(check))
+
+
+def field_check(*fields: str) -> Callable[[Any], Any]:
+    """Makes a static method that raises ValueError the check of these fields."""
+    return lambda check: field_validator(*fields)(staticmethod(_while_judging(check)))
+
+
+def model_check(check: Callable[[Any], None]) -> Any:
+    """Makes a method that raises ValueError a check of its whole model."""
+    return model_validator(mode="after")(_while_judging(check))
 
 
 class Spec(BaseModel):
@@ -93,11 +131,11 @@ def _object_name_or_template(name: str) -> str:
 
 
 Duration = Annotated[timedelta, BeforeValidator(parse_duration), WithJsonSchema({"x-kubernetes-int-or-string": True})]
-PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
+PositiveDuration = Annotated[Duration, value_check(_positive)]
 # Text that YAML may have read as a number or a boolean.
 Text = Annotated[str, BeforeValidator(_scalar_as_text), ANY_SCHEMA]
 Value = Annotated[Any, WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True, "nullable": True})]
 # Part of a Kubernetes object, which the API server checks when the pod is created.
 Fragment = Annotated[Json, WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})]
-ObjectName = Annotated[str, AfterValidator(_object_name)]
-TemplatedName = Annotated[str, AfterValidator(_object_name_or_template)]
+ObjectName = Annotated[str, value_check(_object_name)]
+TemplatedName = Annotated[str, value_check(_object_name_or_template)]

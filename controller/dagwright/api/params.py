@@ -3,10 +3,10 @@
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, StringConstraints, TypeAdapter, ValidationError, field_validator
+from pydantic import Field, StringConstraints, TypeAdapter, ValidationError
 from pydantic_core import SchemaError
 
-from dagwright.api.fields import Spec, Value
+from dagwright.api.fields import Spec, Value, field_check
 
 ParamType = Literal["string", "integer", "number", "boolean", "array", "object"]
 
@@ -44,16 +44,15 @@ class Constraints(Spec):
     min_length: int | None = Field(None, ge=0, description="The fewest characters allowed.")
     max_length: int | None = Field(None, ge=0, description="The most characters allowed.")
 
-    @field_validator("pattern")
-    @classmethod
-    def _compiles(cls, pattern: str) -> str:
+    @field_check("pattern")
+    @staticmethod
+    def _compiles(pattern: str) -> None:
         try:
             _matcher(pattern)
             matches_in_full(pattern, "")
         except SchemaError as error:
             cause = str(error).splitlines()[-1].strip().removeprefix("error: ")
             raise ValueError(f"is not a regular expression that can be used: {cause}") from None
-        return pattern
 
 
 class Param(Constraints):

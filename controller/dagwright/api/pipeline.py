@@ -4,10 +4,10 @@ import re
 from datetime import datetime
 from typing import Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from dagwright.api.conditions import Condition
-from dagwright.api.fields import ObjectName, PositiveDuration, Spec, Status
+from dagwright.api.fields import ObjectName, PositiveDuration, Spec, Status, field_check
 from dagwright.api.params import Param
 from dagwright.api.schedule import History, Schedule
 from dagwright.api.task import Callbacks, Quantity, Task, TaskBody, TaskSettings
@@ -53,9 +53,9 @@ class PipelineSpec(Spec):
     )
     tasks: list[Task] = Field([], description="The tasks. Each has a name and one kind. A base may have none.")
 
-    @field_validator("files")
-    @classmethod
-    def _paths_stay_inside(cls, files: dict[str, str]) -> dict[str, str]:
+    @field_check("files")
+    @staticmethod
+    def _paths_stay_inside(files: dict[str, str]) -> None:
         for path in files:
             parts = path.split("/")
             if not all(re.fullmatch(r"(?!\.\.|\.$)[^\0\\]+", part) and len(part.encode()) < 256 for part in parts):
@@ -63,7 +63,6 @@ class PipelineSpec(Spec):
             for depth in range(1, len(parts)):
                 if (folder := "/".join(parts[:depth])) in files:
                     raise ValueError(f"{folder!r} is both a file and the folder of {path!r}")
-        return files
 
 
 class PipelineStatus(Status):

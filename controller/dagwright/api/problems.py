@@ -57,12 +57,12 @@ class Named(str):
     """A step of a path that picks a list item by its `name`. Unlike an index, it survives merging."""
 
 
-Path = tuple[str | int, ...]
+FieldPath = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
 class Problem:
-    path: Path
+    path: FieldPath
     message: str
     warning: bool = False
     # Text to look for in a value of many lines, to find the line.
@@ -102,9 +102,9 @@ def listing(names: Iterable[str], most: int = 3) -> str:
     return ", ".join(every[:most]) + (f" and {len(every) - most} more" if len(every) > most else "")
 
 
-def follow(data: Any, path: Path) -> tuple[Path, Any]:
+def follow(data: Any, path: FieldPath) -> tuple[FieldPath, Any]:
     """As much of the path as exists in the data, with indexes for names, and the value there."""
-    found: Path = ()
+    found: FieldPath = ()
     for step in path:
         if isinstance(data, list) and isinstance(step, Named):
             step = next((i for i, item in enumerate(data) if isinstance(item, dict) and item.get("name") == step), -1)
@@ -114,7 +114,7 @@ def follow(data: Any, path: Path) -> tuple[Path, Any]:
     return found, data
 
 
-def _by_name(data: Any, path: Path) -> Path:
+def _by_name(data: Any, path: FieldPath) -> FieldPath:
     named = list(path)
     for depth, step in enumerate(path):
         if isinstance(step, int):
@@ -131,7 +131,7 @@ def bare_type(annotation: Any) -> Any:
     return annotation
 
 
-def _type_at(model: type[BaseModel], path: Path) -> Any:
+def _type_at(model: type[BaseModel], path: FieldPath) -> Any:
     current: Any = model
     for step in path:
         if get_origin(current) in (list, dict):
@@ -183,7 +183,7 @@ def _describe(model: type[BaseModel], error: ErrorDetails) -> str:
     return error["msg"].removeprefix("Value error, ").replace("Input should", "must")
 
 
-def parse(model: type[M], data: Any, at: Path = ("spec",)) -> M:
+def parse(model: type[M], data: Any, at: FieldPath = ("spec",)) -> M:
     try:
         return model.model_validate(data)
     except ValidationError as failure:
@@ -191,7 +191,7 @@ def parse(model: type[M], data: Any, at: Path = ("spec",)) -> M:
         raise Invalid([Problem(at + _by_name(data, e["loc"]), _describe(model, e)) for e in errors]) from None
 
 
-def problems_of_part(model: type[BaseModel], data: Any, at: Path) -> list[Problem]:
+def problems_of_part(model: type[BaseModel], data: Any, at: FieldPath) -> list[Problem]:
     """For what is yet to be merged with something else, and so may lack required fields."""
     try:
         parse(model, data, at)

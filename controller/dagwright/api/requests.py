@@ -1,10 +1,10 @@
 """What people ask of a run, by adding to its spec."""
 
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from dagwright.api.fields import Spec
+from dagwright.api.fields import Spec, model_check
 
 
 class Request(Spec):
@@ -20,12 +20,11 @@ class Request(Spec):
     )
     comment: str | None = Field(None, max_length=300, description="Why, for the record.")
 
-    @model_validator(mode="after")
-    def _fits_the_action(self) -> Self:
+    @model_check
+    def _fits_the_action(self) -> None:
         if (self.phase is None) == (self.action == "Mark"):
             raise ValueError("Mark needs a phase, and no other action takes one")
         if self.action != "Clear" and (self.downstream or self.failed or self.latest):
             raise ValueError("downstream, failed and latest are only for Clear")
         if self.action == "Cancel" and self.task is not None:
             raise ValueError("Cancel is for the whole run; to stop one task, mark it")
-        return self

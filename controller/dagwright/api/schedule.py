@@ -1,11 +1,11 @@
 """When a Pipeline runs by itself."""
 
 from datetime import timedelta
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from dagwright.api.fields import PositiveDuration, Spec, Text
+from dagwright.api.fields import PositiveDuration, Spec, Text, model_check
 
 
 class Schedule(Spec):
@@ -21,13 +21,12 @@ class Schedule(Spec):
         "`Tick`: the logical date is the tick itself.",
     )
 
-    @model_validator(mode="after")
-    def _is_one_rhythm(self) -> Self:
+    @model_check
+    def _is_one_rhythm(self) -> None:
         if self.cron is not None and self.every:
             raise ValueError("has both cron and every; keep one")
         if self.every and self.every % timedelta(seconds=1):
             raise ValueError("every must be a whole number of seconds")
-        return self
 
 
 class History(Spec):

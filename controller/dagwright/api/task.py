@@ -2,9 +2,9 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import Field
 from pydantic.alias_generators import to_camel
 
 from dagwright.api import limits
@@ -18,10 +18,25 @@ from dagwright.api.fields import (
     Spec,
     TemplatedName,
     Text,
+    field_check,
+    model_check,
+    value_check,
 )
-from dagwright.api.kinds import Bash, Container, Empty, Python
-from dagwright.api.services import Elasticsearch, Http, Notify, Sql
-from dagwright.api.waits import Approval, ForEach, RunPipeline, Sensor, WaitFor
+from dagwright.api.problems import bare_type
+from dagwright.api.repeats import ForEach, Sensor
+from dagwright.kinds.approval import Approval
+from dagwright.kinds.base import Kind, PodKind, ServiceKind
+from dagwright.kinds.bash import Bash
+from dagwright.kinds.container import Container
+from dagwright.kinds.elasticsearch import Elasticsearch
+from dagwright.kinds.empty import Empty
+from dagwright.kinds.group import Group
+from dagwright.kinds.http import Http
+from dagwright.kinds.notify import Notify
+from dagwright.kinds.python import Python
+from dagwright.kinds.run_pipeline import RunPipeline
+from dagwright.kinds.sql import Sql
+from dagwright.kinds.wait_for import WaitFor
 
 TriggerRule = Literal[
     "all_success",
@@ -39,9 +54,6 @@ TriggerRule = Literal[
     "always",
 ]
 
-SERVICE_KINDS = ("elasticsearch", "sql", "http", "notify")
-POD_KINDS = ("container", "bash", "python", *SERVICE_KINDS)
-KINDS = (*POD_KINDS, "empty", "latest_only", "wait_for", "run_pipeline", "approval")
 # What shapes a pod. A callback takes these from the defaults, and nothing else.
 POD_SETTINGS = ("image", "env", "connections", "resources", "pod_template", "start_timeout")
 
@@ -52,7 +64,7 @@ def _quantity(text: str) -> str:
     return text
 
 
-Quantity = Annotated[Text, AfterValidator(_quantity)]
+Quantity = Annotated[Text, value_check(_quantity)]
 
 
 class EnvVar(Spec):
@@ -60,30 +72,27 @@ class EnvVar(Spec):
     value: Text | None = Field(None, description="Its value. It reaches the process byte for byte.")
     value_from: Fragment | None = Field(None, description="Where Kubernetes finds the value, as in a pod.")
 
-    @field_validator("name")
-    @classmethod
-    def _is_a_variable_name(cls, name: str) -> str:
+    @field_check("name")
+    @staticmethod
+    def _is_a_variable_name(name: str) -> None:
         if not re.fullmatch(r"[-.\w]+", name, re.ASCII):
             raise ValueError(f"{name!r} is not a variable's name; use letters, digits and '_'")
-        return name
 
-    @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
+    @model_check
+    def _has_one_source(self) -> None:
         if self.value is not None and self.value_from is not None:
             raise ValueError("has both value and valueFrom; keep one")
-        return self
 
 
 class Resources(Spec):
     requests: dict[str, Quantity] = Field({}, description="What the scheduler reserves, such as `cpu: 1`.")
     limits: dict[str, Quantity] = Field({}, description="What the task may use at most, such as `memory: 1Gi`.")
 
-    @field_validator("requests", "limits")
-    @classmethod
-    def _memory_is_in_bytes(cls, amounts: dict[str, str]) -> dict[str, str]:
+    @field_check("requests", "limits")
+    @staticmethod
+    def _memory_is_in_bytes(amounts: dict[str, str]) -> None:
         if (memory := amounts.get("memory", "")).endswith("m"):
             raise ValueError(f"memory: {memory} is thousandths of a byte; did you mean {memory[:-1]}Mi?")
-        return amounts
 
 
 class Callbacks(Spec):
@@ -140,9 +149,9 @@ class TaskSettings(Spec):
         {}, description="`metadata` and `spec` to merge over the pod. The task's container is named `main`."
     )
 
-    @field_validator("pod_template")
-    @classmethod
-    def _is_a_pod_template(cls, template: Json) -> Json:
+    @field_check("pod_template")
+    @staticmethod
+    def _is_a_pod_template(template: Json) -> None:
         for key, part in template.items():
             if key not in ("metadata", "spec"):
                 raise ValueError(f"holds only metadata and spec; put {key} under one of them")
@@ -160,7 +169,6 @@ class TaskSettings(Spec):
             items = spec.get(key, [])
             if not isinstance(items, list) or not all(isinstance(item, dict) and "name" in item for item in items):
                 raise ValueError(f"spec.{key} must be a list whose items have names; the task's container is 'main'")
-        return template
 
 
 class TaskBody(TaskSettings):
@@ -184,19 +192,38 @@ class TaskBody(TaskSettings):
     latest_only: Empty | None = Field(
         None, description="Skip the tasks directly downstream unless this is the latest interval. Write `{}`."
     )
+    group: Group | None = Field(None, description="Run a graph of tasks. The output is the map of theirs.")
 
     @property
-    def names_a_workspace_file(self) -> bool:
-        search = self.elasticsearch
-        return bool((search and (search.documents_file or search.save_to)) or (self.http and self.http.save_to))
+    def kind(self) -> str:
+        """Names the field that holds the task's kind."""
+        return next(kind for kind in KINDS if getattr(self, kind) is not None)
+
+    @property
+    def body(self) -> Kind:
+        body: Kind = getattr(self, self.kind)
+        return body
 
     @property
     def has_pod(self) -> bool:
-        return any(getattr(self, kind) is not None for kind in POD_KINDS)
+        return self.kind in POD_KINDS
 
     @property
     def kinds(self) -> list[str]:
+        """Lists the kinds as they are written. A valid task has exactly one."""
         return [to_camel(kind) for kind in KINDS if getattr(self, kind) is not None]
+
+
+def _fields_of(base: type[Kind]) -> tuple[str, ...]:
+    types = {name: bare_type(field.annotation) for name, field in TaskBody.model_fields.items()}
+    return tuple(name for name, each in types.items() if isinstance(each, type) and issubclass(each, base))
+
+
+KINDS, POD_KINDS, SERVICE_KINDS = map(_fields_of, (Kind, PodKind, ServiceKind))
+
+
+class Teardown(Spec):
+    of: list[str] = Field([], description="The tasks that set something up. Unset, it is for the whole run or group.")
 
 
 class Task(TaskBody):
@@ -204,3 +231,6 @@ class Task(TaskBody):
         min_length=1, max_length=limits.TASK_NAME_CHARACTERS, description="Any text, unique in the pipeline."
     )
     depends_on: list[str] = Field([], description="The names of the upstream tasks.")
+    teardown: Teardown | None = Field(
+        None, description="Clean up after other tasks however they end, also on cancel, timeout and deletion."
+    )

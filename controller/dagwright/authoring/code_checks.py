@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Iterator
 
-from dagwright.api.kinds import Python
 from dagwright.api.problems import Named, Problem, suggestion
 from dagwright.engine.definition.compile import Definition
+from dagwright.kinds.python import Python
 
 
 def _call_problem(call: Python, module: ast.Module) -> str | None:

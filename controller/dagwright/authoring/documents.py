@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import yaml
 
-from dagwright.api.problems import Path, Problem, follow
+from dagwright.api.problems import FieldPath, Problem, follow
 
 _TAG = "tag:yaml.org,2002:"
 _MOST_VALUES = 1_000_000
@@ -55,7 +55,7 @@ class Unreadable(Exception):
 class Document:
     file: FilePath
     data: Any = None
-    lines: dict[Path, int] = field(default_factory=dict)
+    lines: dict[FieldPath, int] = field(default_factory=dict)
     # Valid YAML that kubectl would read differently from how it looks.
     hazards: list[Problem] = field(default_factory=list)
 
@@ -67,7 +67,7 @@ class Document:
         return line
 
 
-def _must_keep_its_spelling(path: Path, text: str) -> bool:
+def _must_keep_its_spelling(path: FieldPath, text: str) -> bool:
     is_text = (path[-1] == "value" and path[-3:-2] == ("env",)) or path[-3:-2] == ("container",)
     has_leading_zero = re.fullmatch(r"0\d+", text) is not None and "spec" in path[:1] and "podTemplate" not in path
     is_data = text.lower() not in ("true", "false") and text in _BOOLEANS and not _DATA.isdisjoint(path)
@@ -78,10 +78,10 @@ class _Reader:
     def __init__(self, file: FilePath) -> None:
         self.document = Document(file)
 
-    def _fail(self, node: yaml.Node, path: Path, message: str) -> Unreadable:
+    def _fail(self, node: yaml.Node, path: FieldPath, message: str) -> Unreadable:
         return Unreadable(self.document.file, node.start_mark.line + 1, str(Problem(path[:8], message)))
 
-    def read(self, node: yaml.Node, path: Path, marker: yaml.Node) -> Any:
+    def read(self, node: yaml.Node, path: FieldPath, marker: yaml.Node) -> Any:
         self.document.lines[path] = marker.start_mark.line + 1
         if len(path) > _DEEPEST or len(self.document.lines) > _MOST_VALUES:
             raise self._fail(node, path, "is nested too deeply, or its anchors expand to too much")
@@ -105,7 +105,7 @@ class _Reader:
             self.document.hazards.append(Problem(path, message))
         return value
 
-    def _entries(self, node: yaml.Node, path: Path, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    def _entries(self, node: yaml.Node, path: FieldPath, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         if not isinstance(node, yaml.MappingNode) or depth > 10:
             raise self._fail(node, path, "<< must merge a map, or a list of maps, nested at most ten deep")
         own: dict[str, tuple[yaml.Node, yaml.Node]] = {}

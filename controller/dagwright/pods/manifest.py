@@ -12,6 +12,7 @@ from dagwright.engine.run.facts import Facts
 from dagwright.engine.scopes import task_to_start
 from dagwright.engine.task.path import Instance
 from dagwright.engine.templating.rendering import RunIdentity
+from dagwright.kinds.base import ServiceKind
 from dagwright.pods.delivery import delivery, literal, mounted, with_main
 from dagwright.pods.reports import is_worth_a_report
 from dagwright.runner.protocol import WORKSPACE_VARIABLE
@@ -114,7 +115,8 @@ def _base_spec(task: Task, process: Process, default_image: str) -> Json:
 
 def _workspace(facts: Facts, task: Task) -> list[Json]:
     claim, workspace = facts.status.workspace, facts.definition.spec.workspace
-    if not (claim and workspace and (task.container or task.bash or task.python or task.names_a_workspace_file)):
+    has_no_use_for_it = isinstance(task.body, ServiceKind) and not task.body.names_a_workspace_file
+    if not (claim and workspace) or has_no_use_for_it:
         return []
     parts = mounted(
         "dagwright-workspace", facts.run.workspace, {"persistentVolumeClaim": {"claimName": claim}}, WORKSPACE_VARIABLE

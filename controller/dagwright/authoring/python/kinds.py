@@ -200,28 +200,6 @@ class Notify(Task):
         super().__init__(name, _task("notify", "connection title message to", fields))
 
 
-class EmptyFields(TaskFields, total=False):
-    pass
-
-
-class Empty(Task):
-    """Do nothing, with no pod: a place to join or fan out."""
-
-    def __init__(self, name: str | None = None, /, **fields: Unpack[EmptyFields]) -> None:
-        super().__init__(name, _task("empty", "", fields))
-
-
-class LatestOnlyFields(TaskFields, total=False):
-    pass
-
-
-class LatestOnly(Task):
-    """Skip the tasks directly downstream unless this is the latest interval."""
-
-    def __init__(self, name: str | None = None, /, **fields: Unpack[LatestOnlyFields]) -> None:
-        super().__init__(name, _task("latest_only", "", fields))
-
-
 class WaitForFields(TaskFields, total=False):
     time: str | Output
     delay: str | timedelta
@@ -261,6 +239,28 @@ class Approval(Task):
 
     def __init__(self, name: str | None = None, /, **fields: Unpack[ApprovalFields]) -> None:
         super().__init__(name, _task("approval", "message", fields))
+
+
+class EmptyFields(TaskFields, total=False):
+    pass
+
+
+class Empty(Task):
+    """Do nothing, with no pod: a place to join or fan out."""
+
+    def __init__(self, name: str | None = None, /, **fields: Unpack[EmptyFields]) -> None:
+        super().__init__(name, _task("empty", "", fields))
+
+
+class LatestOnlyFields(TaskFields, total=False):
+    pass
+
+
+class LatestOnly(Task):
+    """Skip the tasks directly downstream unless this is the latest interval."""
+
+    def __init__(self, name: str | None = None, /, **fields: Unpack[LatestOnlyFields]) -> None:
+        super().__init__(name, _task("latest_only", "", fields))
 
 
 class ScheduleFields(TypedDict, total=False):

@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path as FilePath
 
-from dagwright.api.problems import Path
+from dagwright.api.problems import FieldPath
 from dagwright.authoring.documents import Document, Unreadable
 from dagwright.authoring.python.functions import TaskFunction
 from dagwright.authoring.python.graph import READING, Misuse, Reading, Task
@@ -24,8 +24,8 @@ _FOR_AIRFLOWS = {
 }
 
 
-class _Lines(dict[Path, int]):
-    def __missing__(self, path: Path) -> int:
+class _Lines(dict[FieldPath, int]):
+    def __missing__(self, path: FieldPath) -> int:
         return self[path[:-1]]
 
 

@@ -13,7 +13,7 @@ from pydantic.alias_generators import to_camel
 from dagwright.api import limits
 from dagwright.api.fields import Json, compact_json
 from dagwright.api.pipeline import PipelineSpec
-from dagwright.api.problems import Invalid, Named, Path, Problem, parse, problems_of_part
+from dagwright.api.problems import FieldPath, Invalid, Named, Problem, parse, problems_of_part
 from dagwright.api.task import POD_SETTINGS, Task, TaskBody
 from dagwright.engine.definition.extends import Layers
 from dagwright.engine.definition.graph import Graph
@@ -131,7 +131,7 @@ def _spec_problems(spec: PipelineSpec, tasks: list[Task]) -> Iterator[Problem]:
             yield Problem(("spec", "params", name, "default"), message)
 
 
-def _place(task: Any, index: int) -> Path:
+def _place(task: Any, index: int) -> FieldPath:
     name = task.get("name") if isinstance(task, dict) else None
     return ("spec", "tasks", Named(name) if isinstance(name, str) else index)
 
@@ -153,7 +153,7 @@ def _parse(raw: Json) -> tuple[PipelineSpec, list[tuple[Task, Layers]]]:
     return spec, tasks
 
 
-def _callback(raw: Json, spec: PipelineSpec, graph: Graph, body: Json, at: Path) -> Callback:
+def _callback(raw: Json, spec: PipelineSpec, graph: Graph, body: Json, at: FieldPath) -> Callback:
     inherited = {key: value for key, value in (raw.get("defaults") or {}).items() if key in map(to_camel, POD_SETTINGS)}
     layers = Layers({"templates": raw.get("templates"), "defaults": inherited}, body, at)
     problems = _Problems()

@@ -6,7 +6,7 @@ from typing import Any
 
 from dagwright.api import limits
 from dagwright.api.fields import Json
-from dagwright.api.problems import Invalid, Path, Problem, follow, suggestion
+from dagwright.api.problems import FieldPath, Invalid, Problem, follow, suggestion
 from dagwright.api.task import SERVICE_KINDS
 from dagwright.engine.definition.merge import merge
 
@@ -15,7 +15,7 @@ _NOT_INHERITED = ("extends", "paused")
 
 
 def _chain(
-    start: Any, first: str | None, find: Callable[[str], Any], missing: Callable[[str], str], at: Path
+    start: Any, first: str | None, find: Callable[[str], Any], missing: Callable[[str], str], at: FieldPath
 ) -> list[tuple[str, Json]]:
     """What `start` extends, and what that extends, nearest first."""
     chain: dict[str, Json] = {}
@@ -48,14 +48,14 @@ def flatten(name: str, spec: Json, find: Callable[[str], Json | None], others: C
 class Layers:
     """What a task is merged from: the defaults, the templates that it extends, and itself."""
 
-    def __init__(self, spec: Json, task: Any, at: Path) -> None:
+    def __init__(self, spec: Json, task: Any, at: FieldPath) -> None:
         templates = spec.get("templates") or {}
 
         def missing(name: str) -> str:
             return f"spec.templates has no entry {name!r}{suggestion(name, templates)}"
 
         chain = _chain(task, None, templates.get, missing, at)
-        self._nearest_first: list[tuple[Path, Any]] = [
+        self._nearest_first: list[tuple[FieldPath, Any]] = [
             (at, task),
             *((("spec", "templates", name), template) for name, template in chain),
             (("spec", "defaults"), spec.get("defaults")),

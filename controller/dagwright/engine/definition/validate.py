@@ -7,8 +7,9 @@ from pydantic.alias_generators import to_camel
 
 from dagwright.api import names
 from dagwright.api.pipeline import PipelineSpec
-from dagwright.api.problems import Named, Path, Problem
+from dagwright.api.problems import FieldPath, Named, Problem
 from dagwright.api.task import KINDS, POD_KINDS, POD_SETTINGS, Task
+from dagwright.kinds.base import PodKind
 from dagwright.runner.protocol import EXEC_STRING_BYTES
 
 _FOR_CALLBACKS = {
@@ -46,7 +47,7 @@ def _kind_problems(task: Task) -> Iterator[Problem]:
 
 def exec_problems(task: Task) -> Iterator[Problem]:
     """What Linux would not hand to a program. A rendered task is checked again."""
-    texts: dict[Path, str] = {("env", Named(each.name)): f"{each.name}={each.value}" for each in task.env}
+    texts: dict[FieldPath, str] = {("env", Named(each.name)): f"{each.name}={each.value}" for each in task.env}
     for field in ("command", "args") if task.container else ():
         texts |= {("container", field, index): word for index, word in enumerate(getattr(task.container, field))}
     for place, text in texts.items():
@@ -63,7 +64,7 @@ def exec_problems(task: Task) -> Iterator[Problem]:
 def task_problems(task: Task, spec: PipelineSpec) -> Iterator[Problem]:
     yield from _kind_problems(task)
     yield from exec_problems(task)
-    if task.names_a_workspace_file and spec.workspace is None:
+    if task.kinds and isinstance(task.body, PodKind) and task.body.names_a_workspace_file and not spec.workspace:
         yield Problem((task.kinds[0],), "names a file in the workspace, and spec.workspace is not set")
     for container in task.pod_template.get("spec", {}).get("containers", ()):
         if container["name"] != names.MAIN and "image" not in container:

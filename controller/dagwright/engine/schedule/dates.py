@@ -4,7 +4,7 @@ import re
 import zoneinfo
 from datetime import UTC, datetime, timedelta, tzinfo
 
-from dagwright.api.problems import Invalid, Path, Problem, suggestion
+from dagwright.api.problems import FieldPath, Invalid, Problem, suggestion
 
 SECOND = timedelta(seconds=1)
 _DATE = re.compile(
@@ -15,7 +15,7 @@ _DATE = re.compile(
 _YEARS = range(1900, 3000)
 
 
-def parse_zone(name: str, path: Path) -> tzinfo:
+def parse_zone(name: str, path: FieldPath) -> tzinfo:
     if name.upper() in ("UTC", "ETC/UTC"):
         return UTC
     try:
@@ -36,7 +36,7 @@ def is_whole_day(text: str) -> bool:
     return (parts := _DATE.fullmatch(text.strip())) is not None and not parts["time"]
 
 
-def parse_date(text: str, path: Path, zone: tzinfo = UTC) -> datetime:
+def parse_date(text: str, path: FieldPath, zone: tzinfo = UTC) -> datetime:
     """In UTC, to the second. With no offset, the text is wall-clock time in the zone."""
     parts = _DATE.fullmatch(text.strip())
     try:
@@ -54,7 +54,7 @@ def parse_date(text: str, path: Path, zone: tzinfo = UTC) -> datetime:
     return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC).replace(microsecond=0)
 
 
-def refuse_rewritten(text: str, path: Path, zone: tzinfo) -> None:
+def refuse_rewritten(text: str, path: FieldPath, zone: tzinfo) -> None:
     if zone is not UTC and text.strip().endswith("Z"):
         raise Invalid(
             [
@@ -67,13 +67,13 @@ def refuse_rewritten(text: str, path: Path, zone: tzinfo) -> None:
         )
 
 
-def parse_start(text: str, path: Path, zone: tzinfo) -> datetime:
+def parse_start(text: str, path: FieldPath, zone: tzinfo) -> datetime:
     moment = parse_date(text, path, zone)
     refuse_rewritten(text, path, zone)
     return moment
 
 
-def parse_end(text: str, path: Path, zone: tzinfo) -> datetime:
+def parse_end(text: str, path: FieldPath, zone: tzinfo) -> datetime:
     """The last instant that is included."""
     moment = parse_start(text, path, zone)
     return end_of_day(moment, zone) if is_whole_day(text) else moment

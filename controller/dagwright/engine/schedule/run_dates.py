@@ -4,7 +4,7 @@ from datetime import UTC, datetime, tzinfo
 
 from dagwright.api import names
 from dagwright.api.fields import Json
-from dagwright.api.problems import Path
+from dagwright.api.problems import FieldPath
 from dagwright.api.run import DataInterval, PipelineRunStatus, Trigger
 from dagwright.api.state import PipelineStateSpec
 from dagwright.engine.schedule import coverage
@@ -29,7 +29,7 @@ def run_for(pipeline: str, name: str, interval: Interval, trigger: Trigger) -> J
     }
 
 
-def given_date(text: str, timetable: Timetable | None, zone: tzinfo, at: Path = _LOGICAL_DATE) -> datetime:
+def given_date(text: str, timetable: Timetable | None, zone: tzinfo, at: FieldPath = _LOGICAL_DATE) -> datetime:
     date = parse_date(text, at, zone)
     tick = timetable.first_tick_from(date) if timetable else None
     if tick != date and text.endswith("T00:00:00Z"):

@@ -6,9 +6,9 @@ from datetime import timedelta
 from typing import Any
 
 from dagwright.api.fields import format_duration
+from dagwright.api.repeats import Sensor
 from dagwright.api.run import Phase, TaskStatus
 from dagwright.api.task import Task
-from dagwright.api.waits import Sensor
 from dagwright.engine.board import Board
 from dagwright.engine.orders import CLEARED, MARKS, obeying
 from dagwright.engine.task import attempts

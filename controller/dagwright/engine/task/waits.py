@@ -9,7 +9,6 @@ from dagwright.api.packing import tasks_in
 from dagwright.api.problems import Invalid, suggestion
 from dagwright.api.run import FINAL, Phase, TaskStatus
 from dagwright.api.task import Task
-from dagwright.api.waits import RunPipeline, WaitFor
 from dagwright.engine.board import Board
 from dagwright.engine.run.facts import Facts, Neighbour
 from dagwright.engine.schedule import coverage
@@ -21,6 +20,8 @@ from dagwright.engine.task.attempts import changed, clipped
 from dagwright.engine.task.observations import Ended, Outcome
 from dagwright.engine.task.path import Instance
 from dagwright.engine.task.results import finish, invalid
+from dagwright.kinds.run_pipeline import RunPipeline
+from dagwright.kinds.wait_for import WaitFor
 from dagwright.runner.protocol import TaskError
 
 WAITING_FOR_APPROVAL = "WaitingForApproval"

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from dagwright.api.pipeline import PipelineSpec
-from dagwright.api.problems import Path, Problem, suggestion
+from dagwright.api.problems import FieldPath, Problem, suggestion
 from dagwright.api.task import Task
 from dagwright.engine.definition.graph import Graph
 from dagwright.engine.templating.budget import TemplateError
@@ -60,7 +60,7 @@ class TemplateChecks:
         except TemplateError as error:
             self.problems.append(Problem(slot.path, str(error)))
 
-    def _check_expression(self, expression: Expression, path: Path, slot: Slot | None) -> None:
+    def _check_expression(self, expression: Expression, path: FieldPath, slot: Slot | None) -> None:
         for reference in expression.references:
             message = self._unknown(reference, expression) or (slot and self._unsafe(reference, expression, slot))
             if message:

@@ -1,36 +1,38 @@
-"""The kinds that run users' own code."""
+"""The `python` kind calls a function."""
 
 import re
+from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
-from dagwright.api.fields import Spec, Text, Value
-
-
-class Container(Spec):
-    command: list[Text] = Field([], description="The program and its arguments. Unset, the image's entry point runs.")
-    args: list[Text] = Field([], description="More arguments. Each reaches the program as written.")
-
-
-class Bash(Spec):
-    script: str = Field(description="Run by `bash -e`, in a folder that holds the pipeline's files.")
+from dagwright.api.fields import (
+    Json,
+    Value,
+    field_check,
+)
+from dagwright.kinds.base import RunnerKind
 
 
-class Python(Spec):  # type: ignore[no-redef]
+class Python(RunnerKind):  # type: ignore[no-redef]
     callable: str = Field(description="`module:function`, from the pipeline's files or from the image.")
     args: list[Value] = Field([], description="Positional arguments.")
     kwargs: dict[str, Value] = Field({}, description="Keyword arguments.")
     requirements: list[str] = Field([], description="Packages that pip installs first, such as `pandas==2.2.3`.")
 
-    @field_validator("callable")
-    @classmethod
-    def _names_a_function(cls, target: str) -> str:
+    @field_check("callable")
+    @staticmethod
+    def _names_a_function(target: str) -> None:
         if "{{" in target or (re.fullmatch(r"[\w.]+:[\w.]+", target) and ".py:" not in target):
-            return target
+            return
         module, _, function = target.replace(".py:", ":").replace(":", ".").replace("/", ".").rpartition(".")
         example = f"{module or 'module'}:{function.removesuffix('()')}"
         raise ValueError(f"{target!r} is not of the form module:function; did you mean {example!r}?")
 
+    keeps_type = (("args",), ("kwargs",))
+    trusted = (("callable",), ("requirements",))
 
-class Empty(Spec):
-    pass
+    def job(self) -> Json:
+        return {"python": self.model_dump()}
+
+    def found(self, output: Any) -> Any:
+        return output

@@ -1,0 +1,89 @@
+"""What a kind of task can declare. A kind is a subclass here and a field of `api.task.TaskBody`."""
+
+from datetime import timedelta
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from dagwright.api.fields import Json, Spec
+from dagwright.api.names import connection_prefix
+from dagwright.api.problems import FieldPath
+
+T = TypeVar("T", covariant=True)
+
+
+class Waits(Protocol[T]):
+    """The things that the engine can wait for on behalf of a kind that has no pod."""
+
+    def for_time(self, time: str | None, delay: timedelta) -> T: ...
+
+    def for_pipeline(self, pipeline: str, task: str | None, date: str | None, *, fails_with_it: bool) -> T: ...
+
+    def for_child(self, pipeline: str, *, until_it_ends: bool) -> T: ...
+
+    def for_approval(self, question: str) -> T: ...
+
+
+class Kind(Spec):
+    # Each text in a kind can hold templates. In these fields, one that stands alone keeps its value's type.
+    keeps_type: ClassVar[tuple[FieldPath, ...]] = ()
+    # These fields decide what runs or with which rights, so data may not reach them.
+    trusted: ClassVar[tuple[FieldPath, ...]] = ()
+    # Values that are put in this field are escaped, and may not choose the host.
+    url_at: ClassVar[FieldPath | None] = None
+    # A task of such a kind succeeds as soon as it is ready, with no attempt.
+    is_instant: ClassVar[bool] = False
+
+    @property
+    def script_at(self) -> FieldPath | None:
+        """Names the field that runs as code, if there is one."""
+        return None
+
+    def follow(self, waits: Waits[T]) -> T:
+        """Says what a task with no pod waits for."""
+        raise NotImplementedError
+
+
+class PodKind(Kind):
+    """Each attempt of such a kind is a pod."""
+
+    @property
+    def names_a_workspace_file(self) -> bool:
+        return False
+
+    def found(self, output: Any) -> Any:
+        """Returns the value that must be true for a sensor's check to pass, once the check has succeeded."""
+        return True
+
+
+class RunnerKind(PodKind):
+    """Dagwright's runner does the work of such a kind."""
+
+    # If this is false, the output is always JSON.
+    has_output_format: ClassVar[bool] = False
+
+    def job(self) -> Json:
+        """Returns what the runner is told to do."""
+        raise NotImplementedError
+
+
+class ServiceKind(RunnerKind):
+    """Such a kind talks to a service from Dagwright's own image. It has a `connection` field that names a Secret."""
+
+    # The module of `runner/kinds/` that does the work.
+    module: ClassVar[str]
+    trusted = (("connection",),)
+
+    @property
+    def secret(self) -> str:
+        return vars(self)["connection"] or ""
+
+    def job(self) -> Json:
+        fields = {
+            name: value.total_seconds() if isinstance(value, timedelta) else value
+            for name, value in self.model_dump(exclude={"connection"}).items()
+        }
+        prefix = connection_prefix(self.secret)
+        return {"module": self.module, "connection": self.secret, "prefix": prefix, "fields": fields}
+
+
+def is_list_or_template(value: Any) -> bool:
+    return isinstance(value, list) or (isinstance(value, str) and "{{" in value)

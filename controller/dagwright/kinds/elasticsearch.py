@@ -1,0 +1,49 @@
+"""The `elasticsearch` kind writes, deletes or searches documents."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from dagwright.api.fields import Fragment, TemplatedName, Value, model_check
+from dagwright.kinds.base import ServiceKind, is_list_or_template
+
+
+class Elasticsearch(ServiceKind):
+    connection: TemplatedName = Field(description="The Secret that says where the server is and how to log in.")
+    action: Literal["upsert", "index", "delete", "search"] = Field(
+        "upsert", description="`upsert` sets the given fields and keeps the others; `index` replaces the document."
+    )
+    index: str = Field(description="The index or alias.")
+    documents: Value = Field(None, description="A list of objects, or a template that gives one. Ids do for `delete`.")
+    documents_file: str | None = Field(None, description="Instead, a file in the workspace with one object a line.")
+    id_field: str = Field("id", description="The field of each document that holds its id.")
+    refresh: bool = Field(False, description="Make what was written searchable before the task ends.")
+    query: Fragment | None = Field(None, description="For `search`: the query. Unset, every document matches.")
+    sort: list[Value] = Field([], description="For `search`: the order.")
+    limit: int | None = Field(None, ge=1, le=10_000, description="For `search`: only the first so many. Unset, all.")
+    save_to: str | None = Field(None, description="For `search`: a file in the workspace to write the hits to.")
+
+    @model_check
+    def _fits_the_action(self) -> None:
+        given = (self.documents is not None) + (self.documents_file is not None)
+        if self.action == "search":
+            if given:
+                raise ValueError("search takes a query, not documents")
+        elif self.query is not None or self.sort or self.limit or self.save_to:
+            raise ValueError("query, sort, limit and saveTo need action: search")
+        elif given != 1:
+            raise ValueError("needs either documents or documentsFile")
+        elif self.documents is not None and not is_list_or_template(self.documents):
+            raise ValueError(
+                "documents must be a list; the output of a bash or container task needs outputFormat: JSON"
+            )
+
+    module = "elastic"
+    keeps_type = (("documents",), ("query",), ("sort",))
+
+    @property
+    def names_a_workspace_file(self) -> bool:
+        return bool(self.documents_file or self.save_to)
+
+    def found(self, output: Any) -> Any:
+        return output if self.action == "search" else True

@@ -9,7 +9,7 @@ from dagwright.airflow.secrets import is_sensitive
 from dagwright.airflow.source import NotNative, marked
 from dagwright.api import names
 from dagwright.api.fields import Json
-from dagwright.runner.airflow_setup import SECRETS
+from dagwright.runner.airflow.setup import SECRETS
 
 _OF_THE_POD = {
     "node_selector": "nodeSelector",

@@ -13,8 +13,8 @@ from enum import Enum
 from functools import cache
 from typing import Any
 
-from dagwright.runner.airflow_context import expansion_of
-from dagwright.runner.airflow_setup import bag_class, cause_in, find, is_airflow_2, load_bag
+from dagwright.runner.airflow.context import expansion_of
+from dagwright.runner.airflow.setup import bag_class, cause_in, find, is_airflow_2, load_bag
 from dagwright.runner.protocol import collect_seldom
 
 Json = dict[str, Any]

@@ -11,8 +11,8 @@ from dagwright.airflow.secrets import is_sensitive
 from dagwright.airflow.source import Source
 from dagwright.api.fields import Json
 from dagwright.authoring.python.values import key_of
-from dagwright.runner.airflow_setup import PLACEHOLDER, SECRETS
-from dagwright.runner.airflow_task import COUNT
+from dagwright.runner.airflow.setup import PLACEHOLDER, SECRETS
+from dagwright.runner.airflow.task import COUNT
 from dagwright.runner.protocol import AIRFLOW_CALLABLE
 
 _DATES = (

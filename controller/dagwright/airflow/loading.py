@@ -13,7 +13,7 @@ from typing import IO
 from dagwright.api.fields import Json
 from dagwright.tasks.launchers import SOURCE_VARIABLE, carried
 
-_MODULES = ("runner.protocol", "runner.masking", "runner.airflow_setup", "runner.airflow_context", "airflow.describe")
+_MODULES = ("runner.protocol", "runner.masking", "runner.airflow.setup", "runner.airflow.context", "airflow.describe")
 _NO_AIRFLOW = 3
 
 

@@ -23,7 +23,7 @@ from dagwright.api.problems import Invalid, Named
 from dagwright.api.task import POD_KINDS
 from dagwright.authoring.python.values import key_of
 from dagwright.engine.definition.compile import define
-from dagwright.runner.airflow_task import COUNT
+from dagwright.runner.airflow.task import COUNT
 
 VARIABLES = "airflow-variables"
 _HOOKS = ("on_execute_callback", "on_skipped_callback", "_pre_execute_hook", "_post_execute_hook")

@@ -14,7 +14,7 @@ SOURCE_VARIABLE = "DAGWRIGHT_RUNNER"
 
 # In the order that they import each other.
 _CORE = ("protocol", "masking", "reporting", "work", "supervisor")
-_FOR_AIRFLOW = ("airflow_setup", "airflow_context", "airflow_task")
+_FOR_AIRFLOW = ("airflow.setup", "airflow.context", "airflow.task", "airflow_task")
 _BOOT = f"""import base64, json, os, sys, types, zlib
 for name, source in json.loads(zlib.decompress(base64.b64decode(os.environ.pop("{SOURCE_VARIABLE}")))):
     module = sys.modules[name] = types.ModuleType(name)

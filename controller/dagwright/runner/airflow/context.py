@@ -10,7 +10,7 @@ from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any
 
-from dagwright.runner.airflow_setup import find, is_airflow_2
+from dagwright.runner.airflow.setup import find, is_airflow_2
 from dagwright.runner.protocol import TaskError, encode_output
 
 RETURN_VALUE = "return_value"

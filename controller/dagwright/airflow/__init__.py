@@ -1,1 +1,4 @@
-"""`import-airflow`: from the DAGs that the user's own Airflow loads to Pipelines. Airflow is never imported here."""
+"""Turns the DAGs that the user's own Airflow loads into Pipelines, for `import-airflow`.
+
+Airflow is never imported in Dagwright's own process.
+"""

@@ -1,4 +1,4 @@
-"""What the DAGs of one import have to know of each other."""
+"""Holds what the DAGs of one import must know about each other."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from dagwright.airflow.secrets import Secrets, is_sensitive
 from dagwright.airflow.source import Source
 from dagwright.api import names
 
-# The parameter that holds what `dag_run.conf` would, beyond the DAG's params.
+# This parameter holds what `dag_run.conf` would hold beyond the DAG's params.
 CONF = "conf"
 _LONGEST_NAME = 63
 
@@ -33,7 +33,7 @@ class Batch:
             self.secrets.add(told.get("value") for name, told in source.read["variables"].items() if is_sensitive(name))
 
     def name_of(self, dag: str) -> str:
-        """Of ids that would get one name, only one that is spelt so keeps it."""
+        """Returns a DAG's Pipeline name. If several ids would share a name, only an id spelt that way keeps it."""
         plain = object_name(dag)
         is_shared = self._wanted[plain] > (dag in self.params_of) and plain != dag
         return f"{plain[: _LONGEST_NAME - 7].strip('-')}-{names.digest(dag, length=6)}" if is_shared else plain

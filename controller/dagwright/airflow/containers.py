@@ -1,4 +1,4 @@
-"""The Docker and Kubernetes operators, whose container becomes the task's own."""
+"""Translates the Docker and Kubernetes operators, whose container becomes the task's own."""
 
 import ast
 import shlex

@@ -1,4 +1,4 @@
-"""Runs in the user's Python: loads the DAGs with their Airflow, and writes what it finds as lines of JSON."""
+"""Loads the DAGs with the user's Python and Airflow, and writes what it finds as lines of JSON."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _OF_A_DAG = (
 
 
 def plain(value: Any, depth: int = 0) -> Any:
-    """As JSON. What JSON cannot hold becomes a map with the key `$`."""
+    """Returns the value as JSON data. What JSON cannot hold becomes a map with the key `$`."""
     if isinstance(value, Enum):
         return plain(value.value)
     if value is None or type(value) in (str, int, bool) or (type(value) is float and math.isfinite(value)):
@@ -137,7 +137,7 @@ def _dag(dag: Any) -> Json:
 
 
 class _Watch:
-    """What a DAG file reads while it is loaded."""
+    """Records what a DAG file reads while it is loaded."""
 
     def __init__(self, folders: tuple[str, ...]) -> None:
         self.read: Json = {"files": [], "variables": {}, "connections": {}, "passwords": [], "environment": {}}
@@ -198,7 +198,7 @@ class _Watch:
 
 
 class _Anything(str):
-    """Stands for a variable that is not there, also where it is taken for a map."""
+    """Stands in for a missing variable, even where the DAG uses it as a map."""
 
     def __getitem__(self, key: Any) -> Any:
         return self if isinstance(key, str) else str(self)[key]
@@ -210,7 +210,7 @@ class _Anything(str):
 def main() -> int:
     collect_seldom()
     path, *folders = sys.argv[1:]
-    # Standard output is ours alone, whatever the DAGs print.
+    # Only the records go to standard output, whatever the DAGs print.
     out = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     sys.path[:1] = []

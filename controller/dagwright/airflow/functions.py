@@ -1,4 +1,4 @@
-"""Python callables that need nothing of Airflow, as `python` tasks."""
+"""Translates Python callables that need nothing of Airflow into `python` tasks."""
 
 import ast
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ _CONTEXT = (
     "task_reschedule_count task_state_store asset_state_store templates_dict test_mode ti tomorrow_ds "
     "tomorrow_ds_nodash triggering_asset_events triggering_dataset_events var yesterday_ds yesterday_ds_nodash"
 )
-# What they make is an XCom in Airflow, and not JSON.
+# These names make values that Airflow accepts as an XCom but that are not JSON.
 _RICH = {
     "datetime",
     "date",
@@ -56,7 +56,7 @@ def _may_return_rich(function: Function) -> bool:
 
 
 def _from_context(function: Function, args: list[object], kwargs: Json, templates: Templates) -> Json:
-    """The arguments that Airflow would fill in by their names."""
+    """Returns the arguments that Airflow would fill in from the context by their names."""
     signature, names = function.args, {node.id for node in ast.walk(function) if isinstance(node, ast.Name)}
     if signature.kwarg and signature.kwarg.arg in names:
         raise NotNative("its callable uses the context")
@@ -68,7 +68,7 @@ def _from_context(function: Function, args: list[object], kwargs: Json, template
 
 @dataclass
 class Functions:
-    """Of one DAG."""
+    """Collects the Python functions of one DAG, and the files that they need."""
 
     source: Source
     _slices: dict[Path, Slice] = field(default_factory=dict)
@@ -80,7 +80,7 @@ class Functions:
         return {f"{each.module}.py": each.text() for each in self._slices.values() if not each.is_empty} | self._modules
 
     def gives_a_list(self, name: str) -> bool:
-        """Whether it plainly does. Airflow also maps over a dict, and `forEach` does not."""
+        """Returns whether the task clearly outputs a list. Airflow also maps over a dict, but `forEach` does not."""
         task = self.source.tasks[name]
         if task["expand"] is not None or (function := self._taken.get(name)) is None:
             return task["expand"] is not None
@@ -92,7 +92,7 @@ class Functions:
         return bool(returns) and all(is_list)
 
     def call(self, fields: Json, mapped: Json, templates: Templates) -> tuple[Json, bool]:
-        """The body of a `python` task, and whether it needs packages. Raises NotNative."""
+        """Returns the body of a `python` task, and whether it needs packages. Raises NotNative."""
         target, layout = fields.get("python_callable", {}), self.source.layout
         if not marked(target, "function") or not (file := Path(target["file"])).is_relative_to(layout.base):
             raise NotNative("its callable is not a plain function of the DAG folder")

@@ -1,4 +1,4 @@
-"""The general path: the tasks of one DAG that run as their own Airflow class."""
+"""Translates the tasks of one DAG that take the general path, which is to run as their own Airflow class."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -26,7 +26,7 @@ _RUN = {"id": "{{ run_id }}", "attempt": "{{ attempt }}", "url": "{{ run_url }}"
 
 
 def literal_items(expand: object) -> list[Json] | None:
-    """The arguments of each instance, if they are known now."""
+    """Returns the arguments of each mapped instance, or None if they are not known until the run."""
     if isinstance(expand, dict) and "$" not in expand and all(isinstance(each, list) for each in expand.values()):
         return [dict(zip(expand, values, strict=True)) for values in product(*expand.values())]
     return expand if isinstance(expand, list) else None
@@ -35,7 +35,7 @@ def literal_items(expand: object) -> list[Json] | None:
 class General:
     def __init__(self, source: Source, batch: Batch, refused: Mapping[str, str], notes: Notes) -> None:
         self._source, self._batch, self._refused, self._notes = source, batch, refused, notes
-        # Mapped tasks that need a task before them to count their instances.
+        # These mapped tasks need a task before them to count their instances.
         self.counted: set[str] = set()
         self.variables: set[str] = set()
 
@@ -109,7 +109,7 @@ class General:
                 self.variables.add(name)
         if read := source.read["environment"]:
             needs[f"Variables in the image's environment, or in the env of {source.dag['id']}'s tasks"] |= set(read)
-        texts = self.files.values()  # reading them is what takes their secrets out
+        texts = self.files.values()  # Reading them takes their secrets out.
         for key, place in self._batch.secrets.taken.values():
             if any(PLACEHOLDER.format(key) in text for text in texts):
                 needs[f"Secret {SECRETS}"].add(f"{key} (the secret at {place})")

@@ -1,4 +1,4 @@
-"""The whole import: describe, translate, report."""
+"""Runs a whole import: it reads the described DAGs, translates them and builds the report."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,7 +21,7 @@ def import_dags(records: Iterable[Json], layout: Layout, image: str | None) -> t
             report.failures.append(f"{record['file']} did not load: {record['error']}")
         elif record["dag"]["id"] not in sources:
             source = sources[record["dag"]["id"]] = Source(record["dag"], Path(record["file"]), record["read"], layout)
-            _ = source.read_by_others, source.variables, source.files  # worked out while Airflow loads the next
+            _ = source.read_by_others, source.variables, source.files  # Cached while Airflow loads the next.
     batch = Batch(list(sources.values()), image, usual_image)
     for dag, source in sorted(sources.items()):
         try:

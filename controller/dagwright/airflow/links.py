@@ -1,4 +1,4 @@
-"""Operators that need Airflow's scheduler or database, and so can only be kinds of ours."""
+"""Translates operators that need Airflow's scheduler or database, and so can run only as native tasks."""
 
 from dagwright.airflow.batch import CONF
 from dagwright.airflow.natives import Operator, native, waiting

@@ -1,4 +1,4 @@
-"""Has the user's Airflow describe the DAGs at a path."""
+"""Asks the user's Airflow to describe the DAGs at a path."""
 
 import contextlib
 import json
@@ -23,7 +23,7 @@ class CannotLoad(Exception):
 
 @dataclass(frozen=True)
 class Layout:
-    """Where the DAGs import from, the DAG folder first. A pipeline's files are named from `base`."""
+    """Lists the folders that DAGs import from, the DAG folder first. A pipeline's files are named from `base`."""
 
     base: Path
     folders: tuple[Path, ...]
@@ -52,7 +52,7 @@ def _records(child: subprocess.Popen[bytes], log: IO[bytes], python: str) -> Ite
 
 @contextlib.contextmanager
 def describing(path: Path, layout: Layout, python: str) -> Iterator[Iterator[Json]]:
-    """First the versions, then each DAG and each error. Raises CannotLoad."""
+    """Starts Airflow and yields its records: the versions, then each DAG and each error. Raises CannotLoad."""
     boot, source = carried(*_MODULES)
     settings = {"AIRFLOW__CORE__DAGS_FOLDER": str(layout.folders[0]), "AIRFLOW__CORE__LOAD_EXAMPLES": "False"}
     environment = os.environ | settings | {SOURCE_VARIABLE: source}

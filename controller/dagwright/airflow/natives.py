@@ -1,4 +1,7 @@
-"""Operators whose meaning one of Dagwright's own kinds has. Each function gives a task's body, or raises NotNative."""
+"""Translates operators that mean the same as one of Dagwright's own kinds.
+
+Each translator returns a task's body, or raises NotNative.
+"""
 
 import re
 import shlex
@@ -16,7 +19,7 @@ from dagwright.airflow.source import NotNative, Source, marked, seconds
 from dagwright.airflow.templates import Templates
 from dagwright.api.fields import Json, format_duration
 
-# What a bash task's XCom is in Airflow.
+# This wrapper outputs the last line that a script prints, which is a bash task's XCom in Airflow.
 _LAST_LINE = """\
 (
 {}
@@ -40,7 +43,7 @@ class Operator:
     source: Source
     task: Json
     fields: Json
-    # The arguments that a TaskFlow function is mapped over, as templates.
+    # These are the arguments that a TaskFlow function is mapped over, as templates.
     mapped: Json
     templates: Templates
     functions: Functions
@@ -244,7 +247,7 @@ def _email(op: Operator) -> Json:
 def _time_sensor(op: Operator) -> Json:
     if marked(target := op.fields.get("target_time", {}), "time"):
         clock = time.fromisoformat(target["text"])
-    else:  # Airflow 3 keeps only today's moment
+    else:  # Airflow 3 keeps only the target time on today's date.
         moment = datetime.fromisoformat(op.fields["target_datetime"]["text"])
         clock = pendulum.instance(moment).in_tz(op.source.dag["zone"]).time()
     hour, minute, second = clock.hour, clock.minute, clock.second

@@ -1,4 +1,4 @@
-"""A DAG's params as a Pipeline's."""
+"""Translates a DAG's params into a Pipeline's."""
 
 from dagwright.airflow.secrets import is_sensitive
 from dagwright.airflow.source import texts_in
@@ -19,7 +19,7 @@ def _param(told: Json, *, scheduled: bool) -> Json | None:
     if isinstance(param.get("type"), list):
         param["type"] = next((each for each in param["type"] if each != "null"), "string")
     if "pattern" in param:
-        # JSON Schema's may match anywhere, and ours must in full.
+        # A JSON Schema pattern may match anywhere, but Dagwright's must match in full.
         param["pattern"] = f".*(?:{param['pattern']}).*"
     param |= {"description": text} if (text := told["description"] or schema.get("title")) else {}
     param |= {} if is_unset else {"default": value}
@@ -31,7 +31,7 @@ def _param(told: Json, *, scheduled: bool) -> Json | None:
 
 
 def declared_params(dag: Json) -> tuple[Json, list[str]]:
-    """And the names of those that we cannot declare, such as one whose default is None."""
+    """Returns the params that a Pipeline can declare, and the names of the rest, such as one that defaults to None."""
     scheduled = dag["timetable"]["class"] != "NullTimetable"
     found = {name: _param(told, scheduled=scheduled) for name, told in dag["params"].items()}
     found |= {name: None for name, told in dag["params"].items() if is_sensitive(name) and any(texts_in(told["value"]))}

@@ -1,4 +1,4 @@
-"""What an import could not keep, and what has to exist before the Pipelines run."""
+"""Reports what an import could not keep, and what must exist before the Pipelines run."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -9,13 +9,13 @@ from dagwright.api.problems import listing
 
 @dataclass
 class Notes:
-    """Of one DAG. The task is empty for the DAG as a whole."""
+    """Collects the report's entries for one DAG. An empty task name stands for the DAG as a whole."""
 
     lost: list[tuple[str, str]] = field(default_factory=list)
     remarks: list[tuple[str, str]] = field(default_factory=list)
-    # By the kind and name of each object, what it must hold.
+    # This maps the kind and name of each needed object to what it must hold.
     needs: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    # Each task that runs as its own Airflow class, with the reason.
+    # This maps each task that runs as its own Airflow class to the reason.
     in_airflow: dict[str, str] = field(default_factory=dict)
 
     def take(self, other: "Notes") -> None:
@@ -35,7 +35,7 @@ def _grouped(entries: list[tuple[str, str]]) -> Iterator[str]:
 
 @dataclass
 class Report:
-    # By the DAG's id, with its Pipeline's name and number of tasks.
+    # This maps each DAG's id to its Pipeline's name, its number of tasks and its notes.
     dags: dict[str, tuple[str, int, Notes]] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""A DAG's timetable as a schedule. Airflow has already applied its version's defaults."""
+"""Translates a DAG's timetable into a schedule. Airflow has already applied its version's defaults."""
 
 import re
 from datetime import UTC, datetime
@@ -25,7 +25,7 @@ def _zone(name: str) -> str:
 
 
 def dates_of(source: Source, field: str) -> dict[str, datetime]:
-    """Of the tasks that have one. The DAG's own is under the empty name."""
+    """Returns a date field for each task that sets it. The DAG's own date is under the empty name."""
     owners = {"": source.dag, **source.tasks}
     return {
         name: datetime.fromisoformat(owner["fields"][field]["text"])
@@ -70,7 +70,7 @@ def schedule_of(source: Source, notes: Notes) -> Json:
             starts.get(name, start) != start and abs(starts[name] - (start or starts[name])).total_seconds() > 60
         ) or ends.get(name, end) != end:
             notes.lost.append((name, "its own start_date or end_date; it runs on every date of the Pipeline"))
-    # Such as datetime.min, for no start at all.
+    # DAGs use a very early date, such as datetime.min, to mean no start at all.
     start = start if start and (start.year > 1900 or dag["fields"].get("catchup")) else None
     dates = {key: _written(moment) for key, moment in (("startDate", start), ("endDate", end)) if moment}
     schedule = place | dates | {"catchup": bool(dag["fields"].get("catchup") and start)} | rhythm

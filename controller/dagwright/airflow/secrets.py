@@ -1,4 +1,4 @@
-"""Keeps secrets out of the YAML. One that is written in a file is found by how it looks, so some may be missed."""
+"""Keeps secrets out of the YAML. Secrets in a file are recognised by how they look, so some may be missed."""
 
 import os
 import re
@@ -36,23 +36,23 @@ _SHORTEST_KNOWN = 6
 
 
 def is_sensitive(name: str) -> bool:
-    """By Airflow's own words for it."""
+    """Returns whether a name suggests a secret, going by the words that Airflow treats as sensitive."""
     words = r"pass(word|wd|phrase)|_(pwd?|pass)$|secret|token|api_?key|(access|private)_key|authorization|webhook"
     return re.search(words, name, re.IGNORECASE) is not None
 
 
 @dataclass
 class Secrets:
-    # Values that were not written in a file: those of the environment, of variables and of connections.
+    # These values come not from a file but from the environment, variables and connections.
     known: set[str] = field(default_factory=lambda: {v for name, v in os.environ.items() if is_sensitive(name)})
-    # Each value that was taken out of a file, with its key in the Secret and where it stood.
+    # This maps each value that was taken out of a file to its key in the Secret and where it stood.
     taken: dict[str, tuple[str, str]] = field(default_factory=dict)
 
     def add(self, values: Iterable[str | None]) -> None:
         self.known.update(filter(None, values))
 
     def taken_out(self, file: str, text: str) -> str:
-        """A task puts them back before it loads the file."""
+        """Returns the text with placeholders for its secrets. A task puts them back before it loads the file."""
 
         def placeholder(found: re.Match[str]) -> str:
             line, start = found.string.count("\n", 0, found.start("value")) + 1, found.start()
@@ -77,7 +77,7 @@ class Secrets:
         ]
 
     def redacted(self, spec: Json, notes: Notes) -> Json:
-        """For what no task can put back: one in a description, or in the command of a container."""
+        """Redacts the secrets that no task can put back, such as one in a description or a container's command."""
 
         def cleaned(value: object, where: str) -> object:
             if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""What every operator has: retries, timeouts, pools, callbacks and the like."""
+"""Translates the settings that every operator has: retries, timeouts, pools, callbacks and the like."""
 
 from inspect import cleandoc
 

@@ -1,4 +1,4 @@
-"""A DAG as Airflow described it, with what can be told from its files."""
+"""Holds a DAG as Airflow described it, together with what its files reveal."""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _LARGEST_DATA_FILE = 200_000
 
 
 class NotNative(Exception):
-    """The task has to run as its own Airflow class, for this reason."""
+    """Says why a task must run as its own Airflow class."""
 
 
 def texts_in(value: Any) -> Iterator[str]:
@@ -52,7 +52,7 @@ def _names(pattern: re.Pattern[str], text: str) -> set[str]:
 class Source:
     dag: Json
     file: Path
-    # What the file read while it was loaded.
+    # This is what the file read while it was loaded.
     read: Json
     layout: Layout
 
@@ -62,7 +62,7 @@ class Source:
 
     @cached_property
     def ancestors(self) -> dict[str, set[str]]:
-        """Parents come first."""
+        """Maps each task to all the tasks upstream of it. Parents come before their children."""
         found: dict[str, set[str]] = {}
         for name in TopologicalSorter({name: task["upstream"] for name, task in self.tasks.items()}).static_order():
             found[name] = {each for parent in self.tasks[name]["upstream"] for each in (parent, *found[parent])}
@@ -96,7 +96,7 @@ class Source:
 
     @cached_property
     def files(self) -> dict[str, str]:
-        """What Airflow needs to load the DAG again: its modules, what they opened, and the files that they name."""
+        """Returns what Airflow needs to load the DAG again: its modules, and the files that they open or name."""
         places = (self.file.parent, *self.layout.folders, *map(Path, self.dag["fields"].get("template_searchpath", ())))
         named = (
             place / name
@@ -126,7 +126,7 @@ class Source:
 
     @property
     def reads_settings(self) -> bool:
-        """Whether what Airflow described may hold values that are not in the files."""
+        """Returns whether Airflow's description may hold values that are not in the files."""
         return any(self.read[kind] for kind in ("variables", "connections", "environment"))
 
     @cached_property
@@ -145,7 +145,7 @@ class Source:
         return {name: own(task["fields"]) for name, task in self.tasks.items()}
 
     def connections(self, task: str | None) -> set[str]:
-        """The task's own, and those that the code names apart from other operators."""
+        """Returns the task's own connections, and those that the code names outside of other operators."""
         operators = set().union(*self._in_operators.values())
         by_hooks = {
             name
@@ -158,14 +158,14 @@ class Source:
 
     @cached_property
     def _pulled(self) -> set[str] | None:
-        """The tasks that calls of xcom_pull name, or None if one may be for any."""
+        """Returns the tasks that calls of xcom_pull name, or None if a call may pull from any task."""
         calls = _PULLS.findall(self._all_text)
         if not all(map(_NAMES_ITS_TASKS.search, calls)):
             return None
         return {name.rstrip("\\") for call in calls for name in re.findall(_QUOTED, call)}
 
     def xcoms_for(self, name: str) -> set[str]:
-        """The tasks upstream whose XComs it may read."""
+        """Returns the upstream tasks whose XComs this task may read."""
         task, above = self.tasks[name], self.ancestors[name]
         runs_own_code = "." in task["class"] or "python_callable" in task["fields"]
         named = {each for text in texts_in(task["fields"]) for each in (text, *re.split(r"""\\?["']""", text))}

@@ -1,4 +1,4 @@
-"""From Airflow's templates to ours. Whatever they would have rendered as text is still that text."""
+"""Translates Airflow's templates into Dagwright's. What Airflow would render as text stays the same text."""
 
 import ast
 import re
@@ -30,11 +30,11 @@ _PULL_ARGUMENTS = ("task_ids", "dag_id", "key")
 
 @dataclass
 class Templates:
-    """For one task. It notes what the translations read."""
+    """Translates the templates of one task, and records which variables they read."""
 
     source: Source
     task: Json
-    # The tasks whose outputs are simply their return values.
+    # The outputs of these tasks are simply their return values.
     native: Container[str]
     params: Container[str]
     secrets: Secrets
@@ -45,7 +45,7 @@ class Templates:
             raise NotNative("it holds something that looks like a secret")
 
     def _date(self, name: str) -> str:
-        # Airflow's are in UTC.
+        # Airflow's dates are in UTC.
         return (
             name
             if self.source.dag["zone"] == "UTC" and self.source.dag["timetable"]["zone"] in (None, "UTC")
@@ -111,7 +111,7 @@ class Templates:
         return self._name(found["name"]) if found["name"] else found[0]
 
     def _parts(self, text: str) -> Iterator[str | tuple[str]]:
-        """Plain text, and expressions in tuples."""
+        """Yields the plain text as strings, and each translated expression in a tuple."""
         options = self.source.dag["fields"]
         if "{%" in text or "{#" in text.replace("${#", "") or "{{-" in text or "-}}" in text:
             raise NotNative("a template has Jinja statements")
@@ -155,7 +155,7 @@ class Templates:
         return [*map(self.value, value)] if isinstance(value, list) else value
 
     def script(self, text: str) -> tuple[str, dict[str, str]]:
-        """With the variables through which data reaches it, where Airflow would have pasted that into the code."""
+        """Returns a bash script and the variables that pass data to it, where Airflow would paste the data in."""
         script, variables = "", dict[str, str]()
         for part in self._parts(text):
             if isinstance(part, str) or not _reads_data(part[0]):

@@ -1,4 +1,7 @@
-"""One DAG as a Pipeline: each task as a kind of ours if that means the same, and otherwise as its own Airflow class."""
+"""Translates one DAG into a Pipeline.
+
+A task becomes one of Dagwright's kinds if that means the same, and otherwise runs as its own Airflow class.
+"""
 
 import json
 import re
@@ -53,7 +56,7 @@ class _Draft:
         self._variables: set[str] = set()
 
     def _fan_out(self, task: Json, templates: Templates) -> tuple[Json, Json]:
-        """The `forEach`, and each mapped argument as a template."""
+        """Returns the task's `forEach`, and each mapped argument as a template."""
         expand = task["expand"]
         if expand is None:
             return {}, {}
@@ -122,7 +125,7 @@ class _Draft:
         return tasks + self._verdict()
 
     def _verdict(self) -> list[Json]:
-        """Airflow looks past teardowns for the leaves that decide a run."""
+        """Returns an extra leaf task if teardowns hide the leaves, as Airflow looks past them to decide a run."""
         source = self._source
         ignored = {
             n
@@ -185,7 +188,7 @@ class _Draft:
 
 
 def _hoisted(tasks: list[Json]) -> Json:
-    """Takes what all tasks have in common out of them."""
+    """Removes the settings that all tasks have in common from them, and returns those settings."""
     first, *rest = tasks or [{}]
     common = {
         key: first[key]
@@ -198,7 +201,10 @@ def _hoisted(tasks: list[Json]) -> Json:
 
 
 def translate(source: Source, batch: Batch) -> tuple[Json, Notes]:
-    """Raises Invalid. A native task that our own checks refuse is tried again as its Airflow class."""
+    """Returns a DAG's Pipeline manifest and the notes for the report. Raises Invalid.
+
+    A native task that Dagwright's checks refuse is tried again as its Airflow class.
+    """
     refused: dict[str, str] = {}
     while True:
         draft = _Draft(source, batch, refused)

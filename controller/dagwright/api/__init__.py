@@ -1,1 +1,1 @@
-"""The resources as pydantic models: the one source of validation, of the CRDs and of the field reference."""
+"""Defines the resources as pydantic models, the one source of validation, the CRDs and the field reference."""

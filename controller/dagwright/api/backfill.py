@@ -1,4 +1,4 @@
-"""The Backfill resource: one run for each interval in a range of dates."""
+"""Defines the Backfill resource, which makes one run for each interval in a range of dates."""
 
 from datetime import datetime
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Conditions, in the form that kstatus (and so Flux) reads."""
+"""Builds status conditions in the form that kstatus (and so Flux) reads."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""The CustomResourceDefinitions, made from the models."""
+"""Generates the CustomResourceDefinitions from the models."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -121,7 +121,7 @@ DEFINITIONS = (
         ),
         {"required": ["slots"]},
     ),
-    # With no status, which a backup would not restore.
+    # This kind has no status, because a backup would not restore it.
     Definition(
         "PipelineState", "dws", PipelineStateSpec, None, (_column("Last tick", ".spec.position.lastTick"), _AGE), {}
     ),
@@ -151,7 +151,7 @@ class _StructuralSchema(GenerateJsonSchema):
                 described["description"] += f" Default: `{format_duration(field.default)}`."
             elif isinstance(field.default, str | int):
                 described["description"] += f" Default: `{compact_json(field.default).strip(chr(34))}`."
-        # The server would drop a misspelt field in silence unless the client asks it not to. Kept, it is reported.
+        # The server silently drops a misspelt field unless the client asks it not to. Keeping it lets us report it.
         return generated | {_KEEP_UNKNOWN: True}
 
 
@@ -172,7 +172,10 @@ def schema_of(model: type[BaseModel]) -> Json:
 
 
 def _status_schema(model: type[BaseModel]) -> Json:
-    """Checking each task's entry and tracking who wrote it would double the API server's cost for a write."""
+    """Returns a status schema that is atomic and leaves the entries of tasks unchecked.
+
+    Checking each task's entry and tracking who wrote it would double the API server's cost for a write.
+    """
     schema = schema_of(model)
     if tasks := schema["properties"].get("tasks"):
         schema["properties"]["tasks"] = {"type": "object", "description": tasks["description"], _KEEP_UNKNOWN: True}

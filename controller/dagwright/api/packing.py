@@ -1,4 +1,4 @@
-"""The tasks of a large run as compressed pages, `status.packedTasks`.
+"""Stores the tasks of a large run as compressed pages in `status.packedTasks`.
 
 The API server's cost for a write grows with each entry of a map, but hardly with the length of a string. A page is
 base64 of zlib of a JSON map of tasks. A task that is null there has its entry in `status.tasks`.
@@ -18,7 +18,7 @@ def page_of(entries: Json) -> str:
 
 
 def tasks_in(status: Json) -> Json:
-    """Every task of a run's status, packed or not."""
+    """Returns every task of a run's status, packed or not."""
     tasks: Json = {}
     for page in status.get(PACKED, ()):
         tasks |= json.loads(zlib.decompress(base64.b64decode(page)))

@@ -1,4 +1,4 @@
-"""A Pipeline's parameters, each described in a subset of JSON Schema."""
+"""Defines a Pipeline's parameters, each described in a subset of JSON Schema."""
 
 from functools import lru_cache
 from typing import Annotated, Any, Literal
@@ -69,7 +69,7 @@ class Param(Constraints):
 
     @property
     def confined(self) -> bool:
-        """Whether the author decided what the value can be, so that whoever starts a run cannot pass code in it."""
+        """Returns whether the author limited the value, so that whoever starts a run cannot pass code in it."""
         if self.enum or self.value_type in ("integer", "number", "boolean"):
             return True
         return self.value_type == "string" and self.pattern is not None

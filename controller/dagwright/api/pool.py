@@ -1,4 +1,4 @@
-"""The Pool resource: a limit on tasks that several pipelines share."""
+"""Defines the Pool resource, a limit on tasks that several pipelines share."""
 
 from pydantic import Field
 

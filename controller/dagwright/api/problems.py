@@ -1,4 +1,4 @@
-"""What is wrong with a resource, and where."""
+"""Describes what is wrong with a resource, and where."""
 
 import difflib
 import types
@@ -21,7 +21,7 @@ _EXPECTED = {
     "dict_type": "a map",
     "model_type": "a map",
 }
-# Names from Airflow, Argo Workflows and Tekton that spelling alone would not lead to ours.
+# These names from Airflow, Argo Workflows and Tekton are spelt too differently from ours to be matched.
 _SYNONYMS = {
     "dependencies": "dependsOn",
     "runafter": "dependsOn",
@@ -54,7 +54,7 @@ _SYNONYMS = {
 
 
 class Named(str):
-    """A step of a path that picks a list item by its `name`. Unlike an index, it survives merging."""
+    """Picks a list item by its `name`, as a step of a path. Unlike an index, it survives merging."""
 
 
 FieldPath = tuple[str | int, ...]
@@ -65,7 +65,7 @@ class Problem:
     path: FieldPath
     message: str
     warning: bool = False
-    # Text to look for in a value of many lines, to find the line.
+    # In a value of many lines, the problem is on the line that holds this text.
     near: str = ""
 
     @property
@@ -89,7 +89,7 @@ def _plain(word: str) -> str:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """`; did you mean 'x'?`, or nothing if no known name is close."""
+    """Returns `; did you mean 'x'?`, or an empty string if no known name is close."""
     candidates = {_plain(name): name for name in known}
     close = difflib.get_close_matches(_plain(word), candidates, n=1, cutoff=0.7)
     if not close and (synonym := _plain(_SYNONYMS.get(_plain(word), "?"))) in candidates:
@@ -103,7 +103,7 @@ def listing(names: Iterable[str], most: int = 3) -> str:
 
 
 def follow(data: Any, path: FieldPath) -> tuple[FieldPath, Any]:
-    """As much of the path as exists in the data, with indexes for names, and the value there."""
+    """Returns as much of the path as exists in the data, with indexes in place of names, and the value there."""
     found: FieldPath = ()
     for step in path:
         if isinstance(data, list) and isinstance(step, Named):
@@ -192,7 +192,7 @@ def parse(model: type[M], data: Any, at: FieldPath = ("spec",)) -> M:
 
 
 def problems_of_part(model: type[BaseModel], data: Any, at: FieldPath) -> list[Problem]:
-    """For what is yet to be merged with something else, and so may lack required fields."""
+    """Returns the problems of data that is yet to be merged, and so may lack required fields."""
     try:
         parse(model, data, at)
     except Invalid as invalid:

@@ -1,4 +1,4 @@
-"""When a Pipeline runs by itself."""
+"""Defines when a Pipeline runs by itself, and how many of its runs are kept."""
 
 from datetime import timedelta
 from typing import Literal

@@ -1,4 +1,4 @@
-"""The optional copy of runs, attempts and logs in Elasticsearch."""
+"""Keeps an optional copy of runs, attempts and logs in Elasticsearch."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Writing to the archive and reading from it."""
+"""Writes to the archive and reads from it."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -33,7 +33,10 @@ def _having(fields: Json) -> Json:
 
 
 class Store:
-    """Its settings are the variables with the prefix, named like the keys of an `elasticsearch` connection."""
+    """Talks to the archive's Elasticsearch index.
+
+    Its settings are the variables that start with ARCHIVE_PREFIX, named like the keys of an `elasticsearch` connection.
+    """
 
     def __init__(self) -> None:
         keys = Connection("for the archive", ARCHIVE_PREFIX)
@@ -41,7 +44,7 @@ class Store:
         self._prepared = False
 
     def write(self, documents: Iterable[Document]) -> None:
-        """An attempt's document is made from its pod and from its run, in either order, so they are merged."""
+        """Stores the documents. An attempt's is merged, as it comes from its pod and its run in either order."""
         actions = (
             {"_op_type": "update", "_id": key, "doc": source, "doc_as_upsert": True}
             if source["type"] == "attempt"
@@ -59,12 +62,12 @@ class Store:
             )
             self._prepared = True
         except (ApiError, TransportError, BulkIndexError) as error:
-            # It may come back as a new server.
+            # The archive may come back as a new server that lacks the index template.
             self._prepared = False
             raise _told(error) from None
 
     def find(self, **fields: Any) -> Iterator[Json]:
-        """A field given as None must be absent."""
+        """Yields the documents that have these field values. A field given as None must be absent."""
         try:
             for hit in scan(self._client, index=self._index, query={"query": _having(fields)}, ignore_unavailable=True):
                 yield hit["_source"]
@@ -91,11 +94,11 @@ class Store:
             after = chunks[-1]["chunk"]
 
     def run(self, namespace: str, name: str) -> Json | None:
-        """The latest that had the name."""
+        """Returns the latest archived run with this name, or None."""
         found = self._first(1, ("@timestamp", "desc"), {"type": "run", "namespace": namespace, "run": name})
         return json.loads(found[0]["resource"]) if found else None
 
     def runs(self, namespace: str, pipeline: str, skip: int, count: int) -> list[Json]:
-        """Newest first, and without the whole resource."""
+        """Returns a page of a pipeline's runs, newest first, leaving out the whole resource."""
         fields = {"type": "run", "namespace": namespace, "pipeline": pipeline}
         return self._first(count, ("@timestamp", "desc"), fields, from_=skip, source_excludes=["resource"])

@@ -1,1 +1,1 @@
-"""Pipelines as files: reading them, and finding what is wrong with them."""
+"""Reads Pipelines from files, and finds what is wrong with them."""

@@ -1,4 +1,4 @@
-"""The YAML files that Python files stand for."""
+"""Builds YAML files from Pipelines that are written in Python."""
 
 import difflib
 from collections.abc import Container
@@ -20,7 +20,7 @@ def built(bundle: Bundle, source: Path, output: Path | None) -> dict[Path, str]:
 
 
 def stale(source: Path, output: Path | None, wanted: Container[Path]) -> list[Path]:
-    """What an earlier build made, and this one would not."""
+    """Returns the files that an earlier build made and this one would not."""
     if source.is_dir():
         found = sorted((output or source).rglob("*.yaml"))
     else:
@@ -29,7 +29,7 @@ def stale(source: Path, output: Path | None, wanted: Container[Path]) -> list[Pa
 
 
 def difference(file: Path, text: str) -> str:
-    """Raises FileExistsError if someone wrote the file by hand."""
+    """Returns the diff from the file to the text. Raises FileExistsError if someone wrote the file by hand."""
     if (old := text_in(file)) and not is_built(old):
         raise FileExistsError(file)
     return "".join(difflib.unified_diff(old.splitlines(True), text.splitlines(True), str(file), "built"))

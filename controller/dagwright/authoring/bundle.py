@@ -1,4 +1,4 @@
-"""The resources in a set of files, and what is wrong with them."""
+"""Reads the resources in a set of files, and finds what is wrong with them."""
 
 import base64
 import re
@@ -62,7 +62,7 @@ class _KeyValues(Spec):
 class Finding:
     text: str
     error: bool
-    # It matters only to kubectl, so a local run can go ahead.
+    # Such a finding matters only to kubectl, so a local run can go ahead.
     cluster_only: bool = False
 
 
@@ -71,7 +71,7 @@ class PipelineFile:
     name: str
     namespace: str | None
     document: Document
-    # With its bases merged in.
+    # The spec has its bases merged in.
     spec: Json
     definition: Definition
 
@@ -98,16 +98,16 @@ def _is_yaml(file: Path) -> bool:
 
 
 def _is_python(file: Path) -> bool:
-    """In a folder, only a file that imports Dagwright and is not a test is run."""
+    """Returns whether to run a file found in a folder: it must import Dagwright and not be a test."""
     if file.suffix != ".py" or file.name.startswith(("test_", "conftest")) or not file.is_file():
         return False
-    # One that was saved as UTF-16 must be found, to be told of.
+    # A file that was saved as UTF-16 must be found too, so that the mistake is reported.
     content = file.read_bytes().replace(b"\0", b"")
     return re.search(rb"(?m)^\W*(from dagwright import|import dagwright)\b", content) is not None
 
 
 def _is_built_copy(file: Path) -> bool:
-    """Its source beside it says the same, and is never out of date."""
+    """Returns whether the file was built from a source beside it, which says the same and is never out of date."""
     return _is_python(file.with_suffix(".py")) and is_built(text_in(file))
 
 
@@ -155,7 +155,7 @@ class Bundle:
     config_maps: dict[str, dict[str, str]] = field(default_factory=dict)
     pools: dict[str, int] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
-    # How many of Dagwright's resources there are, valid or not.
+    # This counts Dagwright's resources, valid or not.
     resources: int = 0
     _written: list[_Written] = field(default_factory=list)
     _folders: dict[Path, dict[tuple[str | None, str], Json]] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""What can be seen in a pipeline's Python files without running them."""
+"""Finds the mistakes that show in a pipeline's Python files without running them."""
 
 import ast
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ def _call_problem(call: Python, module: ast.Module) -> str | None:
 
 
 def code_warnings(definition: Definition) -> Iterator[Problem]:
-    """Only warnings, as the task's image may have a newer Python than this one."""
+    """Yields the mistakes in the Python files, only as warnings, since the task's image may have a newer Python."""
     modules: dict[str, ast.Module] = {}
     for path, text in definition.spec.files.items():
         if path.endswith(".py"):

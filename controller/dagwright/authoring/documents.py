@@ -1,4 +1,4 @@
-"""YAML files, read as kubectl reads them, with the line of every value."""
+"""Reads YAML files as kubectl does, and records the line of every value."""
 
 import json
 import math
@@ -21,14 +21,14 @@ _BOOLEANS = {
     for word in words.split()
     for spelling in (word, word.title(), word.upper())
 }
-# Fields that take any value, so that nothing else would notice that the country NO became false.
+# These fields take any value, so nothing else would notice that the country NO became false.
 _DATA = frozenset({"args", "kwargs", "params", "rows", "documents", "body", "query", "forEach"})
 _INTEGER = re.compile(r"[-+]?(0[bB][01_]+|0[oO]?[0-7_]+|0[xX][\da-fA-F_]+|0|[1-9][\d_]*)")
 _FLOAT = re.compile(r"[-+]?(\.\d+|\d[\d_]*(\.\d*)?)([eE][-+]?\d+)?")
 
 
 class _Loader(yaml.CSafeLoader):
-    """Leaves plain scalars to `plain_value`: PyYAML's dates, numbers and booleans are not kubectl's."""
+    """Leaves plain scalars to `plain_value`, because PyYAML's dates, numbers and booleans are not kubectl's."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {None: [("plain", re.compile(""))]}  # type: ignore[misc]
 
@@ -56,7 +56,7 @@ class Document:
     file: FilePath
     data: Any = None
     lines: dict[FieldPath, int] = field(default_factory=dict)
-    # Valid YAML that kubectl would read differently from how it looks.
+    # A hazard is valid YAML that kubectl would read differently from how it looks.
     hazards: list[Problem] = field(default_factory=list)
 
     def line_of(self, problem: Problem) -> int:
@@ -146,7 +146,7 @@ def _syntax_error(file: FilePath, content: bytes, error: yaml.YAMLError) -> Unre
 
 
 def read_documents(file: FilePath) -> Iterator[Document]:
-    """Raises Unreadable."""
+    """Yields each document of a YAML file that is not empty. Raises Unreadable."""
     try:
         content = file.read_bytes()
     except OSError as error:

@@ -1,4 +1,4 @@
-"""A function with only what it needs of its file, so that it runs where the library that declared it is missing."""
+"""Extracts a function with only what it needs of its file, so that it runs without the library that declared it."""
 
 import ast
 import builtins
@@ -15,11 +15,11 @@ _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 class Entangled(Exception):
-    """The function cannot be taken out of its file."""
+    """Says why a function cannot be taken out of its file."""
 
 
 def _bound(nodes: Iterable[ast.AST]) -> Iterator[str]:
-    """The names that the nodes bind in their own scope."""
+    """Yields the names that the nodes bind in their own scope."""
     for node in nodes:
         match node:
             case ast.Name(ctx=ast.Store()):
@@ -40,12 +40,12 @@ def _locals(scope: ast.AST) -> set[str]:
 
 
 def _free(node: ast.AST) -> set[str]:
-    """The names that it reads from outside itself."""
+    """Returns the names that the node reads from outside itself."""
     if isinstance(node, ast.Name):
         return set() if isinstance(node.ctx, ast.Store) else {node.id}
     names = {name for child in ast.iter_child_nodes(node) for name in _free(child)}
     if isinstance(node, Function):
-        # Defaults are read outside, as in `lambda n=n: n`.
+        # Defaults are read outside the function, as in `lambda n=n: n`.
         return names - _locals(node) | _free(node.args)
     return names - _locals(node) if isinstance(node, _COMPREHENSIONS) else names
 
@@ -57,7 +57,7 @@ def _root(node: ast.AST) -> str | None:
 
 
 def _touched(statement: ast.AST) -> Iterator[str | None]:
-    """The names whose values it may change without binding them, as `settings["a"] = 1` does."""
+    """Yields the names whose values the statement may change without binding them, as `settings["a"] = 1` does."""
     if isinstance(statement, ast.Expr):
         yield _root(statement.value)
     elif isinstance(statement, ast.Attribute | ast.Subscript) and isinstance(statement.ctx, ast.Store):
@@ -68,7 +68,7 @@ def _touched(statement: ast.AST) -> Iterator[str | None]:
 
 
 def imports_in(tree: ast.AST, package: str = "") -> Iterator[str]:
-    """Each module that it may import. What is taken from a module may be a module too."""
+    """Yields each module that the code may import. A name that is taken from a module may be a module too."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -79,7 +79,7 @@ def imports_in(tree: ast.AST, package: str = "") -> Iterator[str]:
 
 
 def local_modules(imported: Iterable[str], folders: Sequence[Path]) -> tuple[dict[Path, Path], set[str]]:
-    """The files that those imports reach, each with its folder, and the packages that they need from elsewhere."""
+    """Returns the local files that the imports reach, each with its folder, and the other packages that they need."""
     files: dict[Path, Path] = {}
     packages: set[str] = set()
     for name in (waiting := list(imported)):
@@ -103,7 +103,7 @@ def source_of(file: Path) -> str:
 
 
 def parsed(file: Path) -> ast.Module:
-    """Empty if this Python cannot read it."""
+    """Returns the file's syntax tree, which is empty if this Python cannot parse the file."""
     try:
         return ast.parse(source_of(file))
     except (SyntaxError, ValueError):
@@ -112,10 +112,10 @@ def parsed(file: Path) -> ast.Module:
 
 @dataclass
 class Slice:
-    """Grows into one module for all the functions that are taken from a file."""
+    """Builds one module from all the functions that are taken from a file."""
 
     file: Path
-    # Its decorators are taken off, and nothing else of it may be used.
+    # This library's decorators are removed, and nothing else of it may be used.
     library: str
     _taken: set[ast.AST] = field(default_factory=set)
     _names: dict[ast.AST, str] = field(default_factory=dict)
@@ -166,7 +166,7 @@ class Slice:
         return type(node)(**{**{name: getattr(node, name) for name in node._fields}, "decorator_list": kept})
 
     def _find(self, line: int, name: str) -> tuple[Function, set[str]]:
-        """With the names that the functions around it bind."""
+        """Returns the function on this line, and the names that the functions around it bind."""
 
         def search(node: ast.AST, around: set[str]) -> Iterator[tuple[Function, set[str]]]:
             for child in ast.iter_child_nodes(node):
@@ -206,12 +206,12 @@ class Slice:
         return list(needed)
 
     def examine(self, line: int, name: str) -> tuple[Function, list[ast.AST]]:
-        """The function and every statement that it needs, itself first. Raises Entangled."""
+        """Returns the function and every statement that it needs, itself first. Raises Entangled."""
         function, around = self._find(line, name)
         return function, self._needs(function, around)
 
     def take(self, line: int, name: str) -> str:
-        """The function's name in the module. Raises Entangled."""
+        """Adds the function to the module, and returns its name there. Raises Entangled."""
         function, needed = self.examine(line, name)
         self._taken.update(needed)
         if function not in self._names:
@@ -229,7 +229,7 @@ class Slice:
         text = "\n".join([first, *(re.sub(rf"^[ \t]{{,{indent}}}", "", line) for line in rest)])
         if isinstance(node, ast.Lambda):
             return f"{self._names[node]} = {ast.unparse(node)}"
-        # Moving it left would change a string of several lines.
+        # Removing the indentation would change a string of several lines.
         if indent and _without_docs(ast.parse(f"{decorators}{text}").body[0]) != _without_docs(bare):
             decorators, text = "", ast.unparse(bare)
         return decorators + (
@@ -250,7 +250,10 @@ class Slice:
 
 
 def _without_trailing_spaces(source: str) -> str:
-    """With them, YAML would write the whole file as one escaped line. They stay if one is inside a string."""
+    """Strips trailing spaces, unless one is inside a string.
+
+    With them, YAML would write the whole file as one escaped line.
+    """
     tidy = re.sub(r"(?m)[ \t]+$", "", source)
     return tidy if tidy == source or ast.dump(ast.parse(tidy)) == ast.dump(ast.parse(source)) else source
 

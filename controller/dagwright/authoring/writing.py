@@ -1,4 +1,4 @@
-"""YAML for people to read."""
+"""Writes YAML for people to read."""
 
 from datetime import timedelta
 from pathlib import Path

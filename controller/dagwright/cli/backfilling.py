@@ -1,4 +1,4 @@
-"""The work of `dagwright backfill`."""
+"""Does the work of `dagwright backfill`."""
 
 import asyncio
 from typing import Any

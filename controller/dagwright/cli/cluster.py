@@ -1,4 +1,4 @@
-"""Running a command's work against a cluster."""
+"""Runs a command's work against a cluster."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

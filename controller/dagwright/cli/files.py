@@ -1,4 +1,4 @@
-"""Finding the Pipeline that a command is about."""
+"""Finds the Pipeline that a command is about."""
 
 import sys
 from collections.abc import Sequence

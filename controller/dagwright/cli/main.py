@@ -1,4 +1,4 @@
-"""The `dagwright` command."""
+"""Assembles the `dagwright` command from its subcommands."""
 
 import click
 

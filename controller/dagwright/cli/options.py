@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Defines the options that several commands share."""
 
 import shutil
 from collections.abc import Callable
@@ -63,7 +63,7 @@ def _program(_: click.Context, __: click.Parameter, name: str | None) -> str | N
         return None
     if (found := shutil.which(name)) is None:
         raise click.BadParameter(f"{name} is not a program; name an interpreter, such as .venv/bin/python")
-    # Not resolved, as a link to it is what makes a virtual environment.
+    # The path is not resolved, because a virtual environment works only through its link to the interpreter.
     return str(Path(found).absolute())
 
 

@@ -1,4 +1,4 @@
-"""The work of `trigger`, `pause` and `resume`."""
+"""Does the work of `trigger`, `pause` and `resume`."""
 
 import asyncio
 import json
@@ -17,13 +17,13 @@ from dagwright.remote.session import Session
 
 
 def in_flags(invalid: Invalid) -> click.ClickException:
-    """Names the option, not the field."""
+    """Returns the error with the command's options named in place of the spec's fields."""
     message = str(invalid).replace("spec.params.", "--param ").replace("spec.logicalDate", "--date")
     return click.ClickException(message.replace("spec.pipeline: ", "").replace("spec.", "--"))
 
 
 async def follow_run(session: Session, run: Json, *, stderr: bool = False) -> Json:
-    """Shows the run's progress, and gives it once it has ended."""
+    """Shows the run's progress, and returns the run once it has ended."""
     name, before = run["metadata"]["name"], PipelineRunStatus.model_validate(run["status"])
     with Progress(list(before.tasks), stderr=stderr) as progress:
         try:

@@ -1,1 +1,1 @@
-"""Kubernetes plumbing that knows nothing of pipelines: API client, cache and work queue."""
+"""Provides an API client, a cache and a work queue for Kubernetes. They know nothing of pipelines."""

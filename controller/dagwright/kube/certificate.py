@@ -1,4 +1,4 @@
-"""A certificate for this process alone. Clients are told its hash, so nobody has to sign or renew it."""
+"""Makes a certificate for this process alone. Clients are told its hash, so nobody has to sign or renew it."""
 
 import ssl
 import tempfile

@@ -1,4 +1,4 @@
-"""The Kubernetes API with plain dicts on the wire, which costs a tenth of the CPU of the typed client."""
+"""Calls the Kubernetes API with plain dicts, which costs a tenth of the CPU of the typed client."""
 
 import asyncio
 import contextlib
@@ -48,7 +48,7 @@ BACKFILLS = Resource(names.API_VERSION, "backfills")
 
 
 class ApiError(Exception):
-    """`code` is 0 if no answer came, in which case a write may still have happened."""
+    """Reports a failed call. `code` is 0 if no answer came, in which case a write may still have happened."""
 
     def __init__(self, code: int, message: str, reason: str = "") -> None:
         super().__init__(message)
@@ -56,16 +56,16 @@ class ApiError(Exception):
 
     @property
     def refused(self) -> bool:
-        """Whether asking again will not help until someone changes something."""
+        """Returns whether a retry would fail too, until someone changes something."""
         return self.code in (400, 403, 413, 422)
 
 
 class Client:
     def __init__(self, context: str | None = None, *, anonymous: bool = False) -> None:
         self._context, self._anonymous, self._headers = context, anonymous, dict[str, str]()
-        # Asked before each write, as a process that was frozen may wake to find that it no longer leads.
+        # This is asked before each write, as a process that was frozen may wake to find that it no longer leads.
         self.may_write: Callable[[], bool] = lambda: True
-        # For metrics: calls by their method, failed ones by their code, and when each watch was last accepted.
+        # The metrics read these: calls by method, failed calls by code, and when each watch was last accepted.
         self.calls: Counter[str] = Counter()
         self.errors: Counter[int] = Counter()
         self.watched_at: dict[str, float] = {}
@@ -85,7 +85,7 @@ class Client:
         return None if self._anonymous else self.namespace
 
     def acting_as(self, token: str) -> Self:
-        """It shares the connections of this one, which must have no identity of its own."""
+        """Returns a client that uses this token. It shares the connections of this one, which must be anonymous."""
         assert self._anonymous
         other = copy.copy(self)
         other._headers = {"Authorization": f"Bearer {token}"}
@@ -142,7 +142,7 @@ class Client:
             ) from None
         if response.status < 300:
             return reply
-        # Missing and already there are ordinary answers.
+        # "Not found" and "already exists" are ordinary answers.
         if response.status not in (404, 409):
             self.errors[response.status] += 1
         if response.content_type == "application/json":
@@ -161,7 +161,7 @@ class Client:
         try:
             return await self._object(method, path, body, headers)
         except ApiError as error:
-            # Without the reason, it is the whole kind that the server does not know.
+            # A 404 without this reason means that the server does not know the whole kind.
             if (error.code, error.reason) != (404, "NotFound"):
                 raise
             return None
@@ -183,7 +183,7 @@ class Client:
             params["continue"] = page["metadata"]["continue"]
 
     async def create(self, resource: Resource, namespace: str, body: Json) -> Json:
-        # Strict, so that a misspelt field in a user's pod template is an error and not dropped.
+        # Validation is strict, so that a misspelt field in a user's pod template is an error and not dropped.
         return await self._object("POST", resource.path(namespace), body, fieldValidation="Strict")
 
     async def patch(self, resource: Resource, namespace: str, name: str, patch: Json) -> Json | None:
@@ -192,11 +192,11 @@ class Client:
         return await self._if_there("PATCH", resource.path(namespace, name), patch, headers)
 
     async def replace(self, resource: Resource, body: Json) -> Json:
-        """Fails with 409 unless the body is based on the latest version."""
+        """Replaces an object. Fails with 409 unless the body is based on the latest version."""
         return await self._object("PUT", resource.path(body["metadata"]["namespace"], body["metadata"]["name"]), body)
 
     async def put_status(self, resource: Resource, current: Json, status: Json) -> Json:
-        """Fails with 409 unless `current` is the latest version."""
+        """Replaces an object's status. Fails with 409 unless `current` is the latest version."""
         metadata = {key: current["metadata"][key] for key in ("name", "namespace", "uid", "resourceVersion")}
         body = {"apiVersion": resource.api_version, "kind": current["kind"], "metadata": metadata, "status": status}
         return await self._object("PUT", resource.path(metadata["namespace"], metadata["name"], "status"), body)
@@ -211,7 +211,7 @@ class Client:
     async def log_stream(
         self, namespace: str, pod: str, container: str, lines: int | None, *, follow: bool
     ) -> AsyncIterator[bytes]:
-        """The first piece is empty. With `follow`, the last comes when the container ends."""
+        """Yields a container's log in pieces, the first of them empty. With `follow`, it ends with the container."""
         params = {"container": container, "follow": str(follow).lower()} | ({"tailLines": str(lines)} if lines else {})
         try:
             async with self._stream(PODS.path(namespace, pod, "log"), params, None if follow else 30) as response:
@@ -233,7 +233,7 @@ class Client:
             await anext(events, None)
 
     async def watch(self, resource: Resource, namespace: str | None, since: str, **params: str) -> AsyncGenerator[Json]:
-        """The events after that version, until the server or the network ends the stream."""
+        """Yields the events after the version `since`, until the server or the network ends the stream."""
         params |= {"watch": "true", "resourceVersion": since, "timeoutSeconds": "1800"}
         with contextlib.suppress(aiohttp.ClientError, TimeoutError):
             async with self._stream(resource.path(namespace), params, 120) as response:
@@ -243,7 +243,7 @@ class Client:
                     yield event
 
     async def follow(self, resource: Resource, body: Json) -> AsyncIterator[Json]:
-        """Each version of one object, until it is deleted."""
+        """Yields each version of one object, until it is deleted."""
         namespace, name = body["metadata"]["namespace"], body["metadata"]["name"]
         while current := await self.get(resource, namespace, name):
             yield current

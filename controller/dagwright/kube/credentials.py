@@ -1,4 +1,4 @@
-"""Where the cluster is and how to log in, as the official client works it out."""
+"""Finds the cluster and its credentials, as the official client does."""
 
 import importlib
 import importlib.util
@@ -19,7 +19,10 @@ class NoCluster(Exception):
 
 
 def _official(module: str) -> Any:
-    """The packages' own __init__ would import every typed model and a second HTTP stack, which takes a second."""
+    """Imports a module of the official client without running its packages' __init__.
+
+    Those would import every typed model and a second HTTP stack, which takes a second.
+    """
     for package in ("kubernetes", "kubernetes.aio"):
         if package not in sys.modules and (spec := importlib.util.find_spec(package)):
             sys.modules[package] = importlib.util.module_from_spec(spec)
@@ -34,7 +37,7 @@ class Credentials:
 
 
 def _kubeconfig_files() -> str:
-    """Those that exist. kubectl passes over the others in silence, and the official client does not."""
+    """Returns the kubeconfig files that exist. kubectl silently skips the others, but the official client does not."""
     named = map(os.path.expanduser, (os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep))
     return os.pathsep.join(filter(os.path.exists, named)) or os.devnull
 

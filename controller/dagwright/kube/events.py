@@ -1,4 +1,4 @@
-"""Kubernetes Events, sent in the background. They are a courtesy, so they are dropped rather than waited for."""
+"""Sends Kubernetes Events in the background. They are only informative, so they are dropped rather than waited for."""
 
 import asyncio
 import contextlib

@@ -1,6 +1,6 @@
-"""A work queue: each key is handled by one worker at a time, and once more if it was added meanwhile.
+"""Queues keys so that each is handled by one worker at a time, and once more if it was added meanwhile.
 
-Namespaces take turns, so that one with a long backlog does not hold up the others.
+Namespaces are served round-robin, so that one with a long backlog does not hold up the others.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ Handler = Callable[[Key], Awaitable[datetime | None]]
 _LONGEST_BACKOFF = 30
 # Timers run on the monotonic clock, which drifts from the wall clock and stands still while a machine sleeps.
 _LONGEST_SLEEP = 3600
-# A namespace with more keys than this in line gives way, while another has had work in the last few seconds.
+# A namespace with more queued keys than this is throttled while another has had work in the last few seconds.
 _FLOOD = 100
 _CALM_SECONDS = 3
 _WORKERS_FOR_A_FLOOD = 1
@@ -32,13 +32,13 @@ def _clock() -> float:
 class WorkQueue:
     def __init__(self, name: str, now: Callable[[], datetime]) -> None:
         self.name, self._now = name, now
-        # By namespace, the one whose turn is next first.
+        # The keys are grouped by namespace, and the namespace to serve next comes first.
         self._ready: dict[str, deque[Key]] = {}
         self._at_work: Counter[str] = Counter()
-        # The namespace with no backlog that was served last, and when.
+        # This is the last namespace that was served with no backlog, and when.
         self._last_calm = "", -math.inf
         self._news = asyncio.Event()
-        # Both with the time at which the key was added.
+        # Both map a key to the time at which it was added.
         self._wanted: dict[Key, float] = {}
         self._busy: dict[Key, float] = {}
         self._timers: dict[Key, asyncio.TimerHandle] = {}
@@ -48,7 +48,7 @@ class WorkQueue:
         return len(self._wanted)
 
     def waited(self, key: Key) -> float:
-        """Seconds since the key that is being handled was added."""
+        """Returns the seconds since a key that is being handled was added."""
         return _clock() - self._busy[key]
 
     @property
@@ -67,7 +67,11 @@ class WorkQueue:
         self._news.set()
 
     def _share(self, namespace: str, workers: int) -> int:
-        """Taking turns is not enough: a flood's calls would still slow the API server, and this process, for all."""
+        """Returns how many workers a namespace may use at once.
+
+        Round-robin is not enough: the calls for a large backlog would still slow the API server, and this process, for
+        every namespace.
+        """
         others, since = self._last_calm
         yields = len(self._ready[namespace]) > _FLOOD and others != namespace and _clock() < since + _CALM_SECONDS
         return _WORKERS_FOR_A_FLOOD if yields else workers // 4
@@ -89,7 +93,7 @@ class WorkQueue:
         return key
 
     async def serve(self, handle: Handler, workers: int) -> None:
-        """The handler returns when it wants the key again, if ever."""
+        """Handles keys forever. The handler returns the time at which it wants the key again, or None."""
         async with asyncio.TaskGroup() as group:
             while True:
                 await self._news.wait()

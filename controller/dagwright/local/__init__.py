@@ -1,1 +1,1 @@
-"""The engine over local processes."""
+"""Runs the engine with local processes in place of pods."""

@@ -1,4 +1,4 @@
-"""The environment that Kubernetes would give a task, made from Secrets and ConfigMaps in files."""
+"""Builds the environment that Kubernetes would give a task, from Secrets and ConfigMaps in files."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""One attempt as a process on this machine."""
+"""Runs one attempt as a process on this machine."""
 
 import contextlib
 import os
@@ -36,7 +36,7 @@ class LocalAttempt:
         self.observation: Observation = Running(folder.name, None, self._started_at)
 
     def start(self, files: Mapping[str, str], sources: Sources, workspace: str | None, python: str | None) -> None:
-        """`python` stands in for that of a task's image. Raises TaskError."""
+        """Starts the process. `python` stands in for the Python of a task's image. Raises TaskError."""
         process, work = process_for(self._task, files), self._folder / "files"
         environment = os.environ | {"TMPDIR": str(self._folder)}
         environment |= environment_of(process, sources)
@@ -115,5 +115,5 @@ class LocalAttempt:
 
     def _kill(self) -> None:
         if self._child.returncode is None:
-            # The runner takes SIGQUIT as the order to kill its work, which is in a process group of its own.
+            # On SIGQUIT the runner kills its child, which is in a process group of its own.
             self._signal(signal.SIGKILL if self._task.container else signal.SIGQUIT)

@@ -1,4 +1,4 @@
-"""What the controller listens for: /healthz and /metrics, and on a port of their own the runners' reports."""
+"""Serves the controller's /healthz and /metrics, and takes the runners' reports on a separate port."""
 
 import contextlib
 import ipaddress
@@ -41,7 +41,7 @@ async def _listening(
 
 @contextlib.asynccontextmanager
 async def serving_metrics(address: tuple[str, int], metrics: Metrics) -> AsyncIterator[None]:
-    """They share the controller's event loop, so an answer shows that it turns."""
+    """Serves /healthz and /metrics on the controller's event loop, so an answer shows that the loop is running."""
 
     async def health(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -55,7 +55,10 @@ async def serving_metrics(address: tuple[str, int], metrics: Metrics) -> AsyncIt
 
 
 def _own_address(server: URL) -> str | None:
-    """The one that leads to the API server, unless no pod could use it. Connecting a UDP socket sends nothing."""
+    """Returns the local address that leads to the API server, or None if no pod could use it.
+
+    Connecting a UDP socket sends nothing.
+    """
     with contextlib.suppress(OSError):
         family, kind, _, _, far_end = socket.getaddrinfo(server.host, server.port, type=socket.SOCK_DGRAM)[0]
         with socket.socket(family, kind) as probe:

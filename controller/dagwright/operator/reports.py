@@ -1,4 +1,4 @@
-"""Runners' reports: which pods are asked for one, and which reports are believed."""
+"""Decides which pods are asked for a runner's report, and which reports are believed."""
 
 import logging
 from collections import Counter
@@ -16,24 +16,24 @@ from dagwright.pods.release import is_live
 from dagwright.pods.reports import AUDIENCE, Address, Posted, is_token_of, reports_to
 
 log = logging.getLogger(__name__)
-# In a row, once a report has got through.
+# Once a report has got through, a namespace may miss this many in a row.
 _MISSES_FORGIVEN = 4
 _PAUSE = timedelta(minutes=10)
-# Whoever floods the port can so spoil a pod's report, but not load the API server.
+# With this limit, whoever floods the port can spoil a pod's report but cannot load the API server.
 _REVIEWS_PER_POD = 5
 
 
 class Reports:
-    """None of it is needed after a restart, as the kubelet tells the same a second later."""
+    """Holds the reports in memory. None is needed after a restart, as the kubelet says the same a second later."""
 
     def __init__(self, cluster: Cluster, wake_run: Callable[[Key], None]) -> None:
         self._cluster, self._wake_run = cluster, wake_run
         self.address: Address | None = None
         self.counts: Counter[str] = Counter(accepted=0, refused=0, missed=0)
-        # These two are by the pod's UID.
+        # These two are keyed by the pod's UID.
         self._posted: dict[str, Posted] = {}
         self._reviews: Counter[str] = Counter()
-        # And these by namespace, which is what a NetworkPolicy usually goes by.
+        # These two are keyed by namespace, which is what a NetworkPolicy usually goes by.
         self._credit: Counter[str] = Counter()
         self._paused_until: dict[str, datetime] = {}
         cluster.pods.listeners.append(self._pod_changed)
@@ -54,7 +54,10 @@ class Reports:
         return self.address is not None and reports_to(pod).startswith(f"{self.address} ") and not self.of(pod)
 
     def note_success(self, pod: Json) -> None:
-        """Told by the kubelet. Where reports do not get through, pods are spared the volume and the try."""
+        """Counts a missed report if the kubelet told of the pod's success first.
+
+        Where reports do not get through, they are paused, which spares pods the volume and the try.
+        """
         if self._is_asked(pod):
             namespace = pod["metadata"]["namespace"]
             self.counts["missed"] += 1
@@ -77,7 +80,7 @@ class Reports:
             return HTTPStatus.FORBIDDEN
         self._reviews[uid := pod["metadata"]["uid"]] += 1
         try:
-            # First, as the runner does not wait for a slow review.
+            # The body is read first, as the runner does not wait for a slow review.
             posted = Posted.model_validate_json(await read_body())
             asked = {"spec": {"token": token, "audiences": [AUDIENCE]}}
             if not is_token_of(await self._cluster.client.create(TOKEN_REVIEWS, "", asked), pod):

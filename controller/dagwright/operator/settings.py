@@ -1,4 +1,4 @@
-"""What the controller was started with."""
+"""Holds the settings that the controller was started with."""
 
 from dataclasses import dataclass, field
 
@@ -10,12 +10,12 @@ from dagwright.archive import is_configured
 class Settings:
     task_image: str
     task_pod_template: Json = field(default_factory=dict)
-    # Empty for all of them.
+    # An empty tuple means all namespaces.
     namespaces: tuple[str, ...] = ()
     context: str | None = None
     run_url: str | None = None
     lease: str | None = None
     listen: tuple[str, int] | None = None
-    # Where pods send their reports. An empty host is found out, and port 0 is any.
+    # Pods send their reports here. An empty host is detected, and port 0 means any free port.
     reports: tuple[str, int] | None = None
     archive: bool = field(default_factory=is_configured)

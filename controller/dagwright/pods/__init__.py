@@ -1,1 +1,1 @@
-"""Pure: a process as a pod, and a pod as an observation."""
+"""Turns a process into a pod, and a pod into an observation, with pure functions."""

@@ -1,1 +1,1 @@
-"""What people ask of a cluster and do to it. The command line and the dashboard both come through here."""
+"""Reads and changes a cluster on a person's behalf. The command line and the dashboard both come through here."""

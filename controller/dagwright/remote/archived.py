@@ -1,4 +1,4 @@
-"""Reading the archive. Its client blocks and takes half a second to load, so it is loaded late and used in a thread."""
+"""Reads the archive. Its client blocks and takes half a second to load, so it is loaded late and used in a thread."""
 
 import asyncio
 from collections.abc import Callable
@@ -22,7 +22,10 @@ def _store() -> "Store":
 
 
 async def in_archive(read: Callable[["Store"], T]) -> T:
-    """It knows nothing of RBAC, so the caller must first have asked the cluster for the like."""
+    """Calls `read` with the archive's store, in a thread.
+
+    The archive knows nothing of RBAC, so the caller must first have asked the cluster for the same kind of data.
+    """
 
     def attempt() -> T:
         from dagwright.archive.store import ArchiveError

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterable
 
-# Keys that say where a service is. An error is of little use without them.
+# These keys say where a service is. An error is of little use without them.
 _PUBLIC_KEYS = frozenset(
     {
         "host",
@@ -43,7 +43,7 @@ _PLAIN_URL = re.compile(r"(https?|postgres\S*|mysql\S*|mariadb\S*|jdbc:\w+)://|[
 
 
 def plain_key(key: str) -> str:
-    """`apiKey`, `API_KEY` and `api-key` are the same key."""
+    """Normalises a key, so that `apiKey`, `API_KEY` and `api-key` are the same."""
     return re.sub(r"[-_.]", "", key).lower()
 
 
@@ -57,7 +57,7 @@ def connection(prefix: str) -> dict[str, str]:
 
 
 def _spellings(secret: str) -> set[str]:
-    """As it is, and as Python, JSON, a shell and a URL would escape it."""
+    """Returns the secret as it is, and as Python, JSON, a shell and a URL would escape it."""
     backslashed = secret.replace("\\", "\\\\")
     return {
         secret,
@@ -71,7 +71,7 @@ def _spellings(secret: str) -> set[str]:
 
 
 def _basic_logins(keys: dict[str, str]) -> set[str]:
-    """As in an Authorization header, which servers quote in their errors."""
+    """Returns the logins as an Authorization header encodes them, because servers quote it in their errors."""
     logins = {login for value in keys.values() for login in re.findall(r"://([^/:@\s]*:[^\s,]+)@", value)}
     if "password" in keys:
         logins |= {f"{keys.get(key, 'elastic')}:{keys['password']}" for key in ("username", "user")}
@@ -88,13 +88,13 @@ class Secrets:
         embedded |= {login for keys in connections for login in _basic_logins(keys)}
         # The path of a webhook is its password.
         embedded |= {path for _, value in entries for path in re.findall(r"^https?://[^/]+/(\S*\w{20}\S*)", value)}
-        # Other URLs than these hold a service's token in place of a host.
+        # Any other kind of URL holds a service's token in place of a host.
         embedded |= {value for key, value in entries if key == "url" and not _PLAIN_URL.match(value)}
         lines = {line.strip() for key, value in entries if key not in _PUBLIC_KEYS for line in value.splitlines()}
         self.to_mask = {
             text for secret in lines | embedded if len(secret) >= _SHORTEST_SECRET for text in _spellings(secret)
         }
-        # Stricter than masking, as an output may well name a connection's bucket or region.
+        # Fewer values are refused in an output than are masked, as it may well name a connection's bucket or region.
         named = {value for key, value in entries if re.search("password|secret|token|apikey|privatekey", key)}
         self._credentials = {value for value in (named | embedded) - public if len(value) >= _SHORTEST_CREDENTIAL}
 
@@ -103,7 +103,7 @@ class Secrets:
 
 
 def add_shell_names(prefixes: Iterable[str]) -> None:
-    """A shell cannot read a variable whose name has a dash or a dot."""
+    """Copies variables to names with underscores, because a shell cannot read a name with a dash or a dot."""
     for name in [name for prefix in prefixes for name in os.environ if name.startswith(prefix)]:
         os.environ.setdefault(re.sub(r"[-.]", "_", name), os.environ[name])
 
@@ -119,7 +119,7 @@ class Mask:
         return text
 
     def stream(self, chunk: bytes) -> bytes:
-        """Holds back an ending that could be the start of a secret. An empty chunk ends the stream."""
+        """Masks a chunk, holding back an ending that could start a secret. An empty chunk ends the stream."""
         text = self.whole(self._held + chunk)
         cut = len(text)
         if chunk and self._secrets:

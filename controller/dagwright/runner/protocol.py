@@ -1,4 +1,4 @@
-"""What passes between the controller and the runner: a job goes in, a report and an output come out.
+"""Defines what passes between the controller and the runner: a job goes in, and a report and an output come out.
 
 The report is the container's termination message: one line of JSON, then the output if it fits. The kubelet may cut
 the message short without notice, so the first line carries the output's hash, and any output that could be cut is
@@ -34,19 +34,19 @@ AIRFLOW_CALLABLE = "dagwright.runner.airflow_task:run"
 SKIP_EXIT_CODE = 99
 MESSAGE_BYTES = 4096
 ALL_MESSAGES_BYTES = 12288
-# What a message keeps in a pod of 16 containers, injected ones included.
+# A message keeps this many bytes in a pod of 16 containers, injected ones included.
 UNCUT_MESSAGE_BYTES = ALL_MESSAGES_BYTES // 16
 OUTPUT_BYTES = 512 * 1024
 OUTPUT_DEPTH = 100
 FRAME_PREFIX = b"::dagwright-output::"
 IDENT_MARK = "/*name*/"
 INTERRUPTED_REPORT = b'{"interrupted":true}\n'
-# Linux's limit for one argument or environment variable.
+# This is Linux's limit for one argument or environment variable.
 EXEC_STRING_BYTES = 128 * 1024
 
 
 class TaskError(Exception):
-    """A failure that one line explains, with no traceback."""
+    """Reports a failure that one line explains, with no traceback."""
 
 
 def too_large(size: int) -> TaskError:
@@ -72,7 +72,7 @@ def _check_types(value: Any, depth: int = 0) -> None:
 
 
 def encode_output(value: Any) -> str:
-    """The value as JSON text that reads back as the same value."""
+    """Returns the value as JSON text that reads back as the same value."""
     _check_types(value)
     try:
         text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
@@ -85,7 +85,7 @@ def encode_output(value: Any) -> str:
 
 
 def read_output(written: bytes, output_format: str) -> str | None:
-    """What a process wrote to its output file, as JSON text."""
+    """Returns what a process wrote to its output file as JSON text, or None if it wrote nothing."""
     if not written:
         return None
     try:
@@ -107,7 +107,7 @@ def unpack(packed: bytes | str) -> str:
 
 
 def success_report(output: str | None) -> tuple[bytes, bytes]:
-    """The termination message, and the frame to end the log with if one is needed."""
+    """Returns the termination message, and the frame to end the log with if one is needed."""
     if output is None:
         return b'{"complete":true}\n', b""
     header = json.dumps({"complete": True, "sha256": sha256(output.encode()).hexdigest()}).encode() + b"\n"
@@ -164,12 +164,15 @@ def exit_message(code: int, log_tail: str) -> str:
 
 
 def shell_assignments(variables: Mapping[str, str]) -> str:
-    """Sets values that were too large for the pod, on the script's first line so that line numbers stay true."""
+    """Returns bash code that sets the values that were too large for the pod.
+
+    It goes on the script's first line, so that line numbers stay true.
+    """
     assignments = ""
     for name, value in variables.items():
         if not name.isidentifier():
             raise TaskError(f"{name} is too large for the pod's environment, and not a name that bash can hold instead")
-        # Linux would start no program with a larger one in its environment.
+        # Linux would start no program with a larger variable in its environment.
         export = "export " if len(f"{name}={value}".encode()) < EXEC_STRING_BYTES else ""
         quoted = value.replace("\\", "\\\\").replace("'", "\\'").replace("\n", "\\n")
         assignments += f"{export}{name}=$'{quoted}'; "
@@ -182,6 +185,9 @@ def without_frame(log: bytes) -> str:
 
 
 def collect_seldom() -> None:
-    """Collecting while libraries load, and once more at exit, would be a fifth of a short process's time."""
+    """Makes garbage collection rare, and skips it at exit.
+
+    Collecting while libraries load, and once more at exit, would be a fifth of a short process's time.
+    """
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)

@@ -8,12 +8,15 @@ from hashlib import sha256
 
 from dagwright.runner.protocol import REPORT_PATH, TOKEN_FILE
 
-# For each step. While the runner waits the container has not ended, so waiting long would defeat the purpose.
+# This applies to each step. The container cannot end while the runner waits, so a long wait would defeat the purpose.
 _PATIENCE = 0.25
 
 
 def send_report(target: str, started: float, code: int, message: bytes, frame: bytes) -> None:
-    """`target` is the controller's host, port and certificate hash, and the pod's namespace and name."""
+    """Posts the report to the controller, ignoring a failure to reach it.
+
+    `target` holds the controller's host, port and certificate hash, and the pod's namespace and name.
+    """
     host, port, certificate, namespace, pod = target.split()
     times = {"started": int(started), "finished": int(time.time())}
     body = json.dumps({"code": code, "message": message.decode(), "frame": frame.decode(), **times}).encode()
@@ -29,7 +32,7 @@ def send_report(target: str, started: float, code: int, message: bytes, frame: b
         )
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-        # Not http.client, and the host as bytes, as their imports would take longer than the report.
+        # This avoids http.client and gives the host as bytes, as the imports would take longer than the report.
         with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as plain:
             plain.settimeout(_PATIENCE)
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The runner for a bash task in the user's own image, which may have no Python. It reports as protocol.py says,
+# Runs a bash task in the user's own image, which may have no Python. It reports as protocol.py says,
 # with the output in base64. It needs cp, mktemp, wc, base64, tr, sleep and sha256sum.
 set -e
 report=/dev/termination-log

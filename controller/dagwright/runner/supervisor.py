@@ -1,4 +1,4 @@
-"""A task container's first process: it starts the work, relays its log and signals, and reports how it ended."""
+"""Runs as a task container's first process: starts the work, relays its log and signals, and reports how it ended."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def _take_job() -> Any:
 
 
 def _prepare_folder(files: dict[str, str]) -> str:
-    # Not tempfile, whose import takes longer than the rest of the runner's.
+    # This avoids tempfile, whose import takes longer than all the runner's others.
     scratch = f"{os.environ.get('TMPDIR', '/tmp')}/dagwright-{os.urandom(6).hex()}"
     os.mkdir(scratch, 0o700)
     os.mkdir(f"{scratch}/files")
@@ -67,7 +67,7 @@ def _prepare_folder(files: dict[str, str]) -> str:
 
 
 class _Log:
-    """containerd can drop what it has not read when a container exits, so the runner lingers after a burst."""
+    """Writes the log, and lingers after a burst, as containerd can drop what it has not read when a container exits."""
 
     def __init__(self) -> None:
         self._read_by = 0.0
@@ -97,7 +97,7 @@ class _Child:
             os.dup2(log_input, 2)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
             work(job, scratch)
-        with contextlib.suppress(OSError):  # the child got there first
+        with contextlib.suppress(OSError):  # The child may have got there first.
             os.setpgid(self._pid, self._pid)
         signal.signal(signal.SIGTERM, self._on_sigterm)
         signal.signal(signal.SIGQUIT, lambda *_: self._signal(signal.SIGKILL))
@@ -117,7 +117,7 @@ class _Child:
         self._out.write(text)
 
     def _exit_code(self) -> int | None:
-        # Also reaps orphans, which fall to a container's first process.
+        # This also reaps orphans, which fall to a container's first process.
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == self._pid:
                 code = os.waitstatus_to_exitcode(ended[1])
@@ -125,7 +125,10 @@ class _Child:
         return None
 
     def wait(self) -> int:
-        """Ends with the child, not with its log, which a background process may hold open."""
+        """Relays the log until the child exits, and returns its exit code.
+
+        It does not wait for the log to end, as a background process may hold that open.
+        """
         signalled, wakeup = os.pipe()
         os.set_blocking(wakeup, False)
         signal.set_wakeup_fd(wakeup)

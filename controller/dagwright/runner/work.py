@@ -1,4 +1,4 @@
-"""The runner's child process, which does the task's work."""
+"""Does the task's work, in the runner's child process."""
 
 from __future__ import annotations
 
@@ -107,7 +107,7 @@ def _explain(error: BaseException) -> str:
 
 
 def work(job: dict[str, Any], scratch: str) -> NoReturn:
-    """Leaves the output, or a line about the failure, in the scratch folder."""
+    """Runs the job and exits, leaving the output or a line about the failure in the scratch folder."""
     try:
         if "bash" in job:
             _bash(job, scratch)

@@ -1,1 +1,1 @@
-"""From a task and its context to a process to start, and from that process's exit to a result."""
+"""Turns a task and its context into a process to start, and that process's exit into a result."""

@@ -1,4 +1,4 @@
-"""How the runner gets started in an image: Dagwright's own, or one that has only Python or only bash."""
+"""Starts the runner in an image: Dagwright's own, or one that has only Python or only bash."""
 
 import base64
 import json
@@ -12,7 +12,7 @@ from dagwright.runner.protocol import AIRFLOW_CALLABLE
 RUNNER_ARGS = ["-P", "-m", "dagwright.runner"]
 SOURCE_VARIABLE = "DAGWRIGHT_RUNNER"
 
-# In the order that they import each other.
+# Each module comes after those that it imports.
 _CORE = ("protocol", "masking", "reporting", "work", "supervisor")
 _FOR_AIRFLOW = ("airflow.setup", "airflow.context", "airflow.task", "airflow_task")
 _BOOT = f"""import base64, json, os, sys, types, zlib
@@ -26,14 +26,17 @@ sys.exit(module.main())
 
 @cache
 def carried(*modules: str) -> tuple[list[str], str]:
-    """The arguments for a Python with no Dagwright to call the last module's `main`, and SOURCE_VARIABLE's value."""
+    """Returns the arguments and the value of SOURCE_VARIABLE that run these modules in a Python with no Dagwright.
+
+    The arguments call the last module's `main`.
+    """
     package = files("dagwright")
     sources = [(f"dagwright.{name}", package.joinpath(f"{name.replace('.', '/')}.py").read_text()) for name in modules]
     return ["-c", _BOOT], base64.b64encode(zlib.compress(json.dumps(sources).encode(), 9)).decode()
 
 
 def carried_runner(task: Task) -> tuple[list[str], str]:
-    """In the environment, the runner needs no init container and no volume."""
+    """Packs the runner for a task into a variable, so that it needs no init container and no volume."""
     extras = _FOR_AIRFLOW if task.python and task.python.callable == AIRFLOW_CALLABLE else ()
     return carried(*(f"runner.{name}" for name in (*_CORE[:-1], *extras, _CORE[-1])))
 

@@ -1,4 +1,4 @@
-"""What to start for an attempt, wherever it runs."""
+"""Describes what to start for an attempt, wherever it runs."""
 
 from dataclasses import dataclass, field
 
@@ -8,10 +8,10 @@ from dagwright.api.task import EnvVar
 
 @dataclass(frozen=True)
 class Process:
-    """Either a command, or a job for the runner."""
+    """Holds either a command or a job for the runner."""
 
     env: list[EnvVar]
-    # Secrets, each with the prefix that its keys get in the environment.
+    # This maps each Secret to the prefix that its keys get in the environment.
     connections: dict[str, str]
     command: list[str] = field(default_factory=list)
     args: list[str] = field(default_factory=list)

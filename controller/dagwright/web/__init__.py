@@ -1,1 +1,1 @@
-"""The dashboard. It keeps no state, and acts with the rights of whoever is looking."""
+"""Serves the dashboard, which keeps no state and acts with the rights of whoever is looking."""

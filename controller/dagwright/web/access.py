@@ -1,4 +1,4 @@
-"""Who may look and who may act: the one person whose kubeconfig it is, or each viewer by their own token."""
+"""Decides who may look and who may act: the owner of the kubeconfig, or each viewer by their own token."""
 
 import os
 import re
@@ -27,13 +27,13 @@ class NotLoggedIn(Exception):
 
 class Access(Protocol):
     def client_for(self, request: web.Request) -> Client:
-        """Raises Denied or NotLoggedIn."""
+        """Returns the client that acts for this request. Raises Denied or NotLoggedIn."""
 
     def remember(self, request: web.Request, response: web.StreamResponse) -> None: ...
 
 
 def refuse_other_sites(request: web.Request) -> None:
-    """Another site may link to a page, and no more. Another port of the same host counts as another site."""
+    """Refuses any request from another site but a link to a page. Another port of the host counts as another site."""
     headers, reading = request.headers, request.method in ("GET", "HEAD")
     if site := headers.get("Sec-Fetch-Site"):
         ours = site in ("same-origin", "none") or (reading and headers.get("Sec-Fetch-Dest") == "document")
@@ -50,7 +50,7 @@ def set_cookie(request: web.Request, response: web.StreamResponse, name: str, va
 
 
 def _is_own_user(request: web.Request) -> bool:
-    """Whether the connection is from this user, who can read the kubeconfig anyway. Only Linux tells."""
+    """Returns whether the connection is from this user, who can read the kubeconfig anyway. Only Linux can tell."""
     if request.transport is None or not _SOCKETS.exists():
         return False
     theirs, ours = (request.transport.get_extra_info(end)[1] for end in ("peername", "sockname"))
@@ -66,7 +66,7 @@ class OwnAccess:
         return text.isascii() and secrets.compare_digest(text, self.token)
 
     def _cookie(self, request: web.Request) -> str:
-        """Browsers share a host's cookies among its ports."""
+        """Returns the cookie's name, which includes the port, as browsers share a host's cookies among its ports."""
         return f"{SESSION_COOKIE}-{request.url.port}"
 
     def client_for(self, request: web.Request) -> Client:

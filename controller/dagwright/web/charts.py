@@ -1,4 +1,4 @@
-"""Charts as SVG. Their looks come from the style sheet, so they follow the page's."""
+"""Draws charts as SVG. Their looks come from the style sheet, so they match the page."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
@@ -15,7 +15,7 @@ _ROW = 26
 
 
 class Spell(NamedTuple):
-    """In seconds. The first three add up to the time from the run's start until the work began."""
+    """Holds a task's times in seconds. The first three add up to the time from the run's start until work began."""
 
     task: str
     phase: str
@@ -30,7 +30,10 @@ def in_words(value: float) -> str:
 
 
 def spells(status: Json, tasks: Json, parents: Mapping[str, Sequence[str]], now: datetime) -> list[Spell]:
-    """A task waits from when its upstream tasks had ended until its latest attempt got a pod."""
+    """Returns the rows of a run's Gantt chart.
+
+    A task waits from when its upstream tasks had ended until its latest attempt got a pod.
+    """
 
     def at(entry: Json, field: str) -> float | None:
         return datetime.fromisoformat(entry[field]).timestamp() if field in entry else None
@@ -42,7 +45,7 @@ def spells(status: Json, tasks: Json, parents: Mapping[str, Sequence[str]], now:
         if not held and (not task.get("attempt") or task.get("cleared")):
             continue
         end = at(task, "finishedAt") or at(status, "finishedAt") or now.timestamp()
-        # What has no pod only ever waits.
+        # A task that has no pod only ever waits.
         started = min(at(task, "startedAt") or end, end) if {"pod", "forEach"} & set(task) else end
         opened = min(at(task, "openedAt") or started, started)
         ready = min(max([origin, *(at(tasks[parent], "finishedAt") or 0 for parent in parents.get(name, ()))]), opened)
@@ -55,7 +58,7 @@ def _svg(chart: Any, title: str) -> Markup:
     for parent in list(tree.iter()):
         parent.attrib.pop("style", None)
         for child in list(parent):
-            # Its own style and script would be refused by the page's policy, and descriptions are for that script.
+            # The page's policy would refuse pygal's own style and script, and descriptions are for that script.
             if child.tag in ("defs", "desc", ElementTree.Comment):
                 parent.remove(child)
     tree.attrib.pop("id")
@@ -91,7 +94,7 @@ def gantt(rows: Sequence[Spell], links: Mapping[str, str]) -> Markup:
 
 
 def durations(bars: Sequence[tuple[str, str, float, str]]) -> Markup:
-    """Each is a date, a phase, seconds and a link."""
+    """Draws how long each run took. Each bar is a date, a phase, seconds and a link."""
     chart = pygal.Bar(**_options(340), show_minor_x_labels=False, truncate_label=-1, margin_right=70)
     chart.x_labels, chart.x_labels_major_count = [day for day, *_ in bars], min(len(bars), 5)
     least = max(seconds for _, _, seconds, _ in bars) / 100 or 0.01

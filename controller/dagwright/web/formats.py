@@ -1,4 +1,4 @@
-"""Values as the pages show them. What comes out is escaped, or markup that is safe."""
+"""Formats values for the pages. Each result is either escaped or safe markup."""
 
 import json
 from datetime import UTC, datetime, tzinfo
@@ -53,7 +53,7 @@ def date(value: str | datetime | None, zone: tzinfo = UTC) -> str:
 
 
 def given_date(text: str, zone: tzinfo) -> str:
-    """As it was written, unless that is an instant."""
+    """Returns a date as it was written, unless it is an instant, which is shown in the zone."""
     try:
         return date(text, zone) if datetime.fromisoformat(text).tzinfo else text
     except (ValueError, OverflowError):
@@ -68,7 +68,7 @@ def ago(value: str | datetime | None) -> Markup:
 
 
 def _cron_and_zone(summary: str) -> tuple[str, str]:
-    """From a Pipeline's `status.schedule`."""
+    """Splits a Pipeline's `status.schedule` into the schedule and its time zone."""
     words, count = summary.split(), 1 if summary.startswith("@") else 2 if summary.startswith("every ") else 5
     return " ".join(words[:count]), "".join(words[count:]) or "UTC"
 
@@ -89,7 +89,7 @@ def schedule_in_words(summary: str | None) -> str:
 
 
 def markdown(text: str) -> Markup:
-    """With no raw HTML, no script links, and no image that would tell its server who is looking."""
+    """Renders Markdown with no raw HTML, no script links, and no image that would tell its server who is looking."""
     return Markup(_MARKDOWN.render(text))
 
 

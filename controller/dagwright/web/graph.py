@@ -1,4 +1,4 @@
-"""Where a graph's tasks and edges go: columns from left to right, in the order that a Sugiyama layout finds."""
+"""Lays out a graph's tasks and edges in columns from left to right, in the order that a Sugiyama layout finds."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from fast_sugiyama import from_edges
 
-# Past these a picture shows nothing.
+# Past these limits a picture is unreadable.
 MOST_TASKS = 1000
 MOST_EDGES = 10_000
 # An edge that skips columns gets a lane through each, unless there would be more than this many in all.
@@ -68,7 +68,7 @@ def _columns(count: int, pairs: Pairs) -> dict[int, int]:
 
 
 def _rows(count: int, pairs: Pairs, column: Mapping[int, int]) -> tuple[dict[int, int], list[list[int]]]:
-    """How far down each task and lane is, and each edge as the tasks and lanes that it passes."""
+    """Returns how far down each task and lane is, and each edge as the tasks and lanes that it passes."""
     with_lanes = sum(column[child] - column[parent] - 1 for parent, child in pairs) <= _MOST_LANES
     # A made-up parent of all roots makes it one graph.
     edges = [*((count, node) for node in range(count) if not column[node]), *pairs]
@@ -76,7 +76,7 @@ def _rows(count: int, pairs: Pairs, column: Mapping[int, int]) -> tuple[dict[int
         edges, vertex_spacing=_ROW, dummy_vertices=with_lanes, dummy_size=0.3, ranking_type="up", transpose=count < 100
     )
     across = {int(node): round(x) for node, (x, _) in places if node != count}
-    # Mirrored if that puts more of what was written first on top.
+    # The layout is mirrored if that puts more of what was written first on top.
     if sum((2 * node - count + 1) * across[node] for node in range(count)) < 0:
         across = {node: -x for node, x in across.items()}
     links = [(int(a), int(b)) for a, b in steps or ()] if with_lanes else pairs
@@ -90,7 +90,7 @@ def _rows(count: int, pairs: Pairs, column: Mapping[int, int]) -> tuple[dict[int
 
 
 def _path(stretches: Sequence[tuple[int, int, int]]) -> str:
-    """Each is a left end, a right end and a height. Curves join them."""
+    """Returns an SVG path that joins the stretches with curves. Each is a left end, a right end and a height."""
     path = "M{1},{2}".format(*stretches[0])
     for (_, start, y1), (left, right, y2) in pairwise(stretches):
         path += f"C{start + _GAP // 2},{y1} {left - _GAP // 2},{y2} {left},{y2}" + f"H{right}" * (right > left)
@@ -115,7 +115,7 @@ def _picture(names: tuple[str, ...], pairs: Pairs) -> Picture:
 
 
 def picture_of(parents: Mapping[str, Sequence[str]]) -> Picture | None:
-    """None if there is nothing to draw, or too much."""
+    """Returns the graph's layout, or None if there is nothing to draw or too much."""
     number = {name: n for n, name in enumerate(parents)}
     pairs = tuple(dict.fromkeys((number[parent], number[name]) for name in parents for parent in parents[name]))
     return _picture(tuple(parents), pairs) if 0 < len(parents) <= MOST_TASKS and len(pairs) <= MOST_EDGES else None

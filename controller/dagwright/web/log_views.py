@@ -1,4 +1,4 @@
-"""A log of any size as what a browser can bear: its end, some of its lines, or a stream at a reader's pace."""
+"""Cuts a log of any size down for a browser: to its end, some of its lines, or a stream at a reader's pace."""
 
 import asyncio
 import re
@@ -41,11 +41,11 @@ async def tail(log: Log) -> Tail:
 
 
 async def search(log: Log, needle: str) -> Found:
-    """For the text as it is typed, in either case."""
+    """Finds the lines that hold the literal text, ignoring case."""
     pattern, lowered, line, matches = re.compile(re.escape(needle), re.IGNORECASE), needle.lower(), 1, list[Match]()
     async for text in log.text:
         counted = position = 0
-        # Ten times as fast as the pattern, for the pieces that have no match.
+        # This check is ten times as fast as the pattern, for the pieces that have no match.
         has_match = lowered in text.lower()
         while has_match and (hit := pattern.search(text, position)):
             if len(matches) == _MATCHES:
@@ -61,7 +61,7 @@ async def search(log: Log, needle: str) -> Found:
 
 
 async def around(log: Log, line: int) -> list[tuple[int, str]]:
-    """The lines near that one, with their numbers."""
+    """Returns the lines near this one, with their numbers."""
     first, last, number, found = line - _AROUND_A_LINE, line + _AROUND_A_LINE, 1, list[tuple[int, str]]()
     async for text in log.text:
         if (following := number + text.count("\n")) >= first and text:
@@ -74,7 +74,7 @@ async def around(log: Log, line: int) -> list[tuple[int, str]]:
 
 
 async def paced(log: Log) -> AsyncIterator[str]:
-    """What comes faster than anyone could read is left out, and said to be."""
+    """Yields the log at a reader's pace. What comes faster is left out, with a note that says so."""
     held, skipped, room = "", 0, _CHARACTERS
 
     async def read() -> None:

@@ -1,4 +1,4 @@
-"""The dashboard's server: its routes, what every request passes through, and waiting for a change."""
+"""Runs the dashboard's server, with its routes, its middleware and the endpoint that waits for a change."""
 
 import asyncio
 import contextlib
@@ -26,7 +26,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
 }
 _OPEN_TO_ALL = ("/static/", "/healthz", "/login", "/logout")
-# Shorter than proxies let a request be silent.
+# This is shorter than proxies let a request be silent.
 _LONGEST_WAIT = 25
 
 
@@ -122,7 +122,7 @@ async def serve(access: Access, flags: str, host: str, port: int, started: Calla
             await web.TCPSite(runner, host or None, port).start()
         except OSError as error:
             raise Refusal(f"cannot listen on port {port}: {error.strerror}; choose another with --port") from None
-        started(min(runner.addresses, key=len)[1])  # that of IPv4, as port 0 gives IPv6 another
+        started(min(runner.addresses, key=len)[1])  # Takes IPv4's, as port 0 gives IPv6 another.
         with contextlib.suppress(asyncio.CancelledError):
             await stop.wait()
     finally:

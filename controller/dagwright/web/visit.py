@@ -1,4 +1,4 @@
-"""One request: what it asks for, what it reads, and the page that it gets."""
+"""Wraps one request: parses its query, reads from the cluster for it, and renders its page."""
 
 import asyncio
 import re
@@ -20,9 +20,9 @@ from dagwright.web.access import SESSION_COOKIE
 
 T = TypeVar("T")
 CLIENT = web.RequestKey("client", Client)
-# What a command needs to reach the cluster, but for the namespace.
+# A command needs these flags to reach the cluster, apart from the namespace.
 FLAGS = web.AppKey("flags", str)
-# From the API server's cache, in a fraction of the time. If that is behind, the page's watch says so at once.
+# The API server's cache answers in a fraction of the time. If it is behind, the page's watch says so at once.
 _CACHED = {"resourceVersion": "0"}
 
 _TEMPLATES = jinja2.Environment(
@@ -42,7 +42,7 @@ _TEMPLATES.filters.update(
 
 
 def go_to(path: str) -> web.Response:
-    """Only ever to a page of our own."""
+    """Redirects to the path if it is one of the dashboard's own, and otherwise to the home page."""
     return web.Response(status=303, headers={"Location": path if re.fullmatch(r"/(?![/\\])[!-~]*", path) else "/"})
 
 
@@ -57,7 +57,7 @@ class Paging(NamedTuple):
 class Visit:
     def __init__(self, request: web.Request) -> None:
         self.request, self.query = request, request.query
-        # None stands for all of them.
+        # None stands for all namespaces.
         self.namespace, self.name = request.match_info.get("namespace"), request.match_info.get("name", "")
         self._watches: list[Json] = []
 
@@ -93,14 +93,14 @@ class Visit:
         self._watches.append({"plural": resource.plural, "namespace": self.namespace, "since": since} | selectors)
 
     async def table(self, resource: Resource, **selectors: str) -> list[Json]:
-        """Each row's cells by heading, with its metadata. The page is shown again when one changes."""
+        """Returns each row's cells by heading, with its metadata. The page is shown again when a row changes."""
         served = await table_of(self.client, resource, self.namespace, **selectors, **_CACHED)
         self._watch(resource, served, selectors)
         headings = [column["name"] for column in served["columnDefinitions"]]
         return [dict(zip(headings, row["cells"], strict=True)) | row["object"]["metadata"] for row in served["rows"]]
 
     async def listed(self, resource: Resource, **selectors: str) -> list[Json]:
-        """The page is shown again when one changes."""
+        """Returns the matching objects. The page is shown again when one changes."""
         listed = from_json(
             await self.client.request("GET", resource.path(self.namespace), None, None, **selectors, **_CACHED)
         )

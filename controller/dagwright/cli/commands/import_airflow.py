@@ -22,7 +22,7 @@ def import_airflow(path: Path, python: str | None, image: str | None) -> None:
     layout = Layout.of(path := path.resolve())
     try:
         with describing(path, layout, python or sys.executable) as records:
-            # These load while Airflow does.
+            # These modules load while Airflow does.
             from dagwright.airflow.importing import import_dags
             from dagwright.authoring.writing import to_yaml
 

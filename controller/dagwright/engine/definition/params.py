@@ -1,4 +1,4 @@
-"""Checking a run's parameters against the Pipeline's."""
+"""Checks a run's parameters against those that the Pipeline declares."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,7 @@ from dagwright.api.problems import Invalid, Problem, listing, suggestion
 
 @cache
 def _validator() -> Any:
-    # Imported late: it is slow to load, and many pipelines have no parameters.
+    # The import is late because it is slow, and many pipelines have no parameters.
     from jsonschema import Draft202012Validator, ValidationError, validators
 
     def pattern(_: Any, expression: str, value: Any, __: Any) -> Iterator[ValidationError]:
@@ -48,7 +48,7 @@ def complaint(param: Param, value: Any) -> str | None:
 
 
 def resolve_params(declared: Mapping[str, Param], given: Json) -> Json:
-    """The run's values over the defaults."""
+    """Returns the run's parameter values, with the defaults filled in. Raises Invalid."""
     if len(compact_json(given).encode()) > limits.PARAMS_BYTES:
         raise Invalid([Problem(("spec", "params"), f"are larger than the limit of {limits.PARAMS_BYTES // 1024} KiB")])
     known = f"; it has {listing(declared, 8)}" if declared else ""
@@ -67,7 +67,10 @@ def resolve_params(declared: Mapping[str, Param], given: Json) -> Json:
 
 
 def typed_params(declared: Mapping[str, Param], given: Mapping[str, str]) -> dict[str, Any]:
-    """Text stays text where the parameter is a string. What is not JSON is left for the parameter's check to name."""
+    """Parses each text as JSON, unless its parameter is a string.
+
+    Text that is not JSON is left as it is, for the parameter's check to report.
+    """
 
     def typed(name: str, text: str) -> Any:
         kind = declared[name].value_type if name in declared else "string"

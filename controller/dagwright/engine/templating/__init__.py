@@ -1,1 +1,1 @@
-"""Templates: parsing, checking and rendering them."""
+"""Parses, checks and renders templates."""

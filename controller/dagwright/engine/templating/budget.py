@@ -15,7 +15,7 @@ class TemplateError(Exception):
 
 
 class Budget:
-    """Every value that an expression builds or walks is paid for by its size."""
+    """Charges for every value that an expression builds or walks, by its size."""
 
     def __init__(self) -> None:
         self._left = _STEPS
@@ -26,7 +26,7 @@ class Budget:
             raise TemplateError("the templates of this task take too much time or memory; do this work in a task")
 
     def settle(self, value: Any) -> Any:
-        """Pays for the value, and lets nothing through but data and dates."""
+        """Charges for the value and returns it, refusing anything but data and dates."""
         self.spend(len(value) if isinstance(value, str) else 0)
         if isinstance(value, str):
             return str.__str__(value)

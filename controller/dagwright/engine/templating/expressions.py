@@ -1,4 +1,4 @@
-"""Jinja expressions, evaluated over Jinja's syntax tree.
+"""Evaluates Jinja expressions by walking Jinja's syntax tree.
 
 Jinja's own sandbox bounds neither time nor memory, and compiling to Python costs more than most expressions do.
 """
@@ -74,7 +74,7 @@ def _member(value: Any, key: Any) -> Any:
 
 
 class _Environment(jinja2.Environment):
-    """Filters such as `map` and `select` come back through here, so what they do is checked and paid for too."""
+    """Checks and charges for what filters such as `map` and `select` do, as they call back through here."""
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         _budget.get().spend(0)
@@ -173,14 +173,14 @@ def _evaluate(node: nodes.Node | None, scope: Mapping[str, Any], truth: Truth) -
 
 @dataclass(frozen=True)
 class Reference:
-    """A name that an expression reads, with the key it takes from it if that is written out."""
+    """Holds a name that an expression reads, and the key that it takes from it if that is written out."""
 
     name: str
     key: str | None = None
 
 
 def _references(node: nodes.Node) -> Iterator[Reference]:
-    """Also refuses what can be seen to be wrong without running it."""
+    """Yields the names that an expression reads, and refuses what is visibly wrong without running it."""
     children = list(node.iter_child_nodes())
     match node:
         case nodes.Name():

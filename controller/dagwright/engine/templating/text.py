@@ -1,4 +1,4 @@
-"""Text with `{{ expression }}` in it. Nothing else in the text is special."""
+"""Parses and renders text with `{{ expression }}` in it. Nothing else in the text is special."""
 
 import json
 import re
@@ -43,7 +43,7 @@ def _only_expression(parts: list[str | Expression]) -> Expression | None:
 
 
 def parse_condition(text: str) -> Expression:
-    """An expression, with or without braces around it."""
+    """Parses an expression, with or without braces around it."""
     if not text.lstrip().startswith("{{"):
         return parse_expression(text)
     if expression := _only_expression(parse_template(text.strip())):
@@ -57,13 +57,13 @@ def render_text(text: str, scope: Mapping[str, Any], budget: Budget) -> str:
 
 
 def host_is_settled(parts: list[str | Expression], place: int) -> bool:
-    """Whether the part at that place of a URL lies past the host."""
+    """Returns whether the part at this index of a URL lies past the host."""
     before = "".join(part if isinstance(part, str) else "x" for part in parts[:place])
     return re.search(r"[/?]", re.sub(r"^[^/?]*(//|:/$)", "", before)) is not None
 
 
 def render_url(text: str, scope: Mapping[str, Any], budget: Budget) -> str:
-    """Past the host, a value is one path segment or query value, whatever it holds."""
+    """Renders a URL. Past the host, a value is one path segment or query value, whatever it holds."""
     parts, pieces = parse_template(text), []
     for place, part in enumerate(parts):
         piece = part if isinstance(part, str) else as_text(part.evaluate(scope, budget))
@@ -76,7 +76,10 @@ def render_url(text: str, scope: Mapping[str, Any], budget: Budget) -> str:
 
 
 def render_value(text: str, scope: Mapping[str, Any], budget: Budget) -> Any:
-    """Text that is one whole expression keeps the value's type. Dates, which JSON lacks, become text."""
+    """Renders text, keeping the value's type if the text is one whole expression.
+
+    Dates, which JSON lacks, become text.
+    """
     if expression := _only_expression(parse_template(text)):
         try:
             return json.loads(json.dumps(expression.evaluate(scope, budget), default=as_text))
@@ -86,5 +89,8 @@ def render_value(text: str, scope: Mapping[str, Any], budget: Budget) -> Any:
 
 
 def is_true(value: Any) -> bool:
-    """Text counts as false if it says so: it is all that a ConfigMap, or a script's `echo`, can give."""
+    """Returns whether a value counts as true.
+
+    Text such as "false" or "0" does not, because text is all that a ConfigMap or a script's `echo` can give.
+    """
     return value.strip().lower() not in _FALSE if isinstance(value, str) else bool(value)

@@ -1,4 +1,4 @@
-"""Every filter, test, method and macro that an expression can use. What is not listed here cannot be reached."""
+"""Lists every filter, test, method and macro that an expression can use. Nothing else can be reached."""
 
 import json
 import re
@@ -34,19 +34,19 @@ def _round(value: float, precision: int = 0, method: Any = "common") -> Any:
 
 
 def _ident(name: Any) -> str:
-    """A quoted SQL name. The comment lets the runner find it, and quote it the way MySQL wants."""
+    """Returns a quoted SQL name, marked with a comment so that the runner can find it and requote it for MySQL."""
     if not re.fullmatch(r"\w[\w .-]{0,127}", text := as_text(name)):
         raise TemplateError(f"{text!r:.60} cannot be a SQL name, which here has only letters, digits, spaces and _ . -")
     return f'{IDENT_MARK}"{text}"'
 
 
 def _default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
-    """Unlike Jinja's it replaces null, which is the output of a task that did not run."""
+    """Works like Jinja's `default`, but also replaces null, which is the output of a task that did not run."""
     return default_value if value is None else filters.do_default(value, default_value, boolean)
 
 
 def _number(convert: Callable[[Any], Any]) -> Function:
-    """Jinja's own `int` and `float` turn whatever they cannot read into 0."""
+    """Returns a filter that refuses what it cannot read, where Jinja's own `int` and `float` give 0."""
 
     def strict(value: Any, default: Any = None) -> Any:
         try:
@@ -83,7 +83,7 @@ FILTERS: dict[str, Any] = {name: filters.FILTERS[name] for name in _JINJA_FILTER
 TESTS: dict[str, Any] = {
     name: test for name, test in tests.TESTS.items() if name not in ("callable", "escaped", "filter", "test")
 } | {
-    # Jinja's use %, which on text is a format with any width.
+    # Jinja's versions of these use %, which on text is a format with any width.
     "divisibleby": lambda value, by: float(value) % by == 0,
     "even": lambda value: float(value) % 2 == 0,
     "odd": lambda value: float(value) % 2 == 1,
@@ -119,7 +119,7 @@ def _size(value: Any) -> int:
 
 
 def worst_case(name: str, arguments: list[Any]) -> int:
-    """How many characters a call could write or compare, for the few that can do far more than they are given."""
+    """Returns how many characters a call could write or compare, for the few whose work can far exceed their input."""
     subject, *rest = arguments or [None]
     if name == "replace" and isinstance(subject, str | list | dict):
         return (len(as_text(subject)) + 1) * max((len(as_text(other)) for other in rest), default=1)

@@ -1,4 +1,4 @@
-"""Keeping the caches current. kopf does the watching; each event only updates a cache and queues a key."""
+"""Keeps the caches current. kopf does the watching, and each event only updates a cache and queues a key."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -18,12 +18,18 @@ class Watch:
     labels: str = ""
 
     async def fill(self, client: Client, namespace: str | None) -> None:
-        """kopf does not say when its own first list is complete, and no worker may start before one is."""
+        """Fills the cache from a list, which must be complete before any worker starts.
+
+        kopf does not say when its own first list is complete.
+        """
         async for body in client.list(self.resource, namespace, labelSelector=self.labels):
             self.cache.put(body)
 
     async def drop_vanished(self, client: Client, namespace: str | None) -> None:
-        """When a watch has to start again from a list, kopf does not report what was deleted in between."""
+        """Removes deleted objects from the cache.
+
+        When a watch has to start again from a list, kopf does not report what was deleted in between.
+        """
         before = [body for body in self.cache.all() if namespace in (None, body["metadata"]["namespace"])]
         listed = client.list(self.resource, namespace, metadata_only=True, labelSelector=self.labels)
         present = {body["metadata"]["uid"] async for body in listed}
@@ -33,7 +39,7 @@ class Watch:
 
 
 class _NoDiffs(kopf.DiffBaseStorage):
-    """kopf would copy each body to find what changed, which is two thirds of the cost of an event."""
+    """Stops kopf from copying each body to find what changed, which is two thirds of the cost of an event."""
 
     def build(self, **_: Any) -> kopf.BodyEssence:
         return {}
@@ -65,7 +71,7 @@ def kopf_setup(
     async def login(**_: Any) -> kopf.AiohttpSession:
         return kopf.AiohttpSession(server=client.server, aiohttp_session=client.new_session())
 
-    # Else kopf would wait five seconds for the work to end by itself, and so would a standby.
+    # Without this, kopf would wait five seconds for the work to end by itself, and so would a standby.
     @kopf.on.cleanup(registry=registry)
     async def cleanup(**_: Any) -> None:
         on_exit()

@@ -1,4 +1,4 @@
-"""Copies finished pods and runs to the archive, apart from all other work, so an outage of it holds up no run.
+"""Copies finished pods and runs to the archive, apart from all other work, so that its outage holds up no run.
 
 What has been copied is marked on the object itself, so there is no queue to lose: after an outage or a restart,
 whatever is unmarked is simply still to do.
@@ -55,7 +55,7 @@ class Archiver:
             await asyncio.sleep(pause)
 
     async def _catch_up(self) -> None:
-        # Runs first: one that is due now, with no active pod, has all its pods in the list that follows.
+        # Runs are listed first: one that is due now, with no active pod, has all its pods in the list that follows.
         runs = [
             run for run in self._cluster.runs.all() if self._is_due(run) and not self._cluster.run_pods[key_of(run)]
         ]
@@ -78,14 +78,14 @@ class Archiver:
             raise ArchiveError(f"the logs of {len(left)} pods cannot be read yet")
 
     async def _log_of(self, pod: Json) -> str | None:
-        """None if its kubelet does not answer, which must not hold up the others."""
+        """Returns a pod's log, or None if its kubelet does not answer, which must not hold up the other pods."""
         try:
             return without_frame(await self._client.log(*key_of(pod), names.MAIN)) if may_keep_log(pod) else ""
         except ApiError as error:
             return "" if error.code in (400, 404) else None
 
     async def _archive_pods(self, pods: list[Json]) -> list[Json]:
-        """Those that are still to do."""
+        """Archives the pods, and returns those whose logs could not be read yet."""
         logs = await asyncio.gather(*map(self._log_of, pods))
         read = [(pod, text) for pod, text in zip(pods, logs, strict=True) if text is not None]
         found = [
@@ -100,6 +100,6 @@ class Archiver:
         await asyncio.to_thread(self._store.write, [each for run in runs for each in documents.of_run(run)])
         for run in runs:
             metadata = {"uid": run["metadata"]["uid"], "annotations": {names.ARCHIVED: archive_mark(run)}}
-            with contextlib.suppress(ApiError):  # it is written again on the next round
+            with contextlib.suppress(ApiError):  # The run is written again on the next round.
                 if patched := await self._client.patch(RUNS, *key_of(run), {"metadata": metadata}):
                     self._cluster.runs.refresh(patched, own=False)

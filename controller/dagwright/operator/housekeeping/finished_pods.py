@@ -1,4 +1,4 @@
-"""Finished pods stay for `kubectl logs`, within limits."""
+"""Deletes finished pods once they exceed the limits. Until then they stay, for `kubectl logs`."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ class FinishedPods:
     def __init__(self, cluster: Cluster, metrics: Metrics) -> None:
         self._cluster, self._metrics = cluster, metrics
         self._since_last_look = 0
-        # Set when so many have finished that the next look should not wait for its time.
+        # This is set when so many pods have finished that the next sweep should start early.
         self.crowded = asyncio.Event()
 
     def count_one(self) -> None:

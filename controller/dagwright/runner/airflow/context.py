@@ -1,4 +1,4 @@
-"""What an operator finds in its context, made from what Dagwright tells of the run."""
+"""Builds an operator's context from what Dagwright knows of the run."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dagwright.runner.airflow.setup import find, is_airflow_2
 from dagwright.runner.protocol import TaskError, encode_output
 
 RETURN_VALUE = "return_value"
-# An output is the return value, unless there are other XComs or it is not plain JSON. Then they are all under this.
+# An output is the return value. If there are other XComs, or it is not plain JSON, they all go under this key.
 XCOMS = "__xcoms__"
 
 
@@ -42,14 +42,14 @@ def _pushed(output: Any, task: Any) -> dict[str, Any]:
 
 
 def expansion_of(task: Any) -> Any:
-    """What a task is mapped over, itself or through its group."""
+    """Returns what a task is mapped over, itself or through its group, or None."""
     if hasattr(task, "partial_kwargs"):
         return task._get_specified_expand_input()
     return group._expand_input if (group := task.get_closest_mapped_task_group()) else None
 
 
 class TaskInstance:
-    """It stands for Airflow's, which is a row in the database."""
+    """Stands in for Airflow's TaskInstance, which is a row in the database."""
 
     def __init__(self, task: Any, run: Mapping[str, Any], outputs: Mapping[str, Any], index: int) -> None:
         self.task, self.task_id, self.dag_id, self.map_index = task, task.task_id, task.dag_id, index
@@ -81,7 +81,7 @@ class TaskInstance:
         self.pushed[key] = value
 
     def _each_of(self, task_id: str) -> list[dict[str, Any]]:
-        """The XComs of each of a task's instances."""
+        """Returns the XComs of each of a task's instances."""
         if task_id == self.task_id:
             return [self.pushed]
         if task_id not in self._outputs:
@@ -114,7 +114,7 @@ class TaskInstance:
             raise TaskError("xcom_pull can read only this run in Dagwright")
         key = key or RETURN_VALUE
         if task_ids is None:
-            # Airflow 2 takes the latest of any task, and 3 only the task's own.
+            # Airflow 2 takes the latest XCom of any task, and Airflow 3 only the task's own.
             order = [each.task_id for each in self.task.dag.topological_sort()] if is_airflow_2() else []
             having = [name for name in (*order, self.task_id) if any(key in each for each in self._each_of(name))]
             return self.pull(having[-1], key, default) if having else default
@@ -129,7 +129,7 @@ class TaskInstance:
 
 
 class _Lookup:
-    """`var.value`, `var.json` and `conn`."""
+    """Implements `var.value`, `var.json` and `conn` for templates."""
 
     def __init__(self, fetch: Any) -> None:
         self._fetch = fetch
@@ -208,7 +208,7 @@ def context_of(ti: TaskInstance, run: Mapping[str, Any]) -> Any:
 
 
 class Expansion:
-    """The arguments of a mapped task's instances, in Airflow's order."""
+    """Works out the arguments of a mapped task's instances, in Airflow's order."""
 
     def __init__(self, expand_input: Any, context: Any) -> None:
         self._context, self._given = context, expand_input.value

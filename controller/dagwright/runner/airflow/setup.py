@@ -14,7 +14,7 @@ from typing import Any
 from dagwright.runner.masking import connection
 from dagwright.runner.protocol import TaskError
 
-# The Secret for sensitive variables, and for what was taken out of the source.
+# This Secret holds sensitive variables, and the secrets that were taken out of the source.
 SECRETS = "airflow-secrets"
 SECRETS_PREFIX = "AIRFLOW_SECRETS_"
 PLACEHOLDER = "<<airflow-secrets/{}>>"
@@ -23,7 +23,7 @@ _CONNECTION_FIELDS |= {name.replace("_", ""): name for name in ("conn_type", "ho
 
 
 def find(*places: str) -> Any:
-    """The first `module:name` that this version of Airflow has, or None."""
+    """Returns the first `module:name` that this version of Airflow has, or None."""
     for place in places:
         module, _, name = place.partition(":")
         try:
@@ -56,7 +56,7 @@ def cause_in(traceback: str) -> str:
 
 
 def _as_airflow_connection(keys: Mapping[str, str], kind: str | None) -> str:
-    """From a Secret with the keys that Dagwright's own kinds take, or Airflow's."""
+    """Returns an Airflow connection, made from a Secret that has Dagwright's keys or Airflow's."""
     address = keys.get("url") or keys.get("uri") or ""
     if address and not address.startswith(("http://", "https://")):
         return address
@@ -81,7 +81,7 @@ def _restore_secrets(folder: str) -> None:
 
 
 def prepare(paths: list[str], variables: Mapping[str, str], connections: Mapping[str, Mapping[str, str]]) -> None:
-    """To be called before Airflow is imported, in the folder of the pipeline's files."""
+    """Sets up Airflow's environment. Call it in the folder of the pipeline's files, before Airflow is imported."""
     environment, home = os.environ, os.path.abspath("../airflow")
     if usual := environment.get("AIRFLOW_HOME"):
         environment.setdefault("AIRFLOW__CORE__PLUGINS_FOLDER", f"{usual}/plugins")

@@ -1,4 +1,7 @@
-"""Runs one task of an Airflow DAG as its own class. `import-airflow` writes the calls of `run`, so they must last."""
+"""Runs one task of an Airflow DAG as its own class.
+
+`import-airflow` writes calls of `run` into Pipelines, so its arguments must stay compatible.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ from dagwright.runner.airflow.context import (
 from dagwright.runner.airflow.setup import cause_in, find, is_airflow_2, load_bag, prepare
 from dagwright.runner.protocol import SKIP_EXIT_CODE, TaskError, collect_seldom
 
-# After the name of a mapped task, that of the one before it which counts its instances.
+# A mapped task's name with this suffix names the task before it that counts its instances.
 COUNT = ".count"
 
 
@@ -35,7 +38,7 @@ def _load(file: str, dag_id: str) -> Any:
 
 
 def _answer_references(ti: TaskInstance) -> None:
-    """Airflow would look these up in its database."""
+    """Resolves XCom and mapped arguments from the run's outputs, where Airflow would use its database."""
 
     def xcom(argument: Any, *_: Any, **__: Any) -> Any:
         return ti.pull(argument.operator.task_id, argument.key)
@@ -56,7 +59,7 @@ def _rendered(ti: TaskInstance) -> Any:
         arguments = (expansion := Expansion(expansion_of(task), ti.context)).at(ti.map_index)
         data_ids, is_decorated = expansion.data_ids, hasattr(task, "op_kwargs_expand_input")
         ti.task = ti.context["task"] = task = task.unmap({"op_kwargs": arguments} if is_decorated else arguments)
-    # Else setting a field would look for new edges in its value, which may be the whole context.
+    # Without the lock, setting a field would look for new edges in its value, which may be the whole context.
     task._lock_for_execution = True
     if data_ids:
         task._do_render_template_fields(task, task.template_fields, ti.context, task.get_template_env(), data_ids)
@@ -66,7 +69,7 @@ def _rendered(ti: TaskInstance) -> Any:
 
 
 class _Skips:
-    """What a branch or a short circuit decides."""
+    """Records which tasks a branch or a short circuit decides to skip."""
 
     def __init__(self, task: Any) -> None:
         self._task, self.followed = task, set(task.downstream_task_ids)
@@ -93,7 +96,7 @@ async def _first_event(deferred: Any, ti: TaskInstance) -> Any:
 
 
 def _execute(task: Any, ti: TaskInstance) -> Any:
-    """A task that defers has its trigger run here, in its own pod."""
+    """Executes the task and returns its result. If it defers, its trigger runs here, in the task's own pod."""
     deferral = find("airflow.sdk.exceptions:TaskDeferred", "airflow.exceptions:TaskDeferred")
     step, arguments = task.execute, dict[str, Any]()
     while True:
@@ -132,7 +135,7 @@ def _work(ti: TaskInstance) -> _Skips:
 
     signal.signal(signal.SIGTERM, killed)
     try:
-        # In Airflow 3 the hooks are beside the methods, and in 2 inside them.
+        # Airflow 3 calls the hooks beside the methods, and Airflow 2 inside them.
         for hook in filter(None, (task.pre_execute, None if is_airflow_2() else task._pre_execute_hook)):
             hook(context)
         _call_back(task, "on_execute_callback", context)
@@ -169,7 +172,10 @@ def run(
     callback: str | None = None,
     error: str = "",
 ) -> Any:
-    """`gives` is xcoms, count, branch or shortCircuit. `counted` has the tasks downstream that are counted first."""
+    """Runs a task or a callback of the DAG, and returns its output.
+
+    `gives` is xcoms, count, branch or shortCircuit. `counted` lists the downstream tasks that are counted first.
+    """
     collect_seldom()
     prepare(list(paths), variables or {}, connections or {})
     loaded = _load(file, dag)
@@ -193,6 +199,6 @@ def run(
         chosen = sorted(each + COUNT * (each in counted) for each in skips.followed)
         return output if [output] == chosen else {XCOMS: as_output({**ti.pushed, "": None})[XCOMS], "branch": chosen}
     if gives == "shortCircuit":
-        # Under a key, nothing that Airflow takes for true can look false.
+        # The value goes under a key, so that nothing that Airflow takes for true can look false.
         return False if skips.has_skipped else as_output({**ti.pushed, "": None})
     return output

@@ -1,1 +1,1 @@
-"""The kinds that Dagwright brings. Each is a module with a function `run`, called like a python task's."""
+"""Implements the built-in kinds. Each is a module with a function `run`, which is called like a python task's."""

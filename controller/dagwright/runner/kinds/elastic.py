@@ -1,4 +1,4 @@
-"""The work of an `elasticsearch` task."""
+"""Runs an `elasticsearch` task."""
 
 import json
 import ssl
@@ -18,7 +18,7 @@ _RESULTS = {
     "index": {"created": "created", "updated": "replaced"},
     "delete": {"deleted": "deleted", "not_found": "missing"},
 }
-# With a first wait of half a second, these wait about a minute and a half in all.
+# With a first wait of half a second, these retries take about a minute and a half in all.
 _RETRIES_ON_429 = 8
 
 
@@ -57,7 +57,7 @@ def _lines(name: str) -> Iterator[Any]:
 
 
 def _operations(action: str, documents: Iterable[Any], id_field: str) -> Iterator[tuple[Any, Any]]:
-    """Each as the header and body of a bulk item."""
+    """Yields each document as the header and body of a bulk item."""
     for position, given in enumerate(documents):
         document = {id_field: given} if action == "delete" and not isinstance(given, dict) else given
         if not isinstance(document, dict):
@@ -146,7 +146,7 @@ def run(
             if documents_file:
                 counts = _write(client, index, action, _operations(action, _lines(documents_file), id_field))
             elif isinstance(documents, list):
-                # All are checked before any is sent.
+                # All documents are checked before any is sent.
                 counts = _write(client, index, action, list(_operations(action, documents, id_field)))
             else:
                 raise TaskError("documents must be a list")

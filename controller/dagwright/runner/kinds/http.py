@@ -1,4 +1,4 @@
-"""The work of an `http` task."""
+"""Runs an `http` task."""
 
 import email.message
 import json
@@ -16,7 +16,7 @@ _FORM = "application/x-www-form-urlencoded"
 
 
 class _Session(requests.Session):
-    """requests keeps only `Authorization` from following a redirect to another host."""
+    """Drops the API key too on a redirect to another host, where requests drops only `Authorization`."""
 
     key_header = ""
 
@@ -62,7 +62,7 @@ def _as_text(value: Any) -> Any:
 
 
 def _decoded(reply: requests.Response, content: bytes) -> Any:
-    """The reply says what it is; nothing is guessed."""
+    """Decodes the reply as its Content-Type says, and guesses nothing."""
     declared = email.message.Message()
     declared["Content-Type"] = reply.headers.get("Content-Type", "text/plain")
     try:
@@ -76,7 +76,7 @@ def _decoded(reply: requests.Response, content: bytes) -> Any:
 
 def _read(reply: requests.Response, save_to: str | None) -> Any:
     if save_to:
-        # Under its name only once it is whole.
+        # The file gets its name only once it is whole.
         with open((path := new_file(save_to)) + ".part", "wb") as file:
             file.writelines(reply.iter_content(_CHUNK))
         os.replace(file.name, path)

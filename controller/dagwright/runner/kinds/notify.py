@@ -1,4 +1,4 @@
-"""The work of a `notify` task."""
+"""Runs a `notify` task."""
 
 import html
 import logging
@@ -14,10 +14,13 @@ _TLS_MODES = {"starttls": "starttls", "true": "starttls", "ssl": "ssl", "none": 
 
 
 def _to_webhook(keys: Connection, title: str, message: str) -> None:
-    """Slack's incoming webhooks, which Mattermost and others also speak. Apprise would take only Slack's own host."""
+    """Posts to a Slack incoming webhook, or a compatible one such as Mattermost's.
+
+    Apprise would take only Slack's own host.
+    """
     from dagwright.runner.kinds import http
 
-    # Escaped, so that <!channel> in an error message calls nobody.
+    # The text is escaped, so that <!channel> in an error message calls nobody.
     text = html.escape(f"*{title}*\n{message}" if title else message, quote=False)
     http.run(keys, "", "POST", {}, {}, {"text": text}, [], 30, None)
 
@@ -34,7 +37,7 @@ def _mail_url(keys: Connection) -> str:
 
 
 class _Complaints(logging.Handler):
-    """Apprise tells why a message was not sent only in its log, and the cause only at the debug level."""
+    """Collects why a message was not sent. Apprise says so only in its log, and the cause only at the debug level."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The work of a `sql` task."""
+"""Runs a `sql` task."""
 
 import contextlib
 import datetime
@@ -15,7 +15,7 @@ from dagwright.runner.protocol import IDENT_MARK, OUTPUT_BYTES, TaskError
 _CONNECT_SECONDS = 15
 _TYPES = {"postgres": "postgres", "postgresql": "postgres", "mysql": "mysql", "mariadb": "mysql"}
 
-# What can hide a `;` or a `:name`, in each dialect.
+# These patterns match what can hide a `;` or a `:name` in each dialect.
 _HIDING = {
     "postgres": r"""\b[Ee]'(?:[^'\\]|\\.)*'|'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\B\$(?P<tag>\w*)\$.*?\$(?P=tag)\$|::""",
     "mysql": r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`|(?:--\s|\#)[^\n]*|/\*.*?\*/""",
@@ -28,7 +28,7 @@ def _unbound(text: str, dialect: str) -> list[str]:
 
 
 def statements(query: str, dialect: str, names: set[str]) -> Iterator[tuple[str, set[str]]]:
-    """Each statement in the driver's form, with the parameters that it binds."""
+    """Yields each statement in the driver's form, with the parameters that it binds."""
     if dialect == "mysql":
         query = re.sub(re.escape(IDENT_MARK) + r'"([^"]*)"', r"`\1`", query)
     text, bound, has_code = "", set[str](), False
@@ -109,7 +109,7 @@ def _mysql(settings: dict[str, Any], transaction: bool) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no dates or decimals. As text they lose nothing."""
+    """Returns a column's value as JSON data. Dates and decimals, which JSON lacks, become text and lose nothing."""
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, datetime.date | datetime.time):
@@ -132,8 +132,8 @@ def _rows(cursor: Any) -> Iterator[dict[str, Any]]:
 
 
 def _execute(cursor: Any, text: str, bindings: list[dict[str, Any]]) -> list[dict[str, Any]] | None:
-    """None if the statement is not one that gives rows."""
-    # executemany is faster, and drops results.
+    """Runs a statement for each binding, and returns its rows, or None if it is not one that gives rows."""
+    # executemany is faster, but drops results.
     if len(bindings) > 1 and not re.search(r"\b(returning|select|call)\b", text, re.IGNORECASE):
         cursor.executemany(text, bindings)
         return None
@@ -142,7 +142,7 @@ def _execute(cursor: Any, text: str, bindings: list[dict[str, Any]]) -> list[dic
         cursor.execute(text, values)
         for row in _rows(cursor) if cursor.description else ():
             found.append(row)
-            # Before the commit, so that a task which fails has changed nothing.
+            # The size is checked before the commit, so that a task which fails has changed nothing.
             size += len(json.dumps(row, ensure_ascii=False, separators=(",", ":")).encode()) + 1
             if size >= OUTPUT_BYTES:
                 raise TaskError(f"the rows pass the limit of {OUTPUT_BYTES // 1024} KiB for an output; select fewer")

@@ -1,4 +1,4 @@
-"""What the built-in kinds share."""
+"""Provides the helpers that the built-in kinds share."""
 
 import os
 
@@ -7,7 +7,7 @@ from dagwright.runner.protocol import WORKSPACE_VARIABLE, TaskError
 
 
 class Connection(dict[str, str]):
-    """A Secret's keys, by their plain names."""
+    """Holds a Secret's keys under their normalised names."""
 
     def __init__(self, secret: str, prefix: str) -> None:
         super().__init__(connection(prefix) if secret else {})
@@ -40,7 +40,7 @@ def new_file(name: str) -> str:
 
 
 def first_cause(error: BaseException) -> str:
-    """Clients wrap a refused connection in layers that add nothing but the URL."""
+    """Returns the innermost cause, as clients wrap a refused connection in layers that add nothing but the URL."""
     while inner := error.__cause__ or error.__context__:
         error = inner
     return (error.strerror if isinstance(error, OSError) else None) or str(error) or type(error).__name__

@@ -1,1 +1,1 @@
-"""One module for each group of pages."""
+"""Holds one module for each group of pages."""

@@ -1,4 +1,4 @@
-"""Logging in to a shared dashboard with a Kubernetes token."""
+"""Logs a viewer in to a shared dashboard with a Kubernetes token."""
 
 import re
 

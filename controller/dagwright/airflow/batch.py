@@ -22,7 +22,7 @@ def object_name(name: str) -> str:
 class Batch:
     def __init__(self, sources: Sequence[Source], image: str | None, default_image: str) -> None:
         self.image, self.default_image, self.secrets = image, default_image, Secrets()
-        self._wanted = Counter(object_name(source.dag["id"]) for source in sources)
+        self._name_counts = Counter(object_name(source.dag["id"]) for source in sources)
         self.params_of = {source.dag["id"]: declared_params(source.dag)[0] for source in sources}
         triggers = (task["fields"] for source in sources for task in source.dag["tasks"])
         self.given_conf = {
@@ -30,10 +30,12 @@ class Batch:
         }
         for source in sources:
             self.secrets.add(source.read["passwords"])
-            self.secrets.add(told.get("value") for name, told in source.read["variables"].items() if is_sensitive(name))
+            self.secrets.add(
+                variable.get("value") for name, variable in source.read["variables"].items() if is_sensitive(name)
+            )
 
     def name_of(self, dag: str) -> str:
         """Returns a DAG's Pipeline name. If several ids would share a name, only an id spelt that way keeps it."""
         plain = object_name(dag)
-        is_shared = self._wanted[plain] > (dag in self.params_of) and plain != dag
+        is_shared = self._name_counts[plain] > (dag in self.params_of) and plain != dag
         return f"{plain[: _LONGEST_NAME - 7].strip('-')}-{names.digest(dag, length=6)}" if is_shared else plain

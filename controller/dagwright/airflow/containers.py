@@ -47,7 +47,7 @@ _ONLY_DOCKER = (
     "user",
     "docker_conn_id",
 )
-_AS_WHOM = "it runs as user 65532; if its image needs another, set podTemplate.spec.securityContext"
+_USER_REMARK = "it runs as user 65532; if its image needs another, set podTemplate.spec.securityContext"
 
 
 def _variable(op: Operator, name: str, value: Any) -> Json:
@@ -83,7 +83,7 @@ def _task(op: Operator, command: Any, args: Any, env: list[Json], resources: Jso
     if op.task["id"] in op.source.read_by_others:
         op.lose("its XCom: have the container write it to /dev/termination-log")
     if "security_context" not in op.fields or not op.fields["security_context"]:
-        op.notes.remarks.append((op.task["id"], _AS_WHOM))
+        op.notes.remarks.append((op.task["id"], _USER_REMARK))
     spec = picked(_OF_THE_POD) | (
         {"containers": [{"name": names.MAIN} | main]} if (main := picked(_OF_THE_CONTAINER)) else {}
     )

@@ -136,7 +136,7 @@ def _dag(dag: Any) -> Json:
     }
 
 
-class _Watch:
+class _ReadRecorder:
     """Records what a DAG file reads while it is loaded."""
 
     def __init__(self, folders: tuple[str, ...]) -> None:
@@ -173,7 +173,7 @@ class _Watch:
             except Exception:
                 # The task reads it again when it runs, so all that matters now is the shape of the DAG.
                 self.read["variables"][key] = {"missing": True}
-                return _Anything(key)
+                return _MissingValue(key)
             self.read["variables"][key] = {"value": value if isinstance(value, str) else None}
             return value
 
@@ -187,7 +187,7 @@ class _Watch:
                 found = find("airflow.models:Connection" if is_airflow_2() else "airflow.sdk:Connection")(
                     conn_id, "generic"
                 )
-                found.host = found.login = found.password = found.schema = _Anything(conn_id)
+                found.host = found.login = found.password = found.schema = _MissingValue(conn_id)
                 self.read["connections"][conn_id] = {"missing": True}
                 return found
             self.read["connections"][conn_id] = {"type": found.conn_type}
@@ -197,7 +197,7 @@ class _Watch:
         return watched
 
 
-class _Anything(str):
+class _MissingValue(str):
     """Stands in for a missing variable, even where the DAG uses it as a map."""
 
     def __getitem__(self, key: Any) -> Any:
@@ -219,9 +219,9 @@ def main() -> int:
         return 3
     # As in a task's pod, a relative path starts beside the DAG folder.
     os.chdir(folders[-1])
-    process_file, watch = kind.process_file, _Watch(tuple(folders))
+    process_file, watch = kind.process_file, _ReadRecorder(tuple(folders))
 
-    def tell(**record: Any) -> None:
+    def write_record(**record: Any) -> None:
         print(json.dumps(record), file=out, flush=True)
 
     def described(bag: Any, filepath: str, *args: Any, **kwargs: Any) -> Any:
@@ -230,13 +230,13 @@ def main() -> int:
         read = watch.read | {"files": [file for file in set(watch.read["files"]) if file.startswith(tuple(folders))]}
         for dag in dags:
             try:
-                tell(dag=_dag(dag), file=str(filepath), read=read)
+                write_record(dag=_dag(dag), file=str(filepath), read=read)
             except Exception as error:
-                tell(error=f"the DAG {dag.dag_id} could not be read: {error!r}", file=str(filepath))
+                write_record(error=f"the DAG {dag.dag_id} could not be read: {error!r}", file=str(filepath))
         return dags
 
     kind.process_file = described
-    tell(version=find("airflow:__version__"), python="{}.{}".format(*sys.version_info))
+    write_record(version=find("airflow:__version__"), python="{}.{}".format(*sys.version_info))
     for file, error in load_bag(path).import_errors.items():
-        tell(error=cause_in(error), file=str(file))
+        write_record(error=cause_in(error), file=str(file))
     return 0

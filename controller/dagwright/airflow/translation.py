@@ -167,8 +167,8 @@ class _Draft:
         templates |= {"airflow": self.general.template()} if in_airflow else {}
         variables = self._variables | self.general.variables
         self.notes.needs |= {f"ConfigMap {VARIABLES}": variables} if variables else {}
-        for name, told in (source.read["variables"] | source.read["connections"]).items():
-            if told.get("missing"):
+        for name, lookup in (source.read["variables"] | source.read["connections"]).items():
+            if lookup.get("missing"):
                 self.notes.remarks.append(
                     (
                         "",

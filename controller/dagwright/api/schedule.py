@@ -22,7 +22,7 @@ class Schedule(Spec):
     )
 
     @model_check
-    def _is_one_rhythm(self) -> None:
+    def _check_cron_and_every(self) -> None:
         if self.cron is not None and self.every:
             raise ValueError("has both cron and every; keep one")
         if self.every and self.every % timedelta(seconds=1):

@@ -18,7 +18,7 @@ class ArchiveError(Exception):
     pass
 
 
-def _told(error: Exception) -> ArchiveError:
+def _archive_error(error: Exception) -> ArchiveError:
     if isinstance(error, BulkIndexError):
         return ArchiveError(f"the archive refused a document: {next(iter(error.errors[0].values())).get('error')}")
     return ArchiveError(
@@ -26,7 +26,7 @@ def _told(error: Exception) -> ArchiveError:
     )
 
 
-def _having(fields: Json) -> Json:
+def _query_for(fields: Json) -> Json:
     present = [{"term": {name: value}} for name, value in fields.items() if value is not None]
     absent = [{"exists": {"field": name}} for name, value in fields.items() if value is None]
     return {"bool": {"filter": present, "must_not": absent}}
@@ -64,24 +64,26 @@ class Store:
         except (ApiError, TransportError, BulkIndexError) as error:
             # The archive may come back as a new server that lacks the index template.
             self._prepared = False
-            raise _told(error) from None
+            raise _archive_error(error) from None
 
     def find(self, **fields: Any) -> Iterator[Json]:
         """Yields the documents that have these field values. A field given as None must be absent."""
         try:
-            for hit in scan(self._client, index=self._index, query={"query": _having(fields)}, ignore_unavailable=True):
+            for hit in scan(
+                self._client, index=self._index, query={"query": _query_for(fields)}, ignore_unavailable=True
+            ):
                 yield hit["_source"]
         except (ApiError, TransportError) as error:
-            raise _told(error) from None
+            raise _archive_error(error) from None
 
     def _first(self, count: int, order: tuple[str, str], fields: Json, **options: Any) -> list[Json]:
         sort = [{order[0]: {"order": order[1], "unmapped_type": "long"}}]
         try:
             found = self._client.search(
-                index=self._index, query=_having(fields), sort=sort, size=count, ignore_unavailable=True, **options
+                index=self._index, query=_query_for(fields), sort=sort, size=count, ignore_unavailable=True, **options
             )
         except (ApiError, TransportError) as error:
-            raise _told(error) from None
+            raise _archive_error(error) from None
         return [hit["_source"] for hit in found["hits"]["hits"]]
 
     def log(self, namespace: str, pod: str, last_chunks: int | None = None) -> Iterator[str]:

@@ -77,7 +77,7 @@ class PipelineFile:
 
 
 @dataclass(frozen=True)
-class _Written:
+class _Resource:
     kind: str
     name: str
     namespace: str | None
@@ -157,7 +157,7 @@ class Bundle:
     findings: list[Finding] = field(default_factory=list)
     # This counts Dagwright's resources, valid or not.
     resources: int = 0
-    _written: list[_Written] = field(default_factory=list)
+    _written: list[_Resource] = field(default_factory=list)
     _folders: dict[Path, dict[tuple[str | None, str], Json]] = field(default_factory=dict)
 
     @classmethod
@@ -219,9 +219,9 @@ class Bundle:
         if name and (first := seen.get((kind, namespace, name))):
             raise Invalid([Problem(("metadata", "name"), f"the {kind} on line {first} is also named {name!r}")])
         seen[kind, namespace, name] = line
-        self._written.append(_Written(kind, str(name), namespace, document, manifest.spec))
+        self._written.append(_Resource(kind, str(name), namespace, document, manifest.spec))
 
-    def _check(self, written: _Written) -> None:
+    def _check(self, written: _Resource) -> None:
         try:
             if written.kind == "Pipeline":
                 self._check_pipeline(written)
@@ -238,7 +238,7 @@ class Bundle:
     def _specs(self) -> dict[tuple[str | None, str], Json]:
         return {(each.namespace, each.name): each.spec for each in self._written if each.kind == "Pipeline"}
 
-    def _check_pipeline(self, written: _Written) -> None:
+    def _check_pipeline(self, written: _Resource) -> None:
         def find(base: str) -> Json | None:
             # A file is often named alone, while its base stands beside it.
             key = written.namespace, base
@@ -257,11 +257,11 @@ class Bundle:
             self._folders[folder] = Bundle()._load(file for file in sorted(folder.iterdir()) if _is_yaml(file))._specs
         return self._folders[folder]
 
-    def _definition_for(self, written: _Written, pipeline: str) -> Definition | None:
+    def _definition_for(self, written: _Resource, pipeline: str) -> Definition | None:
         matching = [p for p in self.pipelines if (p.name, p.namespace) == (pipeline, written.namespace)]
         return matching[0].definition if len(matching) == 1 else None
 
-    def _check_run(self, written: _Written) -> None:
+    def _check_run(self, written: _Resource) -> None:
         spec = parse(PipelineRunSpec, written.spec)
         self.runs.append(spec)
         definition = self._definition_for(written, spec.pipeline)
@@ -272,7 +272,7 @@ class Bundle:
         if definition:
             resolve_params(definition.spec.params, spec.params)
 
-    def _check_backfill(self, written: _Written) -> None:
+    def _check_backfill(self, written: _Resource) -> None:
         spec = parse(BackfillSpec, written.spec)
         if definition := self._definition_for(written, spec.pipeline):
             date_range(spec, definition.timetable, datetime.now(UTC))

@@ -142,19 +142,19 @@ class Slice:
         return list(flat(self._tree.body))
 
     @cached_property
-    def _makers(self) -> dict[str | None, list[ast.stmt]]:
-        makers: dict[str | None, list[ast.stmt]] = {}
+    def _definitions(self) -> dict[str | None, list[ast.stmt]]:
+        definitions: dict[str | None, list[ast.stmt]] = {}
         for statement in self._statements:
             for name in {*_bound([statement]), *_touched(statement)}:
-                makers.setdefault(name, []).append(statement)
-        return makers
+                definitions.setdefault(name, []).append(statement)
+        return definitions
 
     @cached_property
     def _of_library(self) -> set[str]:
         imports = (node for node in self._statements if isinstance(node, ast.Import | ast.ImportFrom))
         names = {name for node in imports if self._imports_library(node) for name in _bound([node])}
         starred = getattr(sys.modules.get(self.library), "__all__", ()) if "*" in names else ()
-        return names | {name for name in starred if name not in self._makers}
+        return names | {name for name in starred if name not in self._definitions}
 
     def _imports_library(self, node: ast.AST) -> bool:
         return any(name.partition(".")[0] == self.library for name in imports_in(node))
@@ -191,18 +191,23 @@ class Slice:
             if self._imports_library(bare := self._bare(node)) or (used := _free(bare)) & self._of_library:
                 raise Entangled(f"{title} needs line {node.lineno}, which uses {self.library}; a task's pod has none")
             for name in sorted(used - {title}):
-                if not self._makers.get(name) and not hasattr(builtins, name) and name != "__file__":
+                if not self._definitions.get(name) and not hasattr(builtins, name) and name != "__file__":
                     raise Entangled(f"{title} uses {name}, which the file does not plainly define")
-                for maker in self._makers.get(name, ()):
-                    if isinstance(maker, ast.For | ast.While) and maker is not node and name in _bound([maker]):
+                for definition in self._definitions.get(name, ()):
+                    if (
+                        isinstance(definition, ast.For | ast.While)
+                        and definition is not node
+                        and name in _bound([definition])
+                    ):
                         raise Entangled(
-                            f"{title} uses {name}, which the loop on line {maker.lineno} sets; pass it as an argument"
+                            f"{title} uses {name}, which the loop on line {definition.lineno} sets; "
+                            "pass it as an argument"
                         )
                     # A call of a task function is part of the graph, and changes nothing.
-                    is_call = isinstance(maker, ast.Expr | ast.For) and any(
-                        isinstance(m, Function) for m in self._makers[name]
+                    is_call = isinstance(definition, ast.Expr | ast.For) and any(
+                        isinstance(m, Function) for m in self._definitions[name]
                     )
-                    needed += [] if maker in needed or is_call else [maker]
+                    needed += [] if definition in needed or is_call else [definition]
         return list(needed)
 
     def examine(self, line: int, name: str) -> tuple[Function, list[ast.AST]]:
@@ -215,7 +220,10 @@ class Slice:
         function, needed = self.examine(line, name)
         self._taken.update(needed)
         if function not in self._names:
-            rivals = (*self._makers.get(name, ()), *(other for other, taken in self._names.items() if taken == name))
+            rivals = (
+                *self._definitions.get(name, ()),
+                *(other for other, taken in self._names.items() if taken == name),
+            )
             clashes = any(isinstance(each, _SCOPES) and each is not function for each in rivals)
             plain = name.strip("<>")
             self._names[function] = f"{plain}_{line}" if clashes or isinstance(function, ast.Lambda) else plain

@@ -18,7 +18,7 @@ from dagwright.remote.pipelines import new_backfill, outline_in, past_of
 from dagwright.remote.session import Session
 
 
-async def carry_out(session: Session, pipeline: str, dry_run: bool, wait: bool, **fields: Any) -> bool:
+async def run_backfill(session: Session, pipeline: str, dry_run: bool, wait: bool, **fields: Any) -> bool:
     outline = await outline_in(session, pipeline)
     try:
         backfill = new_backfill(pipeline, outline, **fields)
@@ -41,7 +41,7 @@ async def carry_out(session: Session, pipeline: str, dry_run: bool, wait: bool, 
 
 
 async def _follow(client: Client, backfill: Json, total: int) -> bool:
-    console, said = Console(highlight=False), None
+    console, last_message = Console(highlight=False), None
     columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
     with progress.Progress(
         *columns,
@@ -56,9 +56,9 @@ async def _follow(client: Client, backfill: Json, total: int) -> bool:
             if status.finished_at:
                 console.print(f"{status.phase}: {status.message}", markup=False, soft_wrap=True)
                 return status.phase is RunPhase.SUCCEEDED
-            if status.message and status.message != said:
-                said, done = status.message, status.dealt_with
-                bar.update(task, completed=done, total=status.total or total, description=said)
+            if status.message and status.message != last_message:
+                last_message, done = status.message, status.dealt_with
+                bar.update(task, completed=done, total=status.total or total, description=last_message)
                 if not console.is_terminal:
-                    click.echo(f"{done}/{status.total or total} {said}")
+                    click.echo(f"{done}/{status.total or total} {last_message}")
     raise click.ClickException("the Backfill was deleted")

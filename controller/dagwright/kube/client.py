@@ -148,8 +148,8 @@ class Client:
         if response.content_type == "application/json":
             failure = json.loads(reply)
             raise ApiError(response.status, failure.get("message", ""), failure.get("reason", ""))
-        told = reply.decode(errors="replace").strip()[:300]
-        raise ApiError(response.status, told or f"{self.server} answered {response.status} {response.reason}")
+        message = reply.decode(errors="replace").strip()[:300]
+        raise ApiError(response.status, message or f"{self.server} answered {response.status} {response.reason}")
 
     async def _object(
         self, method: str, path: str, body: Json | None = None, headers: Any = None, **params: str

@@ -18,7 +18,7 @@ class NoCluster(Exception):
     pass
 
 
-def _official(module: str) -> Any:
+def _import_official(module: str) -> Any:
     """Imports a module of the official client without running its packages' __init__.
 
     Those would import every typed model and a second HTTP stack, which takes a second.
@@ -58,7 +58,7 @@ async def _from_kubeconfig(config: Any, settings: Any, context: str | None) -> s
 
 
 async def log_in(context: str | None, *, anonymous: bool = False) -> Credentials:
-    config, settings = _official("config"), _official("client").Configuration()
+    config, settings = _import_official("config"), _import_official("client").Configuration()
     try:
         if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ and context is None:
             config.load_incluster_config(settings)
@@ -67,6 +67,6 @@ async def log_in(context: str | None, *, anonymous: bool = False) -> Credentials
             namespace = await _from_kubeconfig(config, settings, context)
         if anonymous:
             settings.cert_file = settings.key_file = None
-        return Credentials(settings, _official("client.rest").RESTClientObject(settings).ssl_context, namespace)
+        return Credentials(settings, _import_official("client.rest").RESTClientObject(settings).ssl_context, namespace)
     except (config.ConfigException, OSError) as error:
         raise NoCluster(f"the cluster's credentials cannot be read: {error}") from None

@@ -20,9 +20,9 @@ _LONGEST_BACKOFF = 30
 # Timers run on the monotonic clock, which drifts from the wall clock and stands still while a machine sleeps.
 _LONGEST_SLEEP = 3600
 # A namespace with more queued keys than this is throttled while another has had work in the last few seconds.
-_FLOOD = 100
-_CALM_SECONDS = 3
-_WORKERS_FOR_A_FLOOD = 1
+_LARGE_BACKLOG = 100
+_THROTTLE_SECONDS = 3
+_THROTTLED_WORKERS = 1
 
 
 def _clock() -> float:
@@ -34,18 +34,18 @@ class WorkQueue:
         self.name, self._now = name, now
         # The keys are grouped by namespace, and the namespace to serve next comes first.
         self._ready: dict[str, deque[Key]] = {}
-        self._at_work: Counter[str] = Counter()
+        self._active_workers: Counter[str] = Counter()
         # This is the last namespace that was served with no backlog, and when.
-        self._last_calm = "", -math.inf
-        self._news = asyncio.Event()
+        self._last_without_backlog = "", -math.inf
+        self._wakeup = asyncio.Event()
         # Both map a key to the time at which it was added.
-        self._wanted: dict[Key, float] = {}
+        self._queued: dict[Key, float] = {}
         self._busy: dict[Key, float] = {}
         self._timers: dict[Key, asyncio.TimerHandle] = {}
         self._failures: Counter[Key] = Counter()
 
     def __len__(self) -> int:
-        return len(self._wanted)
+        return len(self._queued)
 
     def waited(self, key: Key) -> float:
         """Returns the seconds since a key that is being handled was added."""
@@ -54,50 +54,56 @@ class WorkQueue:
     @property
     def longest_wait(self) -> float:
         now = _clock()
-        return now - min((*self._wanted.values(), *self._busy.values()), default=now)
+        return now - min((*self._queued.values(), *self._busy.values()), default=now)
 
     def add(self, key: Key) -> None:
-        if key not in self._wanted:
-            self._wanted[key] = _clock()
+        if key not in self._queued:
+            self._queued[key] = _clock()
             if key not in self._busy:
-                self._line_up(key)
+                self._enqueue(key)
 
-    def _line_up(self, key: Key) -> None:
+    def _enqueue(self, key: Key) -> None:
         self._ready.setdefault(key[0], deque()).append(key)
-        self._news.set()
+        self._wakeup.set()
 
-    def _share(self, namespace: str, workers: int) -> int:
+    def _worker_limit(self, namespace: str, workers: int) -> int:
         """Returns how many workers a namespace may use at once.
 
         Round-robin is not enough: the calls for a large backlog would still slow the API server, and this process, for
         every namespace.
         """
-        others, since = self._last_calm
-        yields = len(self._ready[namespace]) > _FLOOD and others != namespace and _clock() < since + _CALM_SECONDS
-        return _WORKERS_FOR_A_FLOOD if yields else workers // 4
+        others, since = self._last_without_backlog
+        is_throttled = (
+            len(self._ready[namespace]) > _LARGE_BACKLOG
+            and others != namespace
+            and _clock() < since + _THROTTLE_SECONDS
+        )
+        return _THROTTLED_WORKERS if is_throttled else workers // 4
 
     def _take(self, workers: int) -> Key | None:
         if len(self._busy) >= workers:
             return None
         if (
-            namespace := next((each for each in self._ready if self._at_work[each] < self._share(each, workers)), None)
+            namespace := next(
+                (each for each in self._ready if self._active_workers[each] < self._worker_limit(each, workers)), None
+            )
         ) is None:
             return None
-        key = (line := self._ready.pop(namespace)).popleft()
-        if line:
-            self._ready[namespace] = line
-        if len(line) < _FLOOD // 2:
-            self._last_calm = namespace, _clock()
-        self._at_work[namespace] += 1
-        self._busy[key] = self._wanted.pop(key)
+        key = (keys := self._ready.pop(namespace)).popleft()
+        if keys:
+            self._ready[namespace] = keys
+        if len(keys) < _LARGE_BACKLOG // 2:
+            self._last_without_backlog = namespace, _clock()
+        self._active_workers[namespace] += 1
+        self._busy[key] = self._queued.pop(key)
         return key
 
     async def serve(self, handle: Handler, workers: int) -> None:
         """Handles keys forever. The handler returns the time at which it wants the key again, or None."""
         async with asyncio.TaskGroup() as group:
             while True:
-                await self._news.wait()
-                self._news.clear()
+                await self._wakeup.wait()
+                self._wakeup.clear()
                 while key := self._take(workers):
                     group.create_task(self._work(handle, key))
 
@@ -106,10 +112,10 @@ class WorkQueue:
             timer.cancel()
         delay = await self._handle(handle, key)
         del self._busy[key]
-        self._at_work -= Counter([key[0]])
-        self._news.set()
-        if key in self._wanted:
-            self._line_up(key)
+        self._active_workers -= Counter([key[0]])
+        self._wakeup.set()
+        if key in self._queued:
+            self._enqueue(key)
         elif delay is not None:
             self._timers[key] = asyncio.get_running_loop().call_later(min(delay, _LONGEST_SLEEP), self.add, key)
 

@@ -17,7 +17,7 @@ from dagwright.pods.reports import AUDIENCE, Address, Posted, is_token_of, repor
 
 log = logging.getLogger(__name__)
 # Once a report has got through, a namespace may miss this many in a row.
-_MISSES_FORGIVEN = 4
+_MISSES_ALLOWED = 4
 _PAUSE = timedelta(minutes=10)
 # With this limit, whoever floods the port can spoil a pod's report but cannot load the API server.
 _REVIEWS_PER_POD = 5
@@ -34,7 +34,7 @@ class Reports:
         self._posted: dict[str, Posted] = {}
         self._reviews: Counter[str] = Counter()
         # These two are keyed by namespace, which is what a NetworkPolicy usually goes by.
-        self._credit: Counter[str] = Counter()
+        self._misses_left: Counter[str] = Counter()
         self._paused_until: dict[str, datetime] = {}
         cluster.pods.listeners.append(self._pod_changed)
 
@@ -61,8 +61,8 @@ class Reports:
         if self._is_asked(pod):
             namespace = pod["metadata"]["namespace"]
             self.counts["missed"] += 1
-            self._credit[namespace] = max(0, self._credit[namespace] - 1)
-            if not self._credit[namespace] and self.offer(namespace):
+            self._misses_left[namespace] = max(0, self._misses_left[namespace] - 1)
+            if not self._misses_left[namespace] and self.offer(namespace):
                 self._paused_until[namespace] = self._cluster.now() + _PAUSE
                 log.info("no reports arrive from %s, so its tasks will wait for the kubelet for a while", namespace)
 
@@ -93,7 +93,7 @@ class Reports:
         if not (pod := self._awaited(key)) or pod["metadata"]["uid"] != uid:
             return HTTPStatus.FORBIDDEN
         self._posted[uid] = posted
-        self._credit[key[0]] = _MISSES_FORGIVEN + 1
+        self._misses_left[key[0]] = _MISSES_ALLOWED + 1
         self._paused_until.pop(key[0], None)
         if run := self._cluster.run_pods.key_for(pod):
             self._wake_run(run)

@@ -9,7 +9,7 @@ from hashlib import sha256
 from dagwright.runner.protocol import REPORT_PATH, TOKEN_FILE
 
 # This applies to each step. The container cannot end while the runner waits, so a long wait would defeat the purpose.
-_PATIENCE = 0.25
+_TIMEOUT_SECONDS = 0.25
 
 
 def send_report(target: str, started: float, code: int, message: bytes, frame: bytes) -> None:
@@ -34,7 +34,7 @@ def send_report(target: str, started: float, code: int, message: bytes, frame: b
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
         # This avoids http.client and gives the host as bytes, as the imports would take longer than the report.
         with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as plain:
-            plain.settimeout(_PATIENCE)
+            plain.settimeout(_TIMEOUT_SECONDS)
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             plain.connect((host.encode(), int(port)))
             with tls.wrap_socket(plain) as line:

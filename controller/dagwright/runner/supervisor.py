@@ -175,8 +175,8 @@ def main() -> int:
         report, _ = success_report(None)
     elif code:
         error = mask.whole(_read(f"{scratch}/error")).decode(errors="replace")
-        told = error or exit_message(code, child.tail.decode(errors="replace"))
-        report = failure_report(told.partition(":")[0] if job.get("unknownSecrets") else told)
+        message = error or exit_message(code, child.tail.decode(errors="replace"))
+        report = failure_report(message.partition(":")[0] if job.get("unknownSecrets") else message)
     else:
         try:
             report, frame = success_report(_output(f"{scratch}/output", job["outputFormat"], secrets))

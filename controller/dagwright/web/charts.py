@@ -14,7 +14,7 @@ from dagwright.web.formats import SIGNS
 _ROW = 26
 
 
-class Spell(NamedTuple):
+class GanttRow(NamedTuple):
     """Holds a task's times in seconds. The first three add up to the time from the run's start until work began."""
 
     task: str
@@ -29,7 +29,7 @@ def in_words(value: float) -> str:
     return f"{value:.3g}s" if value < 60 else format_duration(timedelta(seconds=round(value)))
 
 
-def spells(status: Json, tasks: Json, parents: Mapping[str, Sequence[str]], now: datetime) -> list[Spell]:
+def spells(status: Json, tasks: Json, parents: Mapping[str, Sequence[str]], now: datetime) -> list[GanttRow]:
     """Returns the rows of a run's Gantt chart.
 
     A task waits from when its upstream tasks had ended until its latest attempt got a pod.
@@ -49,7 +49,7 @@ def spells(status: Json, tasks: Json, parents: Mapping[str, Sequence[str]], now:
         started = min(at(task, "startedAt") or end, end) if {"pod", "forEach"} & set(task) else end
         opened = min(at(task, "openedAt") or started, started)
         ready = min(max([origin, *(at(tasks[parent], "finishedAt") or 0 for parent in parents.get(name, ()))]), opened)
-        found.append(Spell(name, task["phase"], ready - origin, opened - ready, started - opened, end - started))
+        found.append(GanttRow(name, task["phase"], ready - origin, opened - ready, started - opened, end - started))
     return sorted(found, key=lambda spell: spell.before + spell.waiting)
 
 
@@ -76,7 +76,7 @@ def _bar(seconds: float, title: str, link: str, look: str) -> Json:
     return {"value": seconds, "label": title, "xlink": {"href": link, "target": "_self", "class": look}}
 
 
-def gantt(rows: Sequence[Spell], links: Mapping[str, str]) -> Markup:
+def gantt(rows: Sequence[GanttRow], links: Mapping[str, str]) -> Markup:
     chart = pygal.HorizontalStackedBar(**_options(70 + _ROW * len(rows)), truncate_label=34)
     rows = rows[::-1]
     chart.x_labels = [f"{SIGNS[row.phase]} {row.task}" for row in rows]

@@ -82,10 +82,10 @@ def schedule_in_words(summary: str | None) -> str:
     if not cron or cron.startswith("every "):
         return (cron or "when triggered").capitalize()
     try:
-        told = cron[1:].capitalize() if cron.startswith("@") else get_description(cron, _CRON_STYLE)
+        description = cron[1:].capitalize() if cron.startswith("@") else get_description(cron, _CRON_STYLE)
     except (FormatError, MissingFieldError):
-        told = cron
-    return f"{told} ({zone})"
+        description = cron
+    return f"{description} ({zone})"
 
 
 def markdown(text: str) -> Markup:

@@ -65,7 +65,7 @@ async def _health(_: web.Request) -> web.Response:
     return web.Response(text="ok\n")
 
 
-def _told(error: Exception) -> tuple[int, str]:
+def _status_and_message(error: Exception) -> tuple[int, str]:
     if isinstance(error, ApiError):
         return (error.code if 400 <= error.code < 500 else 502), advice(error)
     if isinstance(error, web.HTTPException):
@@ -84,7 +84,7 @@ def _application(access: Access, flags: str) -> web.Application:
                 request[CLIENT] = access.client_for(request)
             return await handler(request)
         except (ApiError, Denied, Invalid, NotLoggedIn, Refusal, web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
-            status, message = (401, "") if isinstance(error, NotLoggedIn) else _told(error)
+            status, message = (401, "") if isinstance(error, NotLoggedIn) else _status_and_message(error)
             if status == 401 and shared:
                 return await login.form(request, then=request.path_qs if request.method == "GET" else url(None))
             return await Visit(request).page("error", http_status=status, status=status, message=message)

@@ -25,7 +25,7 @@ from dagwright.cli.options import cluster_options, param_option
 @cluster_options
 def backfill(context: str | None, namespace: str | None, **options: Any) -> None:
     """Run a pipeline for each interval in a range of dates."""
-    from dagwright.cli.backfilling import carry_out
+    from dagwright.cli.backfilling import run_backfill
     from dagwright.cli.cluster import against_cluster
 
-    sys.exit(0 if against_cluster(context, namespace, lambda session: carry_out(session, **options)) else 1)
+    sys.exit(0 if against_cluster(context, namespace, lambda session: run_backfill(session, **options)) else 1)

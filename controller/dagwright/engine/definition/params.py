@@ -41,9 +41,9 @@ def complaint(param: Param, value: Any) -> str | None:
             remedy = "; put it in quotes"
         elif error.validator_value in ("array", "object") and isinstance(error.instance, str):
             remedy = _fault_in_json(error.instance)
-        told = str(error.message.replace(repr(error.instance), f"{error.instance!r:.80}", 1))
+        message = str(error.message.replace(repr(error.instance), f"{error.instance!r:.80}", 1))
         # A bound is kept as a float, however it was written.
-        return told.removesuffix(".0") + remedy
+        return message.removesuffix(".0") + remedy
     return None
 
 

@@ -32,10 +32,12 @@ class Archiver:
     def __init__(self, services: Services) -> None:
         self._cluster, self._client, self._metrics = services.cluster, services.cluster.client, services.metrics
         self._store = Store()
-        self._news = asyncio.Event()
-        self._news.set()
-        self._cluster.runs.listeners.append(lambda _, run, __: self._news.set() if run and self._is_due(run) else None)
-        self._cluster.pods.listeners.append(lambda _, pod, __: None if pod else self._news.set())
+        self._wakeup = asyncio.Event()
+        self._wakeup.set()
+        self._cluster.runs.listeners.append(
+            lambda _, run, __: self._wakeup.set() if run and self._is_due(run) else None
+        )
+        self._cluster.pods.listeners.append(lambda _, pod, __: None if pod else self._wakeup.set())
 
     def _is_due(self, run: Json) -> bool:
         return "finishedAt" in run.get("status", {}) and not is_archived(run) and not needs_work(run)
@@ -43,14 +45,14 @@ class Archiver:
     async def work(self) -> None:
         pause = _PAUSE
         while True:
-            await self._news.wait()
-            self._news.clear()
+            await self._wakeup.wait()
+            self._wakeup.clear()
             try:
                 await self._catch_up()
                 pause = _PAUSE
             except Exception as error:
                 log.warning("archiving is put off: %s", error, exc_info=not isinstance(error, ApiError | ArchiveError))
-                self._news.set()
+                self._wakeup.set()
                 pause = min(2 * pause, _LONGEST_PAUSE)
             await asyncio.sleep(pause)
 

@@ -102,9 +102,9 @@ def prepare(paths: list[str], variables: Mapping[str, str], connections: Mapping
     environment.setdefault("AIRFLOW_CONN_FS_DEFAULT", '{"conn_type": "fs", "extra": {"path": "/"}}')
     secret = {key[len(SECRETS_PREFIX) :]: value for key, value in environment.items() if key.startswith(SECRETS_PREFIX)}
     environment.update({f"AIRFLOW_VAR_{key.upper()}": value for key, value in {**variables, **secret}.items()})
-    for name, told in connections.items():
-        if keys := connection(re.sub(r"\W", "_", told["secret"]).upper() + "_"):
-            environment[f"AIRFLOW_CONN_{name.upper()}"] = _as_airflow_connection(keys, told.get("type"))
+    for name, source in connections.items():
+        if keys := connection(re.sub(r"\W", "_", source["secret"]).upper() + "_"):
+            environment[f"AIRFLOW_CONN_{name.upper()}"] = _as_airflow_connection(keys, source.get("type"))
     _restore_secrets(".")
     sys.path += map(os.path.abspath, paths)
     if importlib.util.find_spec("airflow") is None:

@@ -37,7 +37,7 @@ def _load(file: str, dag_id: str) -> Any:
     return bag.dags[dag_id]
 
 
-def _answer_references(ti: TaskInstance) -> None:
+def _resolve_references(ti: TaskInstance) -> None:
     """Resolves XCom and mapped arguments from the run's outputs, where Airflow would use its database."""
 
     def xcom(argument: Any, *_: Any, **__: Any) -> Any:
@@ -184,7 +184,7 @@ def run(
     if name not in loaded.task_dict and not callback:
         raise TaskError(f"the DAG {dag} has no task {name} here, unlike where it was imported")
     ti.context = context_of(ti, run)
-    _answer_references(ti)
+    _resolve_references(ti)
     current = find(
         "airflow.sdk.execution_time.context:set_current_context", "airflow.models.taskinstance:set_current_context"
     )

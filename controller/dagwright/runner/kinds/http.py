@@ -127,11 +127,11 @@ def run(
                         f"{method} to {server} answered {hop.status_code}, a redirect that drops the request's body; "
                         "use the new address, or add that status to expect"
                     )
-            told = f"{method} to {server} answered {reply.status_code} {reply.reason or ''}".strip()
+            summary = f"{method} to {server} answered {reply.status_code} {reply.reason or ''}".strip()
             if reply.status_code not in (expect or range(200, 300)):
                 start = next(reply.iter_content(300), b"").decode(errors="replace")
-                raise TaskError(f"{told}: {' '.join(start.split())}".removesuffix(": "))
-            print(told)
+                raise TaskError(f"{summary}: {' '.join(start.split())}".removesuffix(": "))
+            print(summary)
             return _read(reply, save_to)
     except (requests.exceptions.InvalidURL, requests.exceptions.InvalidSchema, requests.exceptions.MissingSchema):
         raise TaskError("the URL is not valid; it must start with http:// or https:// and name a host") from None

@@ -36,16 +36,16 @@ def _mail_url(keys: Connection) -> str:
     return f"{scheme}://{keys['host']}:{keys.get('port', '587')}?{urlencode(options, quote_via=quote)}"
 
 
-class _Complaints(logging.Handler):
+class _ErrorCollector(logging.Handler):
     """Collects why a message was not sent. Apprise says so only in its log, and the cause only at the debug level."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.told: list[str] = []
+        self.messages: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING or "Exception" in str(record.msg):
-            self.told.append(record.getMessage().removeprefix("Socket Exception: "))
+            self.messages.append(record.getMessage().removeprefix("Socket Exception: "))
 
 
 def _service(url: str) -> Any:
@@ -71,12 +71,12 @@ def _with_apprise(keys: Connection, url: str, title: str, message: str, to: list
         recipients = ",".join(to) or keys.first("to") or (None if "url" in keys else keys["to"])
         options = {"format": "text"} | ({"to": recipients} if recipients else {})
         url += ("&" if "?" in url else "?") + urlencode(options, quote_via=quote)
-    apprise.logger.addHandler(complaints := _Complaints())
+    apprise.logger.addHandler(errors := _ErrorCollector())
     apprise.logger.setLevel(logging.DEBUG)
     if (service := _service(url)) is None:
         raise TaskError(f"the url of the Secret {keys.secret} is not one that Apprise can use")
     if not apprise.Apprise(service).notify(body=message, title=title, body_format=apprise.NotifyFormat.TEXT):
-        raise TaskError(f"the message was not sent through {keys.secret}: {' '.join(complaints.told)}")
+        raise TaskError(f"the message was not sent through {keys.secret}: {' '.join(errors.messages)}")
 
 
 def run(keys: Connection, title: str, message: str, to: list[str]) -> None:

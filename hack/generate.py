@@ -10,6 +10,7 @@ import yaml
 from dagwright.api import names
 from dagwright.api.crds import DEFINITIONS, custom_resource_definition, schema_of
 from dagwright.api.fields import Json
+from dagwright.api.task import Task
 from dagwright.authoring.writing import to_yaml
 from hack.generate_plot import speed_plot
 from hack.generate_python import python_api
@@ -17,6 +18,7 @@ from hack.generate_python import python_api
 ROOT = Path(__file__).parent.parent
 CRD_FOLDERS = (ROOT / "crds", ROOT / "charts/dagwright/files")
 NOTICE = "Made from the models by `make generate`. Do not edit."
+GROUP_DEPTH = 4
 
 
 def type_name(schema: Json) -> str:
@@ -35,7 +37,7 @@ def rows(schema: Json, prefix: str) -> Iterator[str]:
     for name, field in schema.get("properties", {}).items():
         path = f"{prefix}{name}"
         yield f"| `{path}` | {type_name(field)} | {field['description']} |"
-        if name in ("defaults", "templates"):  # their fields stand under tasks
+        if name in ("defaults", "templates"):  # Their fields are listed under tasks.
             continue
         if "items" in field:
             yield from rows(field["items"], f"{path}[].")
@@ -62,19 +64,21 @@ def reference() -> str:
 
 
 def _strict(node: Json) -> Json:
-    """A CRD's schema as JSON Schema. The CRDs let unknown fields through to the controller; an editor marks them."""
+    """Converts a CRD's schema to JSON Schema. A CRD lets unknown fields through, but an editor should mark them."""
     strict = {key: value for key, value in node.items() if not key.startswith("x-kubernetes") and key != "nullable"}
     if node.get("x-kubernetes-int-or-string"):
         strict["type"] = ["string", "integer"]
     strict |= {key: _strict(node[key]) for key in ("items", "additionalProperties") if key in node}
     if "properties" in node:
         fields = {name: _strict(child) for name, child in node["properties"].items()}
+        if "tasks" in fields:  # A pipeline and a group hold the same tasks, which a CRD's schema cannot say.
+            fields["tasks"]["items"] = {"$ref": "#/definitions/task"}
         strict |= {"properties": fields, "additionalProperties": False}
     return strict
 
 
 def editor_schema() -> str:
-    """Other kinds pass, since a file may hold a ConfigMap too."""
+    """Writes the JSON Schema for editors. It accepts other kinds, because a file may hold a ConfigMap too."""
     kinds = [
         {
             "if": {"properties": {"apiVersion": {"const": names.API_VERSION}, "kind": {"const": each.kind}}},
@@ -82,15 +86,17 @@ def editor_schema() -> str:
         }
         for each in DEFINITIONS
     ]
-    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "$comment": NOTICE}
+    schema: Json = {"$schema": "http://json-schema.org/draft-07/schema#", "$comment": NOTICE}
+    schema |= {"definitions": {"task": _strict(schema_of(Task))}}
     return json.dumps(schema | {"required": ["apiVersion", "kind", "metadata"], "allOf": kinds}, indent=1) + "\n"
 
 
 def kustomize_references() -> str:
-    """Kustomize has no wildcard, so each place where a task body can stand is spelt out."""
+    """Tells Kustomize which fields name images and other objects. It has no wildcard, so each path is listed."""
     events = list(schema_of(DEFINITIONS[0].spec)["properties"]["callbacks"]["properties"])
-    bodies = ["tasks", "defaults"]
-    bodies += [f"{owner}callbacks/{event}" for owner in ("", "tasks/", "defaults/") for event in events]
+    owners = [*("tasks" + "/group/tasks" * depth for depth in range(GROUP_DEPTH + 1)), "defaults"]
+    callbacks = ["callbacks", *(f"{owner}/callbacks" for owner in owners)]
+    bodies = [*owners, *(f"{path}/{event}" for path in callbacks for event in events)]
 
     def at(*paths: str, kind: str = "Pipeline") -> list[Json]:
         return [{"group": names.GROUP, "kind": kind, "path": f"spec/{path}"} for path in paths]

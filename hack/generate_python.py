@@ -1,4 +1,4 @@
-"""The typed classes of the Python API, from the models."""
+"""Generates the typed classes of the Python API from the models."""
 
 import subprocess
 import sys
@@ -23,10 +23,10 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
-from dagwright.authoring.python.graph import BasePipeline, Output, Task
+from dagwright.authoring.python.graph import BaseGroup, BasePipeline, Node, Output, Task
 
 def _task(kind: str, own: str, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """`own` names the kind's fields. One that a task has too is written with the kind's name before it."""
+    """Moves the fields that `own` names under the kind's key, so that `http_timeout` becomes `http.timeout`."""
     body = {{name.removeprefix(f"{{kind}}_"): fields[name] for name in own.split() if name in fields}}
     return {{name: value for name, value in fields.items() if name not in own.split()}} | {{kind: body}}
 '''
@@ -37,6 +37,21 @@ _SPECIAL: dict[tuple[type[BaseModel], str], str] = {
     (PipelineSpec, "templates"): "Mapping[str, Task | Mapping[str, Any]]",
     **{(Callbacks, event): "Task" for event in Callbacks.model_fields},
 }
+_GROUP_SETTINGS = (
+    "trigger_rule when for_each allow_failure timeout late_after callbacks depends_on_past wait_for_downstream "
+    "templating"
+)
+# Tasks and groups take these fields too, which `defaults` cannot set.
+_OWN_FIELDS = {"extends": "str", "teardown": "bool | Node | str | Sequence[Node | str] | TeardownFields"}
+_TEARDOWN = """class TeardownFields(TypedDict, total=False):
+    of: Node | str | Sequence[Node | str]
+"""
+_GROUP = '''class Group(BaseGroup):
+    """Run the tasks that are made inside its `with` block as one task, or once for each item of `for_each`."""
+
+    def __init__(self, name: str, /, **fields: Unpack[GroupFields]) -> None:
+        super().__init__(name, fields)
+'''
 
 
 class _Module:
@@ -72,6 +87,16 @@ class _Module:
         self.classes.setdefault(name, f"class {name}({base}, total=False):\n{''.join(lines) or '    pass'}\n")
         return name
 
+    def add_fields(self, name: str, **annotations: str) -> None:
+        lines = (f"    {field}: {annotation}\n" for field, annotation in annotations.items())
+        self.classes[name] = self.classes[name].rstrip() + "\n" + "".join(lines)
+
+    def add_group(self) -> None:
+        left_out = {field: None for field in TaskSettings.model_fields if field not in _GROUP_SETTINGS.split()}
+        self.fields_of(TaskSettings, "GroupFields", "TypedDict", **left_out)
+        self.add_fields("GroupFields", max_active="int", **_OWN_FIELDS)
+        self.classes["Group"] = _GROUP
+
     def add_kind(self, kind: str) -> None:
         model, name = bare_type(Task.model_fields[kind].annotation), to_pascal(kind)
         spelt = {
@@ -88,14 +113,14 @@ class _Module:
 
 def python_api(notice: str) -> str:
     module = _Module()
-    module.type_of(TaskSettings)
-    module.classes["TaskFields"] = module.classes["TaskFields"].rstrip() + "\n    extends: str\n"
+    module.classes["TeardownFields"] = _TEARDOWN
+    module.add_fields(module.type_of(TaskSettings), **_OWN_FIELDS)
     for kind in KINDS:
         if kind != "group":
             module.add_kind(kind)
+    module.add_group()
     module.fields_of(PipelineSpec, "PipelineFields", tasks=None)
-    metadata = "\n    namespace: str\n    labels: Mapping[str, str]\n    annotations: Mapping[str, str]\n"
-    module.classes["PipelineFields"] = module.classes["PipelineFields"].rstrip() + metadata
+    module.add_fields("PipelineFields", namespace="str", labels="Mapping[str, str]", annotations="Mapping[str, str]")
     pipeline = '''class Pipeline(BasePipeline):
     """The tasks that are made inside its `with` block belong to it."""
 

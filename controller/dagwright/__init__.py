@@ -1,6 +1,6 @@
 """Airflow's way of running data pipelines, as a Kubernetes operator."""
 
-# Loaded on first use, and with no import of `typing`: every task's runner and every command passes through here.
+# Every runner and command imports this module, so it loads the Python API only on first use and avoids `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dagwright.authoring.python.functions import task as task

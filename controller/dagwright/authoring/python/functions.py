@@ -1,4 +1,4 @@
-"""`@task`: a function whose calls make tasks."""
+"""The `@task` decorator turns each call of a function into a task."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar, Unpack, overload
 
 from dagwright.authoring.python.graph import Code, Task, current
 from dagwright.authoring.python.kinds import TaskFields
+from dagwright.authoring.python.values import for_each_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -18,14 +19,14 @@ class FunctionFields(TaskFields, total=False):
 
 class TaskFunction(Generic[F]):
     def __init__(self, function: F, fields: Mapping[str, Any]) -> None:
-        # The function itself, for its tests.
+        # `function` is public so that tests can call the plain function.
         self.function, self._fields = function, fields
 
     def __repr__(self) -> str:
         return self.function.__name__
 
     def options(self, **fields: Unpack[FunctionFields]) -> "TaskFunction[F]":
-        """The same function with other settings, such as a name."""
+        """Returns the same function with other settings, such as a name."""
         return TaskFunction(self.function, {**self._fields, **fields})
 
     def _task(self, name: str | None, args: tuple[Any, ...], kwargs: dict[str, Any], **more: Any) -> Task:
@@ -49,12 +50,11 @@ class TaskFunction(Generic[F]):
         return self._task(self._name(), args, kwargs)
 
     def each(self, items: Any, /, *args: Any, max_active: int | None = None, **kwargs: Any) -> Task:
-        """One task that calls it for each item, which is the first argument."""
-        fan = items if max_active is None else {"items": items, "maxActive": max_active}
-        return self._task(self._name(), ("{{ item }}", *args), kwargs, for_each=fan)
+        """Makes one task that calls the function for each item, with the item as the first argument."""
+        return self._task(self._name(), ("{{ item }}", *args), kwargs, for_each=for_each_of(items, max_active))
 
     def callback(self, *args: Any, **kwargs: Any) -> Task:
-        """The call as a body for `callbacks`."""
+        """Returns the call as a task with no name, for use in `callbacks`."""
         return self._task(None, args, kwargs)
 
 

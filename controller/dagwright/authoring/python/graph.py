@@ -1,32 +1,34 @@
-"""`Pipeline`, and what every task in one has: edges and an output."""
+"""The objects that a Python file builds: pipelines, groups, tasks and their outputs."""
 
-import ast
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any, NoReturn, Self, TypeVar
 
-from pydantic import BaseModel
+from dagwright.authoring.python.values import for_each_of
 
-from dagwright.api import names
-from dagwright.api import task as models
-from dagwright.api.fields import Json
-from dagwright.api.pipeline import PipelineSpec
-from dagwright.authoring.python.values import key_of, written
-from dagwright.authoring.slicing import Entangled, Slice, imports_in, local_modules, source_of
+T = TypeVar("T", bound="Node | Sequence[Node]")
+_open: ContextVar["Graph | None"] = ContextVar("graph", default=None)
+# An f-string gets a placeholder, because the template for an output depends on which task reads it.
+PLACEHOLDER = re.compile(r"{{ output#\d+ }}")
+_placeholder_numbers = count(1)
 
-T = TypeVar("T", bound="Task | Sequence[Task]")
-_open: ContextVar["BasePipeline | None"] = ContextVar("pipeline", default=None)
-_TEMPLATE = re.compile(r"{{ outputs.*? }}")
-_LEFT_OUT = ("__pycache__", "node_modules")
+
+class Misuse(Exception):
+    """A mistake that is found after the file has run, with the line that made it."""
+
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line
 
 
 @dataclass
 class Reading:
-    """The file that is being read, and the pipelines that it has made."""
+    """Holds the file that is being read, and the pipelines that it has made."""
 
     file: Path
     pipelines: list["BasePipeline"] = field(default_factory=list)
@@ -47,35 +49,50 @@ def _line() -> int:
     return reading.line() if (reading := READING.get()) else 1
 
 
-def current() -> "BasePipeline":
-    if (pipeline := _open.get()) is None:
+class Graph:
+    """Collects the named tasks that are made inside the `with` block of a pipeline or a group."""
+
+    def __init__(self, pipeline: "BasePipeline", group: "BaseGroup | None" = None) -> None:
+        self.pipeline, self.group = pipeline, group
+        self.tasks: list[Task] = []
+        self._tokens: list[Token[Graph | None]] = []
+
+    def open(self) -> None:
+        self._tokens.append(_open.set(self))
+
+    def close(self) -> None:
+        _open.reset(self._tokens.pop())
+
+    def find(self, name: str | None) -> "Task | None":
+        return next((task for task in self.tasks if task.name == name), None)
+
+
+def current() -> Graph:
+    """Returns the graph of the innermost `with` block."""
+    if (graph := _open.get()) is None:
         raise RuntimeError("a task must be made inside `with Pipeline(...)`")
-    return pipeline
+    return graph
 
 
 @dataclass(frozen=True)
 class Code:
-    """A function, which becomes `module:name` and a part of the pipeline's files."""
+    """Marks a function that is to be written as `module:name` and added to the pipeline's files."""
 
     function: Callable[..., Any]
 
-    def take_into(self, pipeline: "BasePipeline") -> str:
-        code = inspect.unwrap(self.function).__code__
-        part = pipeline.slices.setdefault(file := Path(code.co_filename), Slice(file, "dagwright"))
-        return f"{part.module}:{part.take(code.co_firstlineno, code.co_name)}"
-
 
 class Output:
-    """What a task gives, or a part of it. Passing it to another task, also in an f-string, makes an edge."""
+    """Stands for a task's output, or a part of it. Passing it to another task, also in an f-string, makes an edge."""
 
-    def __init__(self, task: "Task", expression: str) -> None:
-        self.task, self._expression = task, expression
+    def __init__(self, task: "Task", path: tuple[str | int, ...] = (), *, is_item: bool = False) -> None:
+        # With `is_item`, the task is a group and this stands for its item, not for its output.
+        self.task, self.path, self.is_item = task, path, is_item
 
     def __getitem__(self, key: str | int) -> "Output":
-        return Output(self.task, self._expression + key_of(key))
+        return Output(self.task, (*self.path, key), is_item=self.is_item)
 
     def __str__(self) -> str:
-        self.task.owner.quoted[text := f"{{{{ {self._expression} }}}}"] = self.task
+        self.task.graph.pipeline.placeholders[text := f"{{{{ output#{next(_placeholder_numbers)} }}}}"] = self
         return text
 
     def __iter__(self) -> Iterator[Any]:
@@ -99,139 +116,148 @@ class Output:
         return self._compute(form) if form else str(self)
 
 
-class Task(Output):
-    """One with no name is only a body, for a callback."""
-
-    def __init__(self, name: str | None, fields: Mapping[str, Any]) -> None:
-        self.name, self.fields, self.line, self.is_used = name, dict(fields), _line(), name is not None
-        self.upstream: list[Task] = []
-        super().__init__(self, f"outputs{key_of(name or '')}")
-        if name is not None or _open.get() is not None:
-            self.owner = current()
-            self.owner.tasks.append(self)
-
-    def _follow(self, others: "Task | Sequence[Task]") -> None:
-        for other in _tasks(others):
-            if None in (self.name, other.name) or other.owner is not self.owner:
-                raise ValueError("an edge needs two named tasks of the same Pipeline")
-            self.upstream.append(other)
+class Node(Output):
+    """Can be joined with `>>` and `<<`. It is a task, or a group's item, which then stands for the group."""
 
     def __rshift__(self, others: T) -> T:
-        for other in _tasks(others):
-            other._follow(self)
+        _join([self.task], _tasks(others))
         return others
 
-    def __rrshift__(self, others: Sequence["Task"]) -> Self:
-        self._follow(others)
+    def __rrshift__(self, others: Sequence["Node"]) -> Self:
+        _join(_tasks(others), [self.task])
         return self
 
     def __lshift__(self, others: T) -> T:
-        self._follow(others)
+        _join(_tasks(others), [self.task])
         return others
 
-    def __rlshift__(self, others: Sequence["Task"]) -> Self:
-        self >> others
+    def __rlshift__(self, others: Sequence["Node"]) -> Self:
+        _join([self.task], _tasks(others))
         return self
 
 
+class Task(Node):
+    """Adds a task to the open pipeline or group. Without a name it is only a body, for a callback or a template."""
+
+    def __init__(self, name: str | None, fields: Mapping[str, Any]) -> None:
+        super().__init__(self)
+        self.name, self.fields, self.line = name, dict(fields), _line()
+        if name is not None or _open.get() is not None:
+            self.graph = current()
+            (self.graph.pipeline.bodies if name is None else self.graph.tasks).append(self)
+        if "teardown" in fields:
+            self.fields["teardown"] = self._teardown(fields["teardown"])
+
+    @property
+    def lineage(self) -> list["Task"]:
+        """Lists the groups around the task, outermost first, and then the task itself."""
+        return [self] if self.graph.group is None else [*self.graph.group.lineage, self]
+
+    @property
+    def title(self) -> str:
+        """Names the task in a message, as in `customer.load`."""
+        return repr(".".join(str(each.name) for each in self.lineage))
+
+    @property
+    def has_for_each(self) -> bool:
+        """Tells whether it has a `for_each`, of its own or from the pipeline's templates or defaults."""
+        settings = self.graph.pipeline.fields
+        templates, layers = dict(settings.get("templates") or {}), [self.fields]
+        while (template := templates.pop(layers[-1].get("extends"), None)) is not None:
+            layers.append(template.fields if isinstance(template, Task) else template)
+        layers.append(settings.get("defaults") or {})
+        return any(layer.get(key) is not None for layer in layers for key in ("for_each", "forEach"))
+
+    def _teardown(self, given: Any) -> dict[str, Any] | None:
+        """Turns each way to write `teardown` into the manifest's map."""
+        if given is None or given is False:
+            return None
+        if self.name is None:
+            raise ValueError("a teardown needs a name, which is its first argument")
+        teardown = {} if given is True else dict(given) if isinstance(given, Mapping) else {"of": given}
+        if "of" not in teardown:
+            return teardown
+        set_ups = teardown["of"] if isinstance(teardown["of"], list | tuple) else [teardown["of"]]
+        if not set_ups:
+            raise ValueError("teardown names no task; for the whole run or group, write teardown=True")
+        return teardown | {"of": [self._set_up_name(each) for each in set_ups]}
+
+    def _set_up_name(self, given: object) -> str:
+        if isinstance(given, str):
+            return given
+        if not isinstance(given, Node) or given.task.name is None:
+            raise TypeError("teardown takes named tasks, or True; a @task function becomes a task when it is called")
+        if given.task.graph is not self.graph:
+            raise ValueError(
+                f"{self.title} cannot be the teardown of {given.task.title}; make both in the same `with` block"
+            )
+        return given.task.name
+
+
+class BaseGroup(Task):
+    def __init__(self, name: str, fields: Mapping[str, Any]) -> None:
+        if not isinstance(name, str):
+            raise TypeError("a Group needs a name, which is its first argument")
+        own = dict(fields)
+        if (max_active := own.pop("max_active", None)) is not None:
+            if own.get("for_each") is None:
+                raise ValueError("max_active limits the items of for_each, which this group does not have")
+            own["for_each"] = for_each_of(own["for_each"], max_active)
+        super().__init__(name, own)
+        self.members = Graph(self.graph.pipeline, self)
+
+    def __enter__(self) -> Node:
+        """Returns the item if the group has `for_each`, and otherwise the group."""
+        self.members.open()
+        return Node(self, is_item=True) if self.has_for_each else self
+
+    def __exit__(self, *_: object) -> None:
+        self.members.close()
+
+
+@dataclass(frozen=True)
+class Edge:
+    """Says that one task must wait for another, which may be in another graph."""
+
+    upstream: Task
+    downstream: Task
+    line: int
+
+
 def _tasks(given: object) -> list[Task]:
-    tasks = list(given) if isinstance(given, list | tuple) else [given]
-    if odd := [each for each in tasks if not isinstance(each, Task)]:
+    nodes = list(given) if isinstance(given, list | tuple) else [given]
+    if odd := [each for each in nodes if not isinstance(each, Node)]:
+        if isinstance(odd[0], Output):
+            raise TypeError(">> joins tasks, not parts of an output or an item; use the task or the group itself")
         raise TypeError(f">> joins tasks, not {odd[0]!r}; a @task function becomes one when it is called")
-    return [each for each in tasks if isinstance(each, Task)]
+    return [each.task for each in nodes if isinstance(each, Node)]
+
+
+def _join(upstream: list[Task], downstream: list[Task]) -> None:
+    line = _line()
+    for after in downstream:
+        for before in upstream:
+            if None in (before.name, after.name) or before.graph.pipeline is not after.graph.pipeline:
+                raise ValueError("an edge needs two named tasks of the same Pipeline")
+            after.graph.pipeline.arrows.append(Edge(before, after, line))
 
 
 class BasePipeline:
     def __init__(self, name: str, fields: Mapping[str, Any]) -> None:
-        self.name, self._fields, self.line = name, dict(fields), _line()
-        self.tasks: list[Task] = []
-        self.slices: dict[Path, Slice] = {}
-        # Each template that stands for an output and may be in some text.
-        self.quoted: dict[str, Task] = {}
-        # Not one that a file makes while this one imports it.
+        self.name, self.fields, self.line = name, dict(fields), _line()
+        self.graph = Graph(self)
+        # These are the tasks with no name, and the edges that `>>` and `<<` made, at any depth.
+        self.bodies: list[Task] = []
+        self.arrows: list[Edge] = []
+        self.placeholders: dict[str, Output] = {}
+        # A pipeline that an imported module makes does not belong to the file that is being read.
         if reading := READING.get():
             module = next((file for file, scope, _ in reading.frames() if scope == "<module>"), None)
             reading.pipelines += [self] * (module == reading.file)
 
     def __enter__(self) -> Self:
-        self._token = _open.set(self)
+        self.graph.open()
         return self
 
     def __exit__(self, *_: object) -> None:
-        _open.reset(self._token)
-
-    def _written(self, fields: Json, model: type[BaseModel], line: int, reads: list[Task]) -> Json:
-        """Adds the tasks whose outputs it passes on to `reads`."""
-
-        def other(value: Any) -> Any:
-            if isinstance(value, Task) and value.name is None:
-                value.is_used = True
-                return self._written(value.fields, models.Task, value.line, [])
-            if isinstance(value, Output) and value.task.owner is not self:
-                raise ValueError(f"{value.task.name} is a task of another Pipeline")
-            if isinstance(value, Output | Path | str):
-                text = str(value)
-                reads.extend(self.quoted[found] for found in _TEMPLATE.findall(text) if found in self.quoted)
-                # A template that stands alone keeps its type, and an f-string is text.
-                return f"{text[:-3]} | string }}}}" if isinstance(value, str) and text in self.quoted else text
-            if isinstance(value, Code):
-                return value.take_into(self)
-            raise TypeError(
-                f"a {type(value).__name__} cannot be written in a manifest; pass text, numbers, lists or dicts"
-            )
-
-        try:
-            body: Json = written(fields, model, other)
-        except (TypeError, ValueError, Entangled) as error:
-            raise Misuse(line, str(error)) from None
-        return body
-
-    def _task(self, task: Task) -> Json:
-        reads: list[Task] = []
-        body = self._written(task.fields, models.Task, task.line, reads)
-        edges = [*body.pop("dependsOn", ()), *(each.name for each in (*task.upstream, *reads) if each is not task)]
-        return {"name": task.name} | ({"dependsOn": list(dict.fromkeys(edges))} if edges else {}) | body
-
-    def _code(self, folder: Path, given: Mapping[str, str] | str | Path) -> dict[str, str]:
-        files = dict(given) if isinstance(given, Mapping) else _inlined(folder / given, self.line)
-        for each in self.slices.values():
-            files[f"{each.module}.py"] = text = each.text()
-            found, _ = local_modules(imports_in(ast.parse(text)), [folder])
-            files |= {file.relative_to(folder).as_posix(): source_of(file) for file in found}
-        return dict(sorted(files.items()))
-
-    def manifest(self, folder: Path) -> Json:
-        """`folder` is where its files and imports are found. Raises Misuse."""
-        fields = dict(self._fields)
-        metadata = {key: fields.pop(key) for key in ("namespace", "labels", "annotations") if key in fields}
-        files, tasks = fields.pop("files", {}), [self._task(task) for task in self.tasks if task.name is not None]
-        spec = self._written(fields, PipelineSpec, self.line, [])
-        if unused := [task for task in self.tasks if not task.is_used]:
-            raise Misuse(unused[0].line, "this task has no name, which is its first argument, and is no callback")
-        spec |= {key: value for key, value in (("files", self._code(folder, files)), ("tasks", tasks)) if value}
-        return {
-            "apiVersion": names.API_VERSION,
-            "kind": "Pipeline",
-            "metadata": {"name": self.name} | metadata,
-            "spec": spec,
-        }
-
-
-class Misuse(Exception):
-    def __init__(self, line: int, message: str) -> None:
-        super().__init__(message)
-        self.line = line
-
-
-def _inlined(folder: Path, line: int) -> dict[str, str]:
-    if not folder.is_dir():
-        raise Misuse(line, f"files: there is no folder {folder}")
-    files = {}
-    for file in folder.rglob("*"):
-        parts = file.relative_to(folder).parts
-        if file.is_file() and not any(part.startswith(".") or part in _LEFT_OUT for part in parts):
-            try:
-                files["/".join(parts)] = file.read_text(encoding="utf-8-sig")
-            except UnicodeDecodeError:
-                raise Misuse(line, f"files: {file} is not UTF-8 text; put it in an image") from None
-    return files
+        self.graph.close()

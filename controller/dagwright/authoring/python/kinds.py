@@ -5,13 +5,17 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
-from dagwright.authoring.python.graph import BasePipeline, Output, Task
+from dagwright.authoring.python.graph import BaseGroup, BasePipeline, Node, Output, Task
 
 
 def _task(kind: str, own: str, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """`own` names the kind's fields. One that a task has too is written with the kind's name before it."""
+    """Moves the fields that `own` names under the kind's key, so that `http_timeout` becomes `http.timeout`."""
     body = {name.removeprefix(f"{kind}_"): fields[name] for name in own.split() if name in fields}
     return {name: value for name, value in fields.items() if name not in own.split()} | {kind: body}
+
+
+class TeardownFields(TypedDict, total=False):
+    of: Node | str | Sequence[Node | str]
 
 
 class SensorFields(TypedDict, total=False):
@@ -83,6 +87,7 @@ class TaskFields(TypedDict, total=False):
     resources: ResourcesFields
     pod_template: Mapping[str, Any]
     extends: str
+    teardown: bool | Node | str | Sequence[Node | str] | TeardownFields
 
 
 class ContainerFields(TaskFields, total=False):
@@ -261,6 +266,43 @@ class LatestOnly(Task):
 
     def __init__(self, name: str | None = None, /, **fields: Unpack[LatestOnlyFields]) -> None:
         super().__init__(name, _task("latest_only", "", fields))
+
+
+class GroupFields(TypedDict, total=False):
+    trigger_rule: Literal[
+        "all_success",
+        "all_failed",
+        "all_done",
+        "all_done_min_one_success",
+        "all_done_setup_success",
+        "all_skipped",
+        "one_success",
+        "one_failed",
+        "one_done",
+        "none_failed",
+        "none_failed_min_one_success",
+        "none_skipped",
+        "always",
+    ]
+    when: str | Output
+    allow_failure: bool
+    timeout: str | timedelta
+    depends_on_past: bool
+    wait_for_downstream: bool
+    for_each: Any
+    late_after: str | timedelta
+    callbacks: CallbacksFields
+    templating: bool
+    max_active: int
+    extends: str
+    teardown: bool | Node | str | Sequence[Node | str] | TeardownFields
+
+
+class Group(BaseGroup):
+    """Run the tasks that are made inside its `with` block as one task, or once for each item of `for_each`."""
+
+    def __init__(self, name: str, /, **fields: Unpack[GroupFields]) -> None:
+        super().__init__(name, fields)
 
 
 class ScheduleFields(TypedDict, total=False):

@@ -11,9 +11,10 @@ from pathlib import Path as FilePath
 from dagwright.api.problems import FieldPath
 from dagwright.authoring.documents import Document, Unreadable
 from dagwright.authoring.python.functions import TaskFunction
-from dagwright.authoring.python.graph import READING, Misuse, Reading, Task
+from dagwright.authoring.python.graph import READING, BaseGroup, Graph, Misuse, Reading, Task
+from dagwright.authoring.python.manifests import manifest_of
 
-# What stands here for Airflow's attributes of a task.
+# This maps the attributes of Airflow's tasks to what replaces them here.
 _FOR_AIRFLOWS = {
     "expand": ".each(items), or for_each= in a class",
     "partial": ".each(items, other=arguments)",
@@ -31,7 +32,10 @@ class _Lines(dict[FieldPath, int]):
 
 @contextlib.contextmanager
 def _as_a_script(folder: FilePath) -> Iterator[None]:
-    """The next file may have other modules by the same names, and standard output may be the YAML."""
+    """Lets a file import the modules beside it, and sends what it prints to standard error.
+
+    Those modules are forgotten afterwards, because the next file may have others by the same names.
+    """
     path, known, sys.dont_write_bytecode = list(sys.path), set(sys.modules), True
     sys.path.insert(0, str(folder))
     try:
@@ -60,13 +64,20 @@ def _failure(file: FilePath, whole: FilePath, error: BaseException) -> Unreadabl
     return Unreadable(file, line or 1, told)
 
 
+def _task_lines(graph: Graph, at: FieldPath) -> Iterator[tuple[FieldPath, int]]:
+    for index, task in enumerate(graph.tasks):
+        yield (path := (*at, "tasks", index)), task.line
+        if isinstance(task, BaseGroup):
+            yield from _task_lines(task.members, (*path, "group"))
+
+
 def read_python(file: FilePath) -> Iterator[Document]:
-    """Raises Unreadable."""
+    """Runs the file and yields a document for each of its Pipelines. Raises Unreadable."""
     token = READING.set(reading := Reading(file.resolve()))
     try:
         with _as_a_script(reading.file.parent):
             runpy.run_path(str(reading.file), run_name=file.stem)
-        manifests = [pipeline.manifest(reading.file.parent) for pipeline in reading.pipelines]
+        manifests = [manifest_of(pipeline, reading.file.parent) for pipeline in reading.pipelines]
     except Misuse as misuse:
         raise Unreadable(file, misuse.line, str(misuse)) from None
     except (Exception, SystemExit) as error:
@@ -74,5 +85,4 @@ def read_python(file: FilePath) -> Iterator[Document]:
     finally:
         READING.reset(token)
     for pipeline, manifest in zip(reading.pipelines, manifests, strict=True):
-        tasks = enumerate(task for task in pipeline.tasks if task.name is not None)
-        yield Document(file, manifest, _Lines({(): pipeline.line} | {("spec", "tasks", n): t.line for n, t in tasks}))
+        yield Document(file, manifest, _Lines([((), pipeline.line), *_task_lines(pipeline.graph, ("spec",))]))

@@ -1,4 +1,4 @@
-"""From Python's spelling of a field and its value to the manifest's."""
+"""Converts fields and values from the way that Python writes them to the way that a manifest does."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ from dagwright.api.task import EnvVar
 
 
 def _spelt_out(value: Any, wanted: Any) -> Any:
-    """The short forms."""
+    """Expands a short form, such as `schedule="@daily"`, into the manifest's full form."""
     if wanted is Schedule and isinstance(value, str | timedelta):
         return {"cron" if isinstance(value, str) else "every": value}
     if wanted is Param and not isinstance(value, Mapping):
@@ -27,7 +27,10 @@ def _spelt_out(value: Any, wanted: Any) -> Any:
 
 
 def written(value: Any, annotation: Any, other: Callable[[Any], Any]) -> Any:
-    """Only the keys of Dagwright's own models are respelt. `other` gets each text, and whatever is not plain data."""
+    """Converts a value of the given type, and turns the keys of Dagwright's own models into camelCase.
+
+    `other` converts each text, and whatever is not plain data.
+    """
     value = _spelt_out(value, wanted := bare_type(annotation))
     inner = get_args(wanted)[-1] if get_origin(wanted) in (list, dict) else Any
     if isinstance(value, Mapping) and isinstance(wanted, type) and issubclass(wanted, BaseModel):
@@ -46,7 +49,14 @@ def written(value: Any, annotation: Any, other: Callable[[Any], Any]) -> Any:
     return value if value is None or isinstance(value, int | float) else other(value)
 
 
+def for_each_of(items: Any, max_active: int | None) -> Any:
+    """Adds the limit, if there is one, to the value of `for_each`."""
+    if max_active is None:
+        return items
+    return (dict(items) if isinstance(items, Mapping) else {"items": items}) | {"max_active": max_active}
+
+
 def key_of(key: str | int) -> str:
-    """How a template takes that key."""
+    """Writes the part of an expression that takes the key, such as `.rows` or `[0]`."""
     is_plain = isinstance(key, str) and key.isascii() and key.isidentifier()
     return f".{key}" if is_plain else f"[{key!r}]" if str(key).isprintable() else f"[{json.dumps(key)}]"

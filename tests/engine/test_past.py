@@ -11,7 +11,7 @@ from dagwright.api.schedule import History, Schedule
 from dagwright.api.state import PipelineStateSpec, Span
 from dagwright.engine.schedule import coverage
 from dagwright.engine.schedule.retention import pods_to_delete, runs_to_prune
-from dagwright.engine.schedule.siblings import Previous, Sibling, holds, previous_of
+from dagwright.engine.schedule.siblings import Previous, Sibling, previous_of
 from dagwright.engine.schedule.timetable import timetable_of
 from tests.support import bash, env
 from tests.support.engine import START, Simulation
@@ -32,40 +32,20 @@ def remembered(*outcomes):
 
 
 @given(st.lists(st.tuples(st.integers(0, 12), st.sampled_from(["Succeeded", "Failed"]))))
-def test_the_ledger_gives_each_dates_last_outcome_in_the_fewest_spans(outcomes):
+def test_the_state_gives_each_dates_last_outcome_in_the_fewest_spans(outcomes):
     state, last = remembered(*outcomes), dict(outcomes)
     assert {n: span.phase for n in range(14) if (span := coverage.span_at(state, day(n)))} == last
     assert len(state.outcomes) == sum(last.get(number - 1) != phase for number, phase in last.items())
 
 
-def test_the_ledger_is_capped_behind_a_horizon():
+def test_outcomes_are_capped_behind_a_horizon():
     state = remembered(*((n, "Failed" if n % 2 else "Succeeded") for n in range(limits.OUTCOME_SPANS + 10)))
     assert len(compact_json(state.to_json())) < limits.OUTCOME_BYTES
     assert [coverage.is_forgotten(state, day(n)) for n in (9, 10)] == [True, False]
 
 
-def sibling(number, state="queued", name=None, group="", limit=1):
-    running = state != "queued"
-    return Sibling(
-        name or f"d{number}", "", day(number), True, day(number + 1), group, limit, running, state == "blocked"
-    )
-
-
-@pytest.mark.parametrize(
-    ("siblings", "expected"),
-    [
-        ([sibling(2), sibling(1)], {"d1": None, "d2": "WaitingForRunSlot"}),
-        ([sibling(2, "running"), sibling(1)], {"d1": "WaitingForRunSlot"}),
-        ([sibling(2, "blocked"), sibling(1), sibling(3)], {"d1": None, "d2": None, "d3": "WaitingForRunSlot"}),
-        ([sibling(2, "blocked"), sibling(1, "running")], {"d2": "WaitingForRunSlot"}),
-        (
-            [sibling(1, "running"), sibling(2, group="b"), sibling(1, name="e", group="c")],
-            {"d2": None, "e": "WaitingForSameDate"},
-        ),
-    ],
-)
-def test_whose_turn_it_is(siblings, expected):
-    assert {name: hold and hold.reason for name, hold in holds(siblings).items()} == expected
+def sibling(number, state="queued"):
+    return Sibling(f"d{number}", "", day(number), True, day(number + 1), "", 1, state == "running", False)
 
 
 def test_the_previous_run_is_the_nearest_earlier_date_and_a_live_run_beats_the_record():
@@ -139,6 +119,42 @@ def test_only_finished_runs_that_dagwright_made_are_pruned():
         run("5", "Cancelled"),
     ]
     assert [r["metadata"]["name"] for r in runs_to_prune(runs, History(succeeded=1, failed=1))] == ["2", "3"]
+
+
+def pruned(history, *runs):
+    """Each run is a name, a trigger, a logical date and a phase. They finished in this order."""
+    bodies = [
+        {
+            "metadata": {"name": name, "labels": {"dagwright.dev/trigger": trigger}},
+            "status": {"phase": phase, "logicalDate": day(date).isoformat(), "finishedAt": day(100 + n).isoformat()},
+        }
+        for n, (name, trigger, date, phase) in enumerate(runs)
+    ]
+    return {run["metadata"]["name"] for run in runs_to_prune(bodies, history)}
+
+
+def test_a_backfill_does_not_push_out_the_latest_dates():
+    recent = [(f"s{n}", "schedule", n, "Succeeded") for n in (50, 51)]
+    old = [(f"b{n}", "backfill", n, "Succeeded") for n in (1, 2, 3)]
+    assert pruned(History(succeeded=3), *recent, *old) == {"b1", "b2"}
+
+
+def test_a_superseded_run_is_pruned_before_the_only_run_of_an_older_date():
+    runs = [
+        ("old", "schedule", 1, "Succeeded"),
+        ("unmended", "schedule", 2, "Failed"),
+        ("mended", "schedule", 9, "Failed"),
+        ("first", "backfill", 9, "Succeeded"),
+        ("second", "backfill", 9, "Succeeded"),
+    ]
+    assert pruned(History(succeeded=2, failed=1), *runs) == {"first", "mended"}
+
+
+def test_triggered_runs_and_children_are_counted_apart_by_when_they_finished():
+    runs = [
+        (f"{trigger}{n}", trigger, n, "Succeeded") for trigger in ("schedule", "manual", "pipeline") for n in (2, 1)
+    ]
+    assert pruned(History(succeeded=1), *runs) == {"schedule1", "manual2", "pipeline2"}
 
 
 def test_finished_pods_go_by_age_and_then_from_the_largest_namespace():

@@ -36,6 +36,17 @@ PAUSED = f"{GROUP}/paused"
 INTERVAL = f"{GROUP}/interval"
 BACKFILL_UID = f"{GROUP}/backfill-uid"
 IGNORE_PAST = f"{GROUP}/ignore-past"
+# On a Pipeline whose PipelineState was deleted: the tick that its schedule goes on from.
+RESUME_AFTER = f"{GROUP}/resume-after"
+# On a child run: the task that started it, without its last index, and that index if it is an item of a forEach.
+PARENT_TASK = f"{GROUP}/parent-task"
+PARENT_INDEX = f"{GROUP}/parent-index"
+# On such an item's run, if all items are for one pipeline and date: those that had yet to succeed when it was made.
+SIBLINGS = f"{GROUP}/siblings"
+# On a child run: the UID of its first ancestor.
+ROOT_UID = f"{GROUP}/root-uid"
+# The finalizer that keeps a deleted run until its teardown has ended.
+TEARDOWN_FINALIZER = f"{GROUP}/teardown"
 # On pods: the entry in the run's status.
 INSTANCE = f"{GROUP}/instance"
 # On runs that another run started.

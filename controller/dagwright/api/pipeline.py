@@ -66,7 +66,7 @@ class PipelineSpec(Spec):
 
 
 class PipelineStatus(Status):
-    """What the controller found."""
+    """Whether the Pipeline is valid, and where its schedule stands."""
 
     observed_generation: int = Field(-1, description="The generation that this status describes.")
     conditions: list[Condition] = Field([], description="`Ready` if the definition is valid, `Stalled` if not.")
@@ -74,6 +74,9 @@ class PipelineStatus(Status):
     warnings: list[str] = Field([], description="What is valid but probably not meant.")
     schedule: str | None = Field(None, description="The schedule in short, with its base merged in.")
     paused: bool = Field(False, description="Whether the field or the annotation pauses the pipeline.")
+    last_tick: datetime | None = Field(
+        None, description="When the latest scheduled run was due. It shows if the PipelineState has been deleted."
+    )
     next_run: datetime | None = Field(None, description="When the next scheduled run is due.")
     next_logical_date: datetime | None = Field(None, description="Its logical date.")
     passed_over: int = Field(

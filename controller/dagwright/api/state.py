@@ -17,11 +17,38 @@ class Position(Status):
     passed_over: int = Field(0, description="Intervals that got no run just before the latest, as catchup is off.")
 
 
+class FailedChildren(Status):
+    task: str = Field(description="The parent's task that started them.")
+    positions: str = Field(description="Their positions in its `forEach`, like `0-99,101`. With no `forEach`, `0`.")
+    cancelled: bool = Field(False, description="Whether they were cancelled.")
+    tasks: dict[str, Phase] | None = Field(None, description="Their tasks that did not succeed. Unset if none ran.")
+
+
+class Children(Status):
+    parent_uid: str = Field(description="The UID of the run that started them.")
+    failed: list[FailedChildren] = Field([], description="Those that did not succeed.")
+    pending: dict[str, str] = Field({}, description="The positions of those still to come, by the parent's task.")
+    tasks: dict[str, Phase] | None = Field(None, description="The tasks that did not succeed in children that did.")
+
+
+class EndedChildren(Status):
+    key: str = Field(description="A digest of the parent's UID, its task and the logical date.")
+    positions: str = Field(description="The positions of the children that have ended.")
+    latest: str = Field(description="A digest of the latest ending, so that it is recorded only once.")
+
+
 class Span(Status):
     start: datetime = Field(description="The first logical date of a stretch of runs that ended alike.")
     end: datetime = Field(description="The first logical date after it.")
     phase: Literal["Succeeded", "Failed", "Cancelled", "Unfinished"] = Field(description="How they ended.")
     tasks: dict[str, Phase] | None = Field(None, description="The tasks that did not succeed. Unset if none ran.")
+    had: str | None = Field(None, description="The tasks that the runs had, as positions in `taskNames`, like `0-9`.")
+    children: Children | None = Field(None, description="The children of one run for this date, until all succeed.")
+
+    @property
+    def awaits_children(self) -> bool:
+        """Tells whether a child of the run that last wrote here has failed or is still to come."""
+        return self.children is not None
 
 
 class PipelineStateSpec(Status):
@@ -29,4 +56,6 @@ class PipelineStateSpec(Status):
 
     position: Position | None = Field(None, description="The place in the schedule.")
     outcomes: list[Span] = Field([], description="Past outcomes, oldest first.")
-    horizon: datetime | None = Field(None, description="Outcomes before this were dropped to save space.")
+    horizon: datetime | None = Field(None, description="Outcomes before this are unknown.")
+    task_names: list[str] = Field([], description="The names of the tasks that past runs had.")
+    ended_children: list[EndedChildren] = Field([], description="The child runs that ended lately, newest first.")

@@ -19,7 +19,7 @@ def _version(body: Json) -> int:
 
 
 class Index:
-    """Objects listed under a name in their own namespace. Those for which `name_of` gives none are left out."""
+    """Lists objects under a name in their own namespace. Those for which `name_of` gives none are left out."""
 
     def __init__(self, name_of: Callable[[Json], str | None]) -> None:
         self._name_of = name_of
@@ -27,6 +27,9 @@ class Index:
 
     def __getitem__(self, key: Key) -> list[Json]:
         return list(self._listed.get(key, {}).values())
+
+    def count(self, key: Key) -> int:
+        return len(self._listed.get(key, ()))
 
     def key_for(self, body: Json | None) -> Key | None:
         return (body["metadata"]["namespace"], name) if body and (name := self._name_of(body)) else None
@@ -41,7 +44,7 @@ class Index:
 
 
 class Cache:
-    """Never goes back to an older version, so a late watch event cannot undo what a write has returned."""
+    """Holds objects by key. It never goes back to an older version, so a late watch event cannot undo a write."""
 
     def __init__(self) -> None:
         self._objects: dict[Key, Json] = {}
@@ -66,7 +69,7 @@ class Cache:
                 listener(known, body, own)
 
     def refresh(self, body: Json | None, *, own: bool = True) -> None:
-        """For the reply to a write, which may arrive after the news that the object is gone.
+        """Stores the reply to a write, unless the watch has reported meanwhile that the object is gone.
 
         It is not `own` if the write named no version: it may then hold the changes of others too.
         """

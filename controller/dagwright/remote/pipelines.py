@@ -15,6 +15,7 @@ from dagwright.engine.definition.outline import Outline, outline_of
 from dagwright.engine.definition.params import resolve_params, typed_params
 from dagwright.engine.schedule import backfill as engine
 from dagwright.engine.schedule.dates import in_utc
+from dagwright.engine.schedule.position import lost_tick
 from dagwright.engine.schedule.run_dates import given_date
 from dagwright.engine.schedule.timetable import Timetable
 from dagwright.kube.client import BACKFILLS, PIPELINES, STATES
@@ -38,7 +39,7 @@ def _manifest(kind: str, pipeline: str, spec: Json, prefix: int) -> Json:
 
 
 def new_run(pipeline: str, outline: Outline, date: str | None, params: Mapping[str, str]) -> Json:
-    """From what a person typed. Raises Invalid."""
+    """Builds a PipelineRun from what a person typed. Raises Invalid."""
     spec: Json = {"params": typed_params(outline.params, params)} if params else {}
     resolve_params(outline.params, spec.get("params", {}))
     if date:
@@ -59,8 +60,14 @@ async def set_paused(session: Session, name: str, paused: bool) -> None:
 async def past_of(session: Session, pipeline: str) -> engine.Past:
     state = await session.client.get(STATES, session.namespace, pipeline) or {}
     statuses = [run["status"] for run in await session.runs_of(pipeline) if "standsUntil" in run["status"]]
-    in_progress = {datetime.fromisoformat(status["logicalDate"]) for status in statuses if "finishedAt" not in status}
-    return engine.Past(PipelineStateSpec.model_validate(state.get("spec", {})), in_progress)
+    in_progress = {
+        (datetime.fromisoformat(status["logicalDate"]), datetime.fromisoformat(status["standsUntil"]))
+        for status in statuses
+        if "finishedAt" not in status
+    }
+    spec = PipelineStateSpec.model_validate(state.get("spec", {}))
+    lost = lost_tick(spec, await session.client.get(PIPELINES, session.namespace, pipeline) or {})
+    return engine.Past(spec, lambda start, end: in_progress, lost)
 
 
 @dataclass(frozen=True)
@@ -70,9 +77,9 @@ class NewBackfill:
     timetable: Timetable
 
     def dates(self, past: engine.Past) -> Iterator[tuple[datetime, str, bool]]:
-        """Each with how it has gone so far, and whether it would run."""
+        """Yields each date, how it has gone so far, and whether it would run."""
         for date in engine.remaining(self.status, self.timetable):
-            outcome = past.of(date)
+            outcome = past.of(date, self.timetable)
             yield date.astimezone(self.timetable.zone), outcome, engine.wants(self.manifest["spec"]["rerun"], outcome)
 
 
@@ -85,7 +92,7 @@ def new_backfill(
     max_active_runs: int | None,
     params: Mapping[str, str],
 ) -> NewBackfill:
-    """From what a person typed. Raises Invalid."""
+    """Builds a Backfill from what a person typed. Raises Invalid."""
     given = {"maxActiveRuns": max_active_runs, "params": typed_params(outline.params, params) or None}
     fields = {"from": in_utc(start), "to": in_utc(end), "rerun": rerun.title()}
     manifest = _manifest("Backfill", pipeline, fields | {k: v for k, v in given.items() if v is not None}, 40)

@@ -42,12 +42,12 @@ def months_at_once(timetable: Timetable, now: datetime) -> int:
 
 
 def sheet_of(timetable: Timetable, past: Past, since: datetime, last_month: date, count: int, now: datetime) -> Sheet:
-    """No interval before `since` counts as a hole."""
+    """Lays out how each interval of these months went. No interval before `since` counts as a hole."""
     months = [shifted(last_month, back) for back in range(1 - count, 1)]
     first, after = (datetime.combine(day, time(), timetable.zone) for day in (months[0], shifted(last_month, 1)))
     last = min(after - timedelta(seconds=1), timetable.latest_due(now).start)
     dates = list(islice(timetable.logical_dates(first, last), _MOST_INTERVALS + 1))
-    outcomes = [(each.astimezone(timetable.zone), past.of(each)) for each in dates[:_MOST_INTERVALS]]
+    outcomes = [(each.astimezone(timetable.zone), past.of(each, timetable)) for each in dates[:_MOST_INTERVALS]]
     owed = [(d, o) for d, o in outcomes if o not in ("Missing", "Unknown") or since <= d <= (timetable.end or d)]
     tallies: defaultdict[date, Counter[str]] = defaultdict(Counter)
     for moment, outcome in owed:

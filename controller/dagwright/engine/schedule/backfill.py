@@ -1,7 +1,7 @@
 """The next steps of a backfill."""
 
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
@@ -14,10 +14,13 @@ from dagwright.api.state import PipelineStateSpec
 from dagwright.engine.run.verdict import in_phase
 from dagwright.engine.schedule import coverage
 from dagwright.engine.schedule.dates import parse_end, parse_start
+from dagwright.engine.schedule.position import first_date_after
 from dagwright.engine.schedule.timetable import Interval, Timetable
 
 # Keeps one pass short when a long stretch needs no run.
 _DATES_PER_PASS = 5000
+# An interval whose parts went differently counts as the first of these that any part is.
+_DECIDING_FIRST = ("Unknown", "Missing", "Failed", "Cancelled", "Running", "Succeeded")
 _LEFT_ALONE = {
     "Succeeded": "had succeeded already",
     "Running": "had a run going already",
@@ -28,7 +31,7 @@ _LEFT_ALONE = {
 
 
 def date_range(spec: BackfillSpec, timetable: Timetable | None, now: datetime) -> tuple[datetime, datetime]:
-    """The bounds of the logical dates, leaving out intervals that have not ended. Raises Invalid."""
+    """Returns the bounds of the logical dates, leaving out intervals that have not ended. Raises Invalid."""
     if timetable is None:
         raise Invalid([Problem(("spec", "pipeline"), f"{spec.pipeline} has no schedule, so it has no intervals")])
     first = parse_start(spec.start, ("spec", "from"), timetable.zone)
@@ -44,7 +47,7 @@ def date_range(spec: BackfillSpec, timetable: Timetable | None, now: datetime) -
 
 
 def begun(status: BackfillStatus, spec: BackfillSpec, timetable: Timetable | None, now: datetime) -> BackfillStatus:
-    """Raises Invalid."""
+    """Returns the status with the range of dates that the backfill has to deal with. Raises Invalid."""
     first, last = date_range(spec, timetable, now)
     assert timetable
     total = sum(1 for _ in islice(timetable.logical_dates(first, last), limits.BACKFILL_INTERVALS + 1))
@@ -57,17 +60,39 @@ def begun(status: BackfillStatus, spec: BackfillSpec, timetable: Timetable | Non
 
 @dataclass(frozen=True)
 class Past:
-    state: PipelineStateSpec
-    # The logical dates of unfinished runs, apart from the backfill's own.
-    in_progress: Container[datetime]
+    """What is known of a pipeline's intervals: the outcomes that it remembers, and the runs that have not ended."""
 
-    def of(self, date: datetime) -> str:
-        if date in self.in_progress:
-            return "Running"
-        if coverage.is_forgotten(self.state, date):
-            return "Unknown"
-        span = coverage.span_at(self.state, date)
-        return "Missing" if span is None or span.phase == "Unfinished" else span.phase
+    state: PipelineStateSpec
+    # Gives the intervals of unfinished runs. It may leave out those that do not overlap the start and end it is given.
+    in_progress: Callable[[datetime, datetime], Iterable[tuple[datetime, datetime]]]
+    # The tick that the schedule had reached, if the state has been deleted since.
+    lost_tick: datetime | None = None
+
+    def of(self, date: datetime, timetable: Timetable) -> str:
+        """Returns how the interval of a logical date went. It has succeeded only if successes cover all of it."""
+        end = timetable.ticks.after(date)
+        idle = list(_uncovered(date, end, self.in_progress(date, end)))
+        lost = self.lost_tick and first_date_after(timetable, self.lost_tick)
+        found = set() if idle == [(date, end)] else {"Running"}
+        for start, _, span in (piece for part in idle for piece in coverage.pieces(self.state, *part)):
+            if span:
+                found.add("Missing" if span.phase == "Unfinished" else span.phase)
+            else:
+                unknown = coverage.is_forgotten(self.state, start) or (lost and start < lost)
+                found.add("Unknown" if unknown else "Missing")
+        return min(found, key=_DECIDING_FIRST.index)
+
+
+def _uncovered(
+    start: datetime, end: datetime, intervals: Iterable[tuple[datetime, datetime]]
+) -> Iterator[tuple[datetime, datetime]]:
+    """Yields the parts of [start, end) that are in none of the intervals."""
+    for first, after in sorted(each for each in intervals if each[0] < end and each[1] > start):
+        if start < first:
+            yield start, first
+        start = max(start, after)
+    if start < end:
+        yield start, end
 
 
 def wants(rerun: str, outcome: str) -> bool:
@@ -80,7 +105,7 @@ def remaining(status: BackfillStatus, timetable: Timetable) -> Iterator[datetime
 
 
 def counted(status: BackfillStatus, phases: Mapping[str, RunPhase | None]) -> BackfillStatus:
-    """`phases` has each active run's, or None if it was deleted."""
+    """Counts the active runs that have ended. `phases` has the phase of each, or None if it was deleted."""
     seen = [phases[name] or RunPhase.FAILED for name in status.active]
     return status.model_copy(
         update={
@@ -95,23 +120,27 @@ def counted(status: BackfillStatus, phases: Mapping[str, RunPhase | None]) -> Ba
 def next_runs(
     status: BackfillStatus, rerun: str, free: int, timetable: Timetable, past: Past, made: Container[datetime]
 ) -> tuple[BackfillStatus, list[Interval]]:
-    """`made` has the dates of the backfill's own runs: after a crash, status may not know of them all."""
+    """Returns the intervals to run now, and the status once it has moved past them.
+
+    `made` has the dates of the backfill's own runs, as after a crash the status may not know of them all.
+    """
     due: list[Interval] = []
     passed_over, next_date = Counter(status.passed_over), None
     for looked_at, date in enumerate(remaining(status, timetable)):
-        wanted = date in made or wants(rerun, past.of(date))
+        outcome = past.of(date, timetable)
+        wanted = date in made or wants(rerun, outcome)
         if looked_at == _DATES_PER_PASS or (wanted and len(due) >= free):
             next_date = date
             break
         if wanted:
             due.append(timetable.interval_from(date))
         else:
-            passed_over[past.of(date)] += 1
+            passed_over[outcome] += 1
     return status.model_copy(update={"passed_over": dict(passed_over), "next_date": next_date}), due
 
 
 def summarised(status: BackfillStatus, spec: BackfillSpec, waiting: str | None, now: datetime) -> BackfillStatus:
-    """`waiting` says what holds up the oldest active run, if anything does."""
+    """Sets the phase, progress and message. `waiting` says what holds up the oldest active run, if anything does."""
     counts = {
         "succeeded": status.succeeded,
         "failed": status.failed,

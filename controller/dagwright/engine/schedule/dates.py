@@ -37,7 +37,7 @@ def is_whole_day(text: str) -> bool:
 
 
 def parse_date(text: str, path: FieldPath, zone: tzinfo = UTC) -> datetime:
-    """In UTC, to the second. With no offset, the text is wall-clock time in the zone."""
+    """Reads a date and returns it in UTC, to the second. With no offset, the text is wall-clock time in the zone."""
     parts = _DATE.fullmatch(text.strip())
     try:
         if parts is None:
@@ -74,7 +74,7 @@ def parse_start(text: str, path: FieldPath, zone: tzinfo) -> datetime:
 
 
 def parse_end(text: str, path: FieldPath, zone: tzinfo) -> datetime:
-    """The last instant that is included."""
+    """Reads the end of a range, and returns the last instant that it includes."""
     moment = parse_start(text, path, zone)
     return end_of_day(moment, zone) if is_whole_day(text) else moment
 
@@ -90,5 +90,5 @@ def shown(moment: datetime, zone: tzinfo = UTC) -> str:
 
 
 def in_utc(date: str) -> str:
-    """For a date that was typed. Nothing rewrites a command line or a form, so there a Z can only mean UTC."""
+    """Spells out the Z of a typed date. Nothing rewrites a command line or a form, so there it can only mean UTC."""
     return date.replace("Z", "+00:00")

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice
 
-from dagwright.api.state import Position
+from dagwright.api.fields import Json
+from dagwright.api.state import PipelineStateSpec, Position
+from dagwright.engine.schedule import coverage
 from dagwright.engine.schedule.dates import SECOND
 from dagwright.engine.schedule.timetable import Interval, Timetable
 
@@ -12,7 +14,7 @@ _MOST_COUNTED = 10_000
 
 
 def adopted(timetable: Timetable, position: Position | None, now: datetime) -> Position:
-    """The position under today's schedule. An edit starts nothing by itself, but a backlog stays due."""
+    """Returns the position under today's schedule. An edit starts nothing by itself, but a backlog stays due."""
     if position is None or position.last_tick is None:
         return Position(schedule=timetable.identity)
     if position.schedule == timetable.identity:
@@ -24,7 +26,7 @@ def adopted(timetable: Timetable, position: Position | None, now: datetime) -> P
 
 
 def _following(timetable: Timetable, position: Position, now: datetime) -> Interval:
-    """The interval that begins where the last one ended."""
+    """Returns the interval that begins where the last one ended."""
     last, start = position.last_tick, timetable.start
     if last is None:
         return timetable.interval_from(timetable.first_tick_from(start)) if start else timetable.latest_due(now)
@@ -35,7 +37,7 @@ def _following(timetable: Timetable, position: Position, now: datetime) -> Inter
 
 
 def next_interval(timetable: Timetable, position: Position, now: datetime) -> Interval | None:
-    """The next run, which may not be due yet. None once the schedule has ended."""
+    """Returns the next run's interval, which may not be due yet, or None once the schedule has ended."""
     interval = _following(timetable, position, now)
     if not timetable.catchup and interval.end <= now and (latest := timetable.latest_due(now)).end > interval.end:
         interval = latest
@@ -43,7 +45,7 @@ def next_interval(timetable: Timetable, position: Position, now: datetime) -> In
 
 
 def advanced(timetable: Timetable, position: Position, made: Interval, now: datetime) -> Position:
-    """The position once the run for that interval exists."""
+    """Returns the position once the run for that interval exists."""
     if position.last_tick and position.last_tick >= made.end:
         return position
     missed = 0
@@ -54,8 +56,41 @@ def advanced(timetable: Timetable, position: Position, made: Interval, now: date
     return Position(schedule=position.schedule, last_tick=made.end, next_tick=following, passed_over=missed)
 
 
+def moved(
+    state: PipelineStateSpec, timetable: Timetable, position: Position, made: list[Interval]
+) -> PipelineStateSpec:
+    """Returns the state at a new position, with the intervals whose runs were made on the way there.
+
+    They are marked unfinished at once, so that a run deleted before its end is not taken for one that was never due.
+    """
+    for interval in made:
+        state = coverage.with_gaps_unfinished(state, interval.start, timetable.stands_until(interval))
+    reached = state.position and state.position.last_tick
+    ahead = reached and position.last_tick and reached > position.last_tick
+    return state if ahead else state.model_copy(update={"position": position})
+
+
+def lost_tick(state: PipelineStateSpec, pipeline: Json) -> datetime | None:
+    """Returns the tick that the schedule had reached, if the state has been deleted since and no longer says so."""
+    reached = pipeline.get("status", {}).get("lastTick")
+    return datetime.fromisoformat(reached) if reached and state.position is None else None
+
+
+def first_date_after(timetable: Timetable, tick: datetime) -> datetime:
+    """Returns the first logical date whose run was not yet due at a tick."""
+    return timetable.ticks.after(tick) if timetable.by_tick else tick
+
+
+def resumed(state: PipelineStateSpec, timetable: Timetable, tick: datetime) -> PipelineStateSpec:
+    """Returns a state that goes on from a lost tick. The outcomes up to there are unknown."""
+    if state.position:
+        return state
+    position = Position(schedule=timetable.identity, last_tick=tick, next_tick=timetable.ticks.after(tick))
+    return coverage.forgotten_before(state, first_date_after(timetable, tick)).model_copy(update={"position": position})
+
+
 def upcoming(timetable: Timetable, now: datetime) -> Iterator[Interval]:
-    """The runs that a new Pipeline would get, if each were made when it is due."""
+    """Yields the runs that a new Pipeline would get, if each were made when it is due."""
     position = adopted(timetable, None, now)
     while interval := next_interval(timetable, position, now):
         yield interval

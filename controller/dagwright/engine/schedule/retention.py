@@ -13,7 +13,7 @@ _POD_LIFE = {"succeeded": timedelta(days=1), "failed": timedelta(days=7)}
 
 
 def archive_mark(run: Json) -> str:
-    """Changes when a run that was archived ends again."""
+    """Returns a mark of how the run ended, which changes if it is reopened and ends again."""
     status = run["status"]
     return f"{status.get('finishedAt')}/{status.get('reopened', 0)}/{status.get('phase')}"
 
@@ -22,23 +22,49 @@ def is_archived(run: Json) -> bool:
     return bool(run["metadata"].get("annotations", {}).get(names.ARCHIVED) == archive_mark(run))
 
 
+def _latest_finished_first(runs: Iterable[Json]) -> list[Json]:
+    def order(run: Json) -> tuple[str, str, str]:
+        return run["status"]["finishedAt"], _date(run), run["metadata"].get("creationTimestamp", "")
+
+    return sorted(runs, key=order, reverse=True)
+
+
+def _date(run: Json) -> str:
+    return str(run["status"].get("logicalDate", ""))
+
+
+def _latest_date_first(runs: Iterable[Json]) -> list[Json]:
+    """Sorts the newest run of each date by that date, and after them the runs that they superseded."""
+    ordered = _latest_finished_first(runs)
+    newest = {_date(run): run for run in reversed(ordered)}
+    return sorted(ordered, key=lambda run: (newest[_date(run)] is run, _date(run)), reverse=True)
+
+
 def runs_to_prune(runs: Iterable[Json], history: History) -> list[Json]:
-    """Only runs that Dagwright made: one that is kept in Git would come back and run again."""
-    finished = [
-        r for r in runs if names.TRIGGER in r["metadata"].get("labels", {}) and "finishedAt" in r.get("status", {})
-    ]
-    finished.sort(key=lambda run: (run["status"]["finishedAt"], run["status"].get("logicalDate", "")), reverse=True)
-    succeeded = [run for run in finished if run["status"]["phase"] == "Succeeded"]
-    others = [run for run in finished if run["status"]["phase"] != "Succeeded"]
-    return succeeded[history.succeeded :] + others[history.failed :]
+    """Returns the finished runs that `history` has no room for.
+
+    Only runs that Dagwright made are pruned: one that is kept in Git would come back and run again. Runs of the
+    schedule and of backfills are counted together, and those of each other trigger apart.
+    """
+    by_trigger: defaultdict[str, list[Json]] = defaultdict(list)
+    for run in runs:
+        if (trigger := run["metadata"].get("labels", {}).get(names.TRIGGER)) and "finishedAt" in run.get("status", {}):
+            by_trigger[trigger].append(run)
+    dated = _latest_date_first([*by_trigger.pop("schedule", ()), *by_trigger.pop("backfill", ())])
+    surplus: list[Json] = []
+    for ordered in (dated, *map(_latest_finished_first, by_trigger.values())):
+        surplus += [run for run in ordered if run["status"]["phase"] == "Succeeded"][history.succeeded :]
+        surplus += [run for run in ordered if run["status"]["phase"] != "Succeeded"][history.failed :]
+    return surplus
 
 
 def pods_to_delete(
     pods: Iterable[Json], now: datetime, most: int = limits.FINISHED_PODS, *, archiving: bool = False
 ) -> list[Json]:
-    """Takes and gives metadata. Past the cap the largest namespace gives way, successes and the oldest first.
+    """Returns the metadata of the finished pods that are too old or too many.
 
-    A pod whose log the archive has yet to get goes only for the cap, and last.
+    Past the cap, the namespace with the most loses pods first, starting with its oldest successes. A pod whose log
+    the archive has yet to get is deleted only for the cap, and last.
     """
     doomed: list[Json] = []
     kept: defaultdict[str, list[tuple[bool, bool, datetime, str, Json]]] = defaultdict(list)

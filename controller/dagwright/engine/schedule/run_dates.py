@@ -39,7 +39,7 @@ def given_date(text: str, timetable: Timetable | None, zone: tzinfo, at: FieldPa
 
 
 def _scheduled_interval(run: Json, date: datetime) -> Interval | None:
-    """The interval that the run was made for, which an edit of the schedule does not change."""
+    """Returns the interval that the run was made for, which an edit of the schedule does not change."""
     try:
         start, end = map(datetime.fromisoformat, run["metadata"]["annotations"][names.INTERVAL].split("/"))
         return Interval(start, end) if start == date <= end else None
@@ -48,7 +48,7 @@ def _scheduled_interval(run: Json, date: datetime) -> Interval | None:
 
 
 def dated(status: PipelineRunStatus, run: Json, timetable: Timetable | None, zone: tzinfo = UTC) -> PipelineRunStatus:
-    """The status with the run's trigger and dates. Raises Invalid."""
+    """Returns the status with the run's trigger and dates. Raises Invalid."""
     trigger = _TRIGGERS.get(run["metadata"].get("labels", {}).get(names.TRIGGER), Trigger.MANUAL)
     until: datetime | None = None
     if (text := run["spec"].get("logicalDate")) is None:
@@ -72,11 +72,14 @@ def dated(status: PipelineRunStatus, run: Json, timetable: Timetable | None, zon
 
 
 def previous_success(state: PipelineStateSpec, date: datetime, timetable: Timetable | None) -> DataInterval | None:
+    """Returns the latest interval before the date that succeeded and did not skip every task."""
     for span in coverage.spans_before(state, date):
-        if span.phase == "Succeeded":
+        if span.phase == "Succeeded" and not coverage.skipped_every_task(span):
             last = min(span.end, date) - SECOND
             interval = (
                 timetable.interval_from(timetable.ticks.at_or_before(last)) if timetable else Interval(last, last)
             )
-            return DataInterval(start=interval.start, end=interval.end)
+            # After an edit of the schedule, today's interval can reach past what was run.
+            start = max(interval.start, span.start)
+            return DataInterval(start=start, end=max(start, min(interval.end, span.end)))
     return None

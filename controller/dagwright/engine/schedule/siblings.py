@@ -1,6 +1,6 @@
-"""What the runs of one pipeline mean for each other: who may run now, and who waits for an earlier date."""
+"""How the runs of one pipeline see each other, and what a run needs from the run of an earlier date."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 
@@ -21,7 +21,7 @@ class Sibling:
     name: str
     created_at: str
     date: datetime
-    # Whether it was given its date. One that was not has no quarrel with others made in the same second.
+    # Whether it was given its date. One that was not may run beside others that were made in the same second.
     claims_date: bool
     stands_until: datetime | None
     # Runs of one backfill share a limit, and all others share the pipeline's.
@@ -30,37 +30,14 @@ class Sibling:
     running: bool
     # Running, but doing nothing until an earlier date has passed.
     blocked: bool
+    # The UID of the run that started it. Children of one run do not wait for each other's date.
+    parent: str = ""
 
 
 @dataclass(frozen=True)
 class Hold:
     reason: str
     message: str
-
-
-def _hold(run: Sibling, running: Sequence[Sibling]) -> Hold | None:
-    if run.claims_date and not run.running:
-        for other in running:
-            if other.claims_date and other.date == run.date:
-                return Hold("WaitingForSameDate", f"{other.name} is running for the same logical date")
-    # A run that waits for the past leaves its slot to earlier dates, or the two would wait for each other.
-    rivals = sum(o.group == run.group and not (o.blocked and (run.running or o.date > run.date)) for o in running)
-    return Hold("WaitingForRunSlot", f"maxActiveRuns is {run.limit}") if rivals >= run.limit else None
-
-
-def holds(siblings: Iterable[Sibling]) -> dict[str, Hold | None]:
-    """For each run that is queued or blocked, what keeps it from going on. Earlier dates go first."""
-    ordered = sorted(siblings, key=lambda run: (run.date, run.created_at, run.name))
-    running = [run for run in ordered if run.running]
-    decided: dict[str, Hold | None] = {}
-    for run in ordered:
-        if run.blocked:
-            decided[run.name] = _hold(run, [other for other in running if other.running])
-        elif not run.running:
-            decided[run.name] = _hold(run, running)
-            if decided[run.name] is None:
-                running.append(run)
-    return decided
 
 
 @dataclass(frozen=True)
@@ -74,7 +51,7 @@ class Previous:
     tasks: Mapping[str, Phase] | None
 
     def obstacle(self, needed: Mapping[str, bool], zone: tzinfo) -> str | None:
-        """`needed` has the tasks that must have passed, each with whether it is allowed to fail."""
+        """Says why a task must wait. `needed` has the tasks that must have passed, and whether each may fail."""
         day = shown(self.date, zone)
         if self.tasks is None:
             if self.run:
@@ -93,7 +70,7 @@ class Previous:
 def previous_of(
     date: datetime, siblings: Iterable[Sibling], state: PipelineStateSpec, timetable: Timetable | None
 ) -> Sibling | Previous | None:
-    """An unfinished run, whose tasks the caller has to look up, or else what is remembered."""
+    """Finds the run before a date. If it is unfinished, the caller has to look up its tasks."""
     earlier = [
         (min(run.stands_until, date), run.running, run) for run in siblings if run.stands_until and run.date < date
     ]
@@ -102,6 +79,7 @@ def previous_of(
     found: Sibling | Previous | None = live
     if span and not (reach and reach >= min(span.end, date)):
         last = min(span.end, date) - SECOND
-        found = Previous(max(span.start, timetable.ticks.at_or_before(last)) if timetable else last, None, span.tasks)
+        tasks = None if span.children and span.children.pending else span.tasks
+        found = Previous(max(span.start, timetable.ticks.at_or_before(last)) if timetable else last, None, tasks)
     # A trial run for some old date must not hold up the schedule's first.
     return None if found and timetable and timetable.start and found.date < timetable.start <= date else found

@@ -33,7 +33,7 @@ _DAY = timedelta(days=1)
 
 class Ticks(Protocol):
     def after(self, moment: datetime) -> datetime:
-        """The first tick later than the moment."""
+        """Returns the first tick later than the moment."""
 
     def at_or_before(self, moment: datetime) -> datetime: ...
 
@@ -52,7 +52,7 @@ class Every:
 
 @lru_cache(maxsize=4096)
 def _matching_day(days: str, day: date, direction: int) -> date:
-    """The nearest day that matches, from this one on in that direction."""
+    """Returns the nearest day that matches, from this one on in that direction."""
     cron = croniter(f"0 0 {days}", datetime.combine(day, time(), UTC) - direction * timedelta(hours=1))
     return (cron.get_next(datetime) if direction > 0 else cron.get_prev(datetime)).date()
 
@@ -78,7 +78,7 @@ def _fields(expression: str) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _read(expression: str) -> tuple[tuple[int, ...], bool, str]:
-    """The minutes of a day that match, whether they are in every hour, and the fields that choose the days."""
+    """Returns the minutes of a day that match, whether they are in every hour, and the fields that choose the days."""
     fields = _fields(expression)
     days = " ".join(fields[2:])
     try:
@@ -96,7 +96,7 @@ def _read(expression: str) -> tuple[tuple[int, ...], bool, str]:
 
 class Cron:
     def __init__(self, expression: str, zone: tzinfo) -> None:
-        """Raises ValueError."""
+        """Reads a cron expression. Raises ValueError."""
         self._minutes, self._every_hour, self._days = _read(expression)
         self._zone = zone
 
@@ -107,7 +107,7 @@ class Cron:
         return self._nearest(moment, -1)
 
     def _wall_times(self, start: datetime, direction: int) -> Iterator[datetime]:
-        """Matching wall-clock times from the start's minute on. They are labelled UTC only to allow arithmetic."""
+        """Yields matching wall-clock times from the start's minute on, labelled UTC only to allow arithmetic."""
         day, minute = start.date(), start.hour * 60 + start.minute
         while True:
             if (match := _matching_day(self._days, day, direction)) != day:
@@ -127,7 +127,7 @@ class Cron:
         return [before, after] if before < after and self._every_hour else [max(before, after)]
 
     def _offsets(self, moment: datetime, direction: int) -> list[timedelta]:
-        """The zone's offsets around the moment, in the order that the search meets their wall-clock times."""
+        """Returns the zone's offsets around the moment, in the order that the search meets their wall-clock times."""
         around = (moment + days * _DAY for days in (-1, 0, 1))
         return sorted(
             (near.astimezone(self._zone).utcoffset() or timedelta() for near in around), reverse=direction < 0

@@ -50,7 +50,7 @@ class Timetable:
         return self.interval_until(self.ticks.at_or_before(now))
 
     def stands_until(self, interval: Interval) -> datetime:
-        """The logical date after the interval's own."""
+        """Returns the logical date after the interval's own."""
         return interval.end if interval.end > interval.start else self.ticks.after(interval.start)
 
     def logical_dates(self, first: datetime, last: datetime) -> Iterator[datetime]:
@@ -65,7 +65,7 @@ def zone_of(schedule: Schedule) -> tzinfo:
 
 
 def timetable_of(schedule: Schedule) -> Timetable | None:
-    """None if the schedule has no ticks. Raises Invalid."""
+    """Returns the schedule's timetable, or None if it has no ticks. Raises Invalid."""
     zone = zone_of(schedule)
     start = parse_start(schedule.start_date, (*_AT, "startDate"), zone) if schedule.start_date else None
     end = parse_end(schedule.end_date, (*_AT, "endDate"), zone) if schedule.end_date else None

@@ -1,7 +1,7 @@
-"""Whose turn it is among the runs of a pipeline, and what the run before one did."""
+"""Hands out the run slots of each pipeline, and looks up what the run of an earlier date did."""
 
+import sys
 from collections import defaultdict
-from collections.abc import Iterator
 from datetime import datetime
 
 from dagwright.api import names
@@ -10,12 +10,15 @@ from dagwright.api.packing import tasks_in
 from dagwright.api.problems import Invalid
 from dagwright.api.run import Phase, PipelineRunStatus
 from dagwright.engine.definition.outline import Outline
+from dagwright.engine.schedule import coverage
+from dagwright.engine.schedule.deadlock import Awaited, Obstacles, deadlock
 from dagwright.engine.schedule.run_dates import dated
-from dagwright.engine.schedule.siblings import WAITING_FOR_PAST, Hold, Previous, Sibling, holds, previous_of
+from dagwright.engine.schedule.run_queue import RunQueue
+from dagwright.engine.schedule.siblings import WAITING_FOR_PAST, Hold, Previous, Sibling, previous_of
 from dagwright.engine.schedule.timetable import Timetable
 from dagwright.kube.cache import Key, key_of
 from dagwright.operator.caches.catalog import Catalog
-from dagwright.operator.caches.cluster import Cluster, annotations, pipeline_key
+from dagwright.operator.caches.cluster import Cluster, annotations, is_open, is_unfinished, pipeline_key
 from dagwright.operator.caches.states import States
 
 
@@ -31,66 +34,141 @@ def _dates(run: Json, outline: Outline | None) -> tuple[datetime, datetime | Non
     return (fresh.logical_date, fresh.stands_until) if fresh and fresh.logical_date else None
 
 
+def _grouping(backfill: Json | None) -> tuple[str, int | None] | None:
+    """Returns the part of a backfill that decides which limit its runs count against."""
+    if backfill is None or not is_unfinished(backfill):
+        return None
+    return backfill["metadata"]["uid"], backfill["spec"].get("maxActiveRuns")
+
+
 class RunSlots:
-    """Counted from the runs themselves, so nothing is stored that could leak. Only reservations are in memory."""
+    """Counts run slots from the cached runs, so nothing is stored that could leak."""
 
     def __init__(self, cluster: Cluster, catalog: Catalog, states: States) -> None:
         self._cluster, self._catalog, self._states = cluster, catalog, states
-        # Runs that have been given their turn, until the cache shows it.
-        self.reserved: set[Key] = set()
+        # Runs that have been given a slot, until the cache shows it.
+        self._reserved: set[Key] = set()
+        # Each queue with the outline that it was built under. One that is dropped is built again from the cache.
+        self._queues: dict[Key, tuple[Outline | None, RunQueue]] = {}
         # Runs to wake when anything happens to a pipeline's runs or state.
         self.watchers: defaultdict[Key, set[Key]] = defaultdict(set)
+        cluster.runs.listeners.append(self._run_changed)
+        cluster.backfills.listeners.append(self._backfill_changed)
 
-    def _group(self, run: Json, limit: int) -> tuple[str, int]:
-        if backfill := self._cluster.backfill_of(run):
-            return backfill["metadata"]["uid"], backfill["spec"].get("maxActiveRuns", limit)
-        return "", limit
+    def _run_changed(self, old: Json | None, new: Json | None, _: bool) -> None:
+        # A run that was deleted and created again under the same name may be of another pipeline.
+        if old and (new is None or pipeline_key(old) != pipeline_key(new)):
+            self._update(old, gone=True)
+        if new:
+            self._update(new)
 
-    def siblings(self, pipeline: Key) -> Iterator[Sibling]:
-        outline, runs = self._catalog.find(pipeline), self._cluster.open_runs[pipeline]
-        for run in runs:
-            if dates := _dates(run, outline):
-                status, reserved = run.get("status", {}), key_of(run) in self.reserved
-                running = status.get("phase") == "Running"
-                yield Sibling(
-                    run["metadata"]["name"],
-                    run["metadata"]["creationTimestamp"],
-                    dates[0],
-                    "logicalDate" in run["spec"],
-                    dates[1],
-                    # With its Pipeline gone, a live run has no limit left to keep.
-                    *self._group(run, outline.max_active_runs if outline else len(runs)),
-                    running=running or reserved,
-                    blocked=running and status.get("reason") == WAITING_FOR_PAST and not reserved,
-                )
+    def _backfill_changed(self, old: Json | None, new: Json | None, _: bool) -> None:
+        if _grouping(old) != _grouping(new):
+            for backfill in filter(None, (old, new)):
+                self._queues.pop(pipeline_key(backfill), None)
 
-    def hold_on(self, run: Json, outline: Outline | None = None) -> Hold | None:
-        pipeline = pipeline_key(run)
-        if (
-            outline
-            and "logicalDate" not in run["spec"]
-            and len(self._cluster.open_runs[pipeline]) <= outline.max_active_runs
-        ):
+    def _update(self, run: Json, *, gone: bool = False) -> None:
+        if (pipeline := pipeline_key(run)) not in self._queues:
+            return
+        outline, queue = self._queues[pipeline]
+        if not gone and is_open(run) and (sibling := self._sibling(run, outline)):
+            queue.put(sibling)
+        else:
+            queue.remove(run["metadata"]["name"])
+        if not queue:
+            del self._queues[pipeline]
+
+    def _sibling(self, run: Json, outline: Outline | None) -> Sibling | None:
+        if (dates := _dates(run, outline)) is None:
             return None
-        return holds(self.siblings(pipeline)).get(run["metadata"]["name"])
+        status, reserved = run.get("status", {}), key_of(run) in self._reserved
+        running = status.get("phase") == "Running"
+        group, limit = _grouping(self._cluster.backfill_of(run)) or ("", None)
+        return Sibling(
+            run["metadata"]["name"],
+            run["metadata"]["creationTimestamp"],
+            dates[0],
+            "logicalDate" in run["spec"],
+            dates[1],
+            group,
+            # With its Pipeline gone, a live run has no limit left to keep.
+            limit or (outline.max_active_runs if outline else sys.maxsize),
+            running=running or reserved,
+            blocked=running and status.get("reason") == WAITING_FOR_PAST and not reserved,
+            parent=annotations(run).get(names.PARENT_UID, ""),
+        )
+
+    def queue(self, pipeline: Key) -> RunQueue:
+        """Returns the pipeline's unfinished runs. Ask again after an await, as the queue may have been rebuilt."""
+        outline, known = self._catalog.find(pipeline), self._queues.get(pipeline)
+        if known and known[0] is outline:
+            return known[1]
+        self._queues.pop(pipeline, None)
+        if queue := RunQueue(filter(None, (self._sibling(run, outline) for run in self._cluster.open_runs[pipeline]))):
+            self._queues[pipeline] = outline, queue
+        return queue
+
+    def reserve(self, key: Key) -> None:
+        """Counts a run as running until `release`, which covers the time that its status takes to be written."""
+        self._reserved.add(key)
+        if run := self._cluster.runs.get(key):
+            self._update(run)
+
+    def release(self, key: Key) -> None:
+        if key in self._reserved:
+            self._reserved.remove(key)
+            if run := self._cluster.runs.get(key):
+                self._update(run)
+
+    def hold_on(self, run: Json) -> Hold | None:
+        """Returns what keeps a queued or blocked run from going on."""
+        return self.queue(pipeline_key(run)).hold_on(run["metadata"]["name"])
+
+    def holders(self, run: Json) -> list[str]:
+        """Returns the names of the running runs that keep this one waiting."""
+        return self.queue(pipeline_key(run)).holders(run["metadata"]["name"])
 
     def next_in_line(self, pipeline: Key) -> list[Key]:
-        queued = {
-            run["metadata"]["name"]
-            for run in self._cluster.open_runs[pipeline]
-            if run.get("status", {}).get("phase") == "Queued"
-        }
-        decided = holds(self.siblings(pipeline)) if queued else {}
-        return [(pipeline[0], name) for name, hold in decided.items() if hold is None and name in queued]
+        """Returns the queued runs that may start now."""
+        runs = filter(None, (self._cluster.runs.get((pipeline[0], name)) for name in self.queue(pipeline).admitted()))
+        return [key_of(run) for run in runs if run.get("status", {}).get("phase") == "Queued"]
+
+    def deadlock(self, run: Json) -> list[str]:
+        """Returns the runs that hold the slot or date of a queued, awaited child if it can never start."""
+        namespace, name = key_of(run)
+        sibling = self.queue(pipeline_key(run)).get(name)
+        if names.AWAITED not in annotations(run) or sibling is None or sibling.running:
+            return []
+        return deadlock(name, lambda other: self._waits_of((namespace, other)))
+
+    def _waits_of(self, key: Key) -> Obstacles | Awaited:
+        cluster = self._cluster
+        if (run := cluster.runs.get(key)) is None:
+            return Awaited([])
+        queue = self.queue(pipeline_key(run))
+        if (sibling := queue.get(key[1])) is None:
+            return Awaited([])
+        if not sibling.running:
+            return queue.obstacles(sibling)
+        children = (child for child in cluster.child_runs[key] if is_open(child) and cluster.parent_of(child))
+        return Awaited([child["metadata"]["name"] for child in children if names.AWAITED in annotations(child)])
 
     def previous(self, run: Json, date: datetime, timetable: Timetable | None) -> Previous | None:
+        """Returns the run of the nearest earlier date, unless this run waits for none."""
         if "logicalDate" not in run["spec"] or names.IGNORE_PAST in annotations(run):
             return None
         pipeline = pipeline_key(run)
-        self.watchers[pipeline].add(key_of(run))
-        found = previous_of(date, self.siblings(pipeline), self._states.cached(pipeline), timetable)
+        queue, state = self.queue(pipeline), self._states.cached(pipeline)
+        found = previous_of(date, queue.nearest_before(date), state, timetable)
         if not isinstance(found, Sibling):
             return found
-        tasks = tasks_in((self._cluster.runs.get((pipeline[0], found.name)) or {}).get("status", {}))
-        behind = {name: Phase(task["phase"]) for name, task in tasks.items() if task["phase"] != "Succeeded"}
+        earlier = self._cluster.runs.get((pipeline[0], found.name)) or {"metadata": {}}
+        tasks, span = tasks_in(earlier.get("status", {})), coverage.span_at(state, found.date)
+        if found.parent and (
+            names.SIBLINGS in annotations(earlier) or queue.has_other_children(found) or (span and span.awaits_children)
+        ):
+            # One child cannot speak for the date, so no task has passed until the outcome of them all is recorded.
+            behind = dict.fromkeys(tasks, Phase.RUNNING)
+        else:
+            behind = {name: Phase(task["phase"]) for name, task in tasks.items() if task["phase"] != "Succeeded"}
         return Previous(found.date, found.name, behind if tasks else None)

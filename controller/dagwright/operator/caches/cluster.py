@@ -1,5 +1,6 @@
 """What the reconcilers share: the client, and the caches with their indexes."""
 
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -29,20 +30,36 @@ def is_active(pod: Json) -> bool:
     return names.ACTIVE in labels(pod)
 
 
+def _has_teardown(body: Json) -> bool:
+    return names.TEARDOWN_FINALIZER in body["metadata"].get("finalizers", ())
+
+
 def is_unfinished(body: Json) -> bool:
-    return "deletionTimestamp" not in body["metadata"] and "finishedAt" not in body.get("status", {})
+    """Tells whether a run or a backfill has yet to end. A deleted run has, while its teardown is running."""
+    gone = "deletionTimestamp" in body["metadata"] and not _has_teardown(body)
+    return not gone and "finishedAt" not in body.get("status", {})
+
+
+def is_open(run: Json) -> bool:
+    """Tells whether a run is unfinished and will go on by itself, which a copy from a backup does not."""
+    return is_unfinished(run) and not is_restored(run)
 
 
 def needs_work(run: Json) -> bool:
-    """A run that has ended may still have callbacks to see through, or requests to answer."""
+    """Tells whether a run must be reconciled. One that has ended may still have callbacks, requests or a finalizer."""
     status = run.get("status", {})
     calling = any(entry["phase"] not in FINAL for entry in status.get("callbacks", {}).values())
     busy = "finishedAt" not in status or calling or bool(unanswered(run["spec"], status.get("requests", {})))
-    return busy and "deletionTimestamp" not in run["metadata"]
+    return _has_teardown(run) or (busy and "deletionTimestamp" not in run["metadata"])
 
 
 def pipeline_key(body: Json) -> tuple[str, str]:
     return body["metadata"]["namespace"], body["spec"]["pipeline"]
+
+
+def _root_of_descendant(run: Json) -> str | None:
+    depth = annotations(run).get(names.DEPTH, "")
+    return annotations(run).get(names.ROOT_UID) if re.fullmatch(r"[0-9]{1,9}", depth) and int(depth) >= 2 else None
 
 
 class Cluster:
@@ -57,17 +74,24 @@ class Cluster:
 
         self.heirs = self.pipelines.index(lambda pipeline: pipeline["spec"].get("extends"))
         self.open_backfills = self.backfills.index(lambda b: b["spec"]["pipeline"] if is_unfinished(b) else None)
-        self.open_runs = self.runs.index(
-            lambda run: run["spec"]["pipeline"] if is_unfinished(run) and not is_restored(run) else None
+        self.open_runs = self.runs.index(lambda run: run["spec"]["pipeline"] if is_open(run) else None)
+        # The finished runs that Dagwright made, which are the only ones that it prunes.
+        self.prunable_runs = self.runs.index(
+            lambda run: run["spec"]["pipeline"] if names.TRIGGER in labels(run) and not is_unfinished(run) else None
         )
-        self.made_runs = self.runs.index(lambda run: run["spec"]["pipeline"] if names.TRIGGER in labels(run) else None)
+        # Grandchildren and deeper, by the UID of their first ancestor.
+        self.descendants = self.runs.index(_root_of_descendant)
+        # Unfinished runs by the UID of their first ancestor, or by their own if they have none.
+        self.open_families = self.runs.index(
+            lambda run: annotations(run).get(names.ROOT_UID, run["metadata"]["uid"]) if is_open(run) else None
+        )
         self.backfill_runs = self.runs.index(lambda run: annotations(run).get(names.BACKFILL))
         self.child_runs = self.runs.index(lambda run: annotations(run).get(names.PARENT))
         # A released pod stays cached until the watch drops it, so that a late event cannot bring it back.
         self.run_pods = self.pods.index(lambda pod: annotations(pod).get(names.RUN) if is_active(pod) else None)
 
     async def stamped(self, resource: Resource, body: Json, wanted_labels: Json | None = None) -> Json:
-        """With its own UID as an annotation, which tells it from a copy that comes back from a backup."""
+        """Annotates an object with its own UID, which tells it from a copy that comes back from a backup."""
         uid, version = body["metadata"]["uid"], body["metadata"]["resourceVersion"]
         if annotations(body).get(names.OWN_UID) == uid and (wanted_labels or {}).items() <= labels(body).items():
             return body
@@ -78,7 +102,7 @@ class Cluster:
         return patched
 
     def backfill_of(self, run: Json) -> Json | None:
-        """The unfinished backfill that made the run."""
+        """Returns the backfill that made the run, if it is unfinished."""
         key = self.backfill_runs.key_for(run)
         backfill = self.backfills.get(key) if key else None
         if backfill is None or not is_unfinished(backfill) or pipeline_key(backfill) != pipeline_key(run):

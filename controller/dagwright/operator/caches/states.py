@@ -5,23 +5,37 @@ from collections.abc import Callable
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.state import PipelineStateSpec
-from dagwright.kube.cache import Key
+from dagwright.kube.cache import Key, key_of
 from dagwright.kube.client import STATES, ApiError
 from dagwright.operator.caches.cluster import Cluster
 
 _TRIES = 8
 
 
-def _parsed(state: Json | None) -> PipelineStateSpec:
-    return PipelineStateSpec.model_validate(state["spec"] if state else {})
-
-
 class States:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._client = cluster, cluster.client
+        self._empty = PipelineStateSpec()
+        self._parsed: dict[Key, PipelineStateSpec] = {}
+        # This comes first, so that no other listener can read a stale state.
+        cluster.states.listeners.insert(0, self._forget)
+
+    def _forget(self, old: Json | None, new: Json | None, _: bool) -> None:
+        if old and not (new and new["spec"] == old["spec"]):
+            self._parsed.pop(key_of(old), None)
 
     def cached(self, key: Key) -> PipelineStateSpec:
-        return _parsed(self._cluster.states.get(key))
+        """Returns the state as the cache has it. It is the same object for as long as the state is unchanged."""
+        if (state := self._cluster.states.get(key)) is None:
+            return self._empty
+        if key not in self._parsed:
+            self._parsed[key] = PipelineStateSpec.model_validate(state["spec"])
+        return self._parsed[key]
+
+    def _spec_of(self, key: Key, state: Json | None) -> PipelineStateSpec:
+        if state is self._cluster.states.get(key):
+            return self.cached(key)
+        return PipelineStateSpec.model_validate(state["spec"]) if state else self._empty
 
     async def _fetch(self, key: Key) -> Json | None:
         known = self._cluster.states.get(key)
@@ -32,14 +46,14 @@ class States:
         return state
 
     async def fresh(self, key: Key) -> PipelineStateSpec:
-        return _parsed(await self._fetch(key))
+        return self._spec_of(key, await self._fetch(key))
 
     async def change(self, key: Key, change: Callable[[PipelineStateSpec], PipelineStateSpec]) -> None:
-        """The scheduler and each run write here, so a change is made again on top of whatever came between."""
+        """Applies a change to the state. If another write came between, the change is applied again on top of it."""
         current = self._cluster.states.get(key)
         for tries_left in reversed(range(_TRIES)):
             try:
-                self._cluster.states.put(await self._write(key, current, change(_parsed(current))), own=True)
+                self._cluster.states.put(await self._write(key, current, change(self._spec_of(key, current))), own=True)
                 return
             except ApiError as error:
                 if error.code not in (404, 409) or not tries_left:

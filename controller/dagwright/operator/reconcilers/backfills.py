@@ -12,6 +12,7 @@ from dagwright.engine.definition.params import resolve_params
 from dagwright.engine.requests.restore import WHY_HELD, is_restored
 from dagwright.engine.run.verdict import RESTORED, in_phase
 from dagwright.engine.schedule import backfill as engine
+from dagwright.engine.schedule.position import lost_tick
 from dagwright.engine.schedule.run_dates import run_for
 from dagwright.engine.schedule.siblings import WAITING_FOR_PAST
 from dagwright.engine.schedule.timetable import Interval
@@ -96,9 +97,10 @@ class BackfillReconciler:
             raise Held("PipelineInvalid", f"the Pipeline {spec.pipeline} no longer has a schedule")
         own = [run for run in self._cluster.backfill_runs[key_of(backfill)] if self._cluster.backfill_of(run)]
         made = {datetime.fromisoformat(run["spec"]["logicalDate"]) for run in own}
-        others = {run.date for run in services.run_slots.siblings(pipeline) if run.stands_until}
         free = (spec.max_active_runs or outline.max_active_runs) - len(status.active)
-        past = engine.Past(services.states.cached(pipeline), others)
+        state = services.states.cached(pipeline)
+        lost = lost_tick(state, self._cluster.pipelines.get(pipeline) or {})
+        past = engine.Past(state, services.run_slots.queue(pipeline).intervals_in, lost)
         first = not (status.active or status.dealt_with)
         moved, due = engine.next_runs(status, spec.rerun, min(free, _RUNS_PER_PASS), outline.timetable, past, made)
         runs = [_run(backfill, spec, each, first=first and each.start == status.next_date) for each in due]

@@ -1,22 +1,26 @@
-"""The Pipeline reconciler: check the definition, make the runs that are due, pass on turns, prune."""
+"""The Pipeline reconciler: check the definition, make the runs that are due, pass on run slots, prune."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
+from dagwright.api import names
 from dagwright.api.conditions import updated_conditions
 from dagwright.api.fields import Json
 from dagwright.api.pipeline import PipelineStatus
 from dagwright.api.run import Trigger
 from dagwright.api.schedule import History
 from dagwright.engine.definition.outline import Outline, is_paused
+from dagwright.engine.schedule import coverage
 from dagwright.engine.schedule.retention import is_archived, runs_to_prune
 from dagwright.engine.task.attempts import clipped
 from dagwright.kube.cache import Key, key_of
 from dagwright.kube.client import PIPELINES, RUNS
-from dagwright.operator.caches.cluster import is_unfinished, needs_work
+from dagwright.operator.caches.cluster import annotations, is_unfinished, needs_work
 from dagwright.operator.reconcilers.scheduler import AFTER_REFUSAL, Scheduler, Standing
 from dagwright.operator.services import Services
 
 _PRUNED_PER_PASS = 50
+# A relative in another pipeline can end without this one being told, so a run that is kept for it is looked at again.
+_RELATIVES_RECHECK = timedelta(seconds=30)
 
 
 def _message(outline: Outline, standing: Standing | None, paused: bool) -> str:
@@ -24,6 +28,8 @@ def _message(outline: Outline, standing: Standing | None, paused: bool) -> str:
         return "has no tasks, so it is only a base for others"
     if standing is None:
         return "runs when triggered"
+    if standing.state_deleted:
+        return str(standing.obstacle)
     if paused or standing.next is None:
         return "paused" if paused else standing.obstacle or "the schedule has ended"
     missed = standing.position.passed_over
@@ -42,6 +48,7 @@ def _status(
             previous.conditions, holds, "Valid" if valid else "InvalidSpec", str(clipped(message)), now
         ),
         paused=paused,
+        last_tick=(standing and standing.position.last_tick) or previous.last_tick,
     )
     if not isinstance(outline, Outline):
         return status
@@ -58,7 +65,7 @@ def _status(
 
 
 def _is_ahead(run: Json, standing: Standing | None) -> bool:
-    """A crash can leave a scheduled run that the position has not passed. Once pruned, it would be made again."""
+    """Tells whether a crash left this scheduled run ahead of the position. Once pruned, it would be made again."""
     date = run["status"].get("trigger") == Trigger.SCHEDULE and run["status"].get("logicalDate")
     return bool(date and standing and not standing.has_passed(datetime.fromisoformat(date)))
 
@@ -75,16 +82,22 @@ class PipelineReconciler:
         if isinstance(outline, Outline):
             for run in self._services.run_slots.next_in_line(key):
                 self._services.run_queue.add(run)
+            await self._stamp_task_names(key, outline.tasks)
             if outline.timetable:
                 limit = outline.max_active_runs
                 pipeline, standing = await self._scheduler.catch_up(pipeline, outline.timetable, limit, now)
         await self._report(pipeline, outline, standing, now)
-        if isinstance(outline, Outline) and await self._prune(key, outline.history, standing):
-            return now
-        if standing and standing.refused:
-            return now + AFTER_REFUSAL
+        prune_at = await self._prune(key, outline.history, standing, now) if isinstance(outline, Outline) else None
         # What is due and held back is looked at again when a run ends or the Pipeline changes.
-        return standing.next.end if standing and standing.next and not standing.obstacle else None
+        due_at = standing.next.end if standing and standing.next and not standing.obstacle else None
+        retry_at = now + AFTER_REFUSAL if standing and standing.refused else None
+        return min(filter(None, (prune_at, due_at, retry_at)), default=None)
+
+    async def _stamp_task_names(self, key: Key, tasks: tuple[str, ...]) -> None:
+        """Gives the Pipeline's current tasks to the outcomes that an earlier release stored without any."""
+        states = self._services.states
+        if tasks and any(map(coverage.lacks_task_names, states.cached(key).outcomes)):
+            await states.change(key, lambda state: coverage.with_task_names(state, tasks))
 
     async def _report(self, pipeline: Json, outline: Outline | str, standing: Standing | None, now: datetime) -> None:
         cluster, previous = self._cluster, PipelineStatus.model_validate(pipeline.get("status", {}))
@@ -94,13 +107,15 @@ class PipelineReconciler:
         ready = status.conditions[0]
         if ready.status == "False" or (standing and standing.refused):
             cluster.events.post(pipeline, "RunRefused" if standing else ready.reason, ready.message, warning=True)
+        elif standing and standing.state_deleted:
+            cluster.events.post(pipeline, "StateDeleted", ready.message, warning=True)
         elif status.passed_over and status.passed_over != previous.passed_over:
             cluster.events.post(
                 pipeline, "PassedOver", f"{status.passed_over:,} intervals got no run, as catchup is off"
             )
 
     def _is_counted(self, run: Json) -> bool:
-        """A run may go once its callbacks are through, it is archived, and what made it has seen how it ended."""
+        """Tells whether a run's callbacks have ended, it is archived, and what made it has seen how it ended."""
         if needs_work(run) or ((parent := self._cluster.parent_of(run)) and is_unfinished(parent)):
             return False
         if self._cluster.settings.archive and not is_archived(run):
@@ -111,12 +126,19 @@ class PipelineReconciler:
         reached = run["status"].get("logicalDate", "") < status.get("nextDate", "never")
         return reached and "total" in status and run["metadata"]["name"] not in status.get("active", ())
 
-    async def _prune(self, key: Key, history: History, standing: Standing | None) -> bool:
-        """Whether there is more to do."""
-        surplus = runs_to_prune(self._cluster.made_runs[key], history)
-        doomed = [run for run in surplus if self._is_counted(run) and not _is_ahead(run, standing)]
+    def _has_open_relatives(self, run: Json) -> bool:
+        root = annotations(run).get(names.ROOT_UID)
+        return root is not None and self._cluster.open_families.count((run["metadata"]["namespace"], root)) > 0
+
+    async def _prune(self, key: Key, history: History, standing: Standing | None, now: datetime) -> datetime | None:
+        """Deletes the runs that `history` has no room for, and returns when to look again."""
+        surplus = runs_to_prune(self._cluster.prunable_runs[key], history)
+        free = [run for run in surplus if not self._has_open_relatives(run)]
+        doomed = [run for run in free if self._is_counted(run) and not _is_ahead(run, standing)]
         for run in doomed[:_PRUNED_PER_PASS]:
             # The version keeps a run that has come back to life from being pruned.
             await self._cluster.client.delete(RUNS, *key_of(run), resourceVersion=run["metadata"]["resourceVersion"])
             self._cluster.runs.remove(run)
-        return len(doomed) > _PRUNED_PER_PASS
+        if len(doomed) > _PRUNED_PER_PASS:
+            return now
+        return now + _RELATIVES_RECHECK if len(free) < len(surplus) else None

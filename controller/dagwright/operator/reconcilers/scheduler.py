@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.run import Trigger
-from dagwright.api.state import PipelineStateSpec, Position, Span
+from dagwright.api.state import PipelineStateSpec, Position
 from dagwright.engine.definition.outline import is_paused
 from dagwright.engine.requests.restore import WHY_HELD, is_restored
-from dagwright.engine.schedule import coverage
-from dagwright.engine.schedule.position import adopted, advanced, next_interval
+from dagwright.engine.schedule.dates import shown
+from dagwright.engine.schedule.position import adopted, advanced, lost_tick, moved, next_interval, resumed
 from dagwright.engine.schedule.run_dates import run_for
 from dagwright.engine.schedule.timetable import Interval, Timetable
 from dagwright.kube.cache import Key, key_of
@@ -24,11 +24,15 @@ AFTER_REFUSAL = timedelta(seconds=10)
 
 @dataclass(frozen=True)
 class Standing:
+    """Where a schedule stands, and which run comes next."""
+
     position: Position
     next: Interval | None
     # Why the next run was not made although it is due.
     obstacle: str | None = None
     refused: bool = False
+    # Whether the schedule is held because its PipelineState was deleted.
+    state_deleted: bool = False
 
     def has_passed(self, date: datetime) -> bool:
         # With an obstacle and no next interval, the position is not known yet.
@@ -43,7 +47,7 @@ def _is_same(run: Json, wanted: Json) -> bool:
 
 
 async def ensure_run(cluster: Cluster, namespace: str, wanted: Json) -> Json | None:
-    """The run, whether this call or an earlier one made it. None if another has its name."""
+    """Creates the run unless it exists, and returns it. Returns None if another run has its name."""
     run = cluster.runs.get((namespace, wanted["metadata"]["name"]))
     if run is None:
         try:
@@ -56,16 +60,28 @@ async def ensure_run(cluster: Cluster, namespace: str, wanted: Json) -> Json | N
 
 
 def _candidates(pipeline: str, interval: Interval) -> list[Json]:
-    """The second name is for when a user's run has taken the first."""
+    """Returns the interval's run under two names. The second is for when a user's run has taken the first."""
     return [
         run_for(pipeline, names.dated_name(pipeline, interval.start, salt), interval, Trigger.SCHEDULE)
         for salt in ("", str(interval))
     ]
 
 
+def _how_to_resume(pipeline: Json, tick: datetime) -> str:
+    namespace, name = key_of(pipeline)
+    given = annotations(pipeline).get(names.RESUME_AFTER)
+    other = f" ({names.RESUME_AFTER} is {given!r:.40}, which is not the last tick)" if given else ""
+    return (
+        f"the schedule is held, as its PipelineState was deleted{other}. To go on from where it was, run "
+        f"`kubectl annotate --overwrite -n {namespace} dwp/{name} {names.RESUME_AFTER}={shown(tick)}`. "
+        "To start afresh, delete the Pipeline and its runs, and apply it again"
+    )
+
+
 class Scheduler:
     def __init__(self, services: Services) -> None:
         self._cluster, self._states, self._metrics = services.cluster, services.states, services.metrics
+        self._run_slots = services.run_slots
 
     def _obstacle(self, pipeline: Json, interval: Interval, limit: int) -> str | None:
         cluster, (namespace, name) = self._cluster, key_of(pipeline)
@@ -75,7 +91,9 @@ class Scheduler:
                 return None
         if is_paused(pipeline):
             return "paused"
-        active = sum(cluster.backfill_of(run) is None for run in cluster.open_runs[namespace, name])
+        active = (
+            cluster.open_runs.count((namespace, name)) - self._run_slots.queue((namespace, name)).count_in_backfills()
+        )
         return f"the next run is due, and waits as maxActiveRuns is {limit}" if active >= limit else None
 
     def _standing(
@@ -86,7 +104,7 @@ class Scheduler:
         return Standing(position, interval, self._obstacle(pipeline, interval, limit) if interval and due else None)
 
     async def catch_up(self, pipeline: Json, timetable: Timetable, limit: int, now: datetime) -> tuple[Json, Standing]:
-        """Also gives the Pipeline, which it may have stamped."""
+        """Makes the runs that are due. Returns the Pipeline, which it may have annotated, and where it now stands."""
         key = key_of(pipeline)
 
         def standing_from(state: PipelineStateSpec) -> Standing:
@@ -95,19 +113,28 @@ class Scheduler:
         def can_make(standing: Standing) -> bool:
             return standing.next is not None and standing.next.end <= now and standing.obstacle is None
 
-        state = await self._states.fresh(key) if is_restored(pipeline) else self._states.cached(key)
+        state = self._states.cached(key)
+        # From a stale position, a run that has ended and been deleted would be made again.
+        if is_restored(pipeline) or lost_tick(state, pipeline) or can_make(standing_from(state)):
+            state = await self._states.fresh(key)
+        standing, lost = standing_from(state), lost_tick(state, pipeline)
         if is_restored(pipeline) and state.position is None:
             held = f"waiting for its PipelineState: {WHY_HELD}; remove that annotation to start the schedule afresh"
-            return pipeline, Standing(adopted(timetable, None, now), None, held)
-        if can_make(standing := standing_from(state)):
-            # From a stale position, a run that has ended and been deleted would be made again.
+            return pipeline, Standing(standing.position, None, held)
+        if state.position is None and (lost or can_make(standing)) and not await self._is_current(pipeline):
+            return pipeline, replace(standing, obstacle="it is being deleted")
+        if lost:
+            # The annotation must name the very tick, so that one left from an earlier loss cannot rewind the schedule.
+            if annotations(pipeline).get(names.RESUME_AFTER) != shown(lost):
+                return pipeline, Standing(standing.position, None, _how_to_resume(pipeline, lost), state_deleted=True)
+            await self._states.change(key, lambda current: resumed(current, timetable, lost))
             standing = standing_from(state := await self._states.fresh(key))
-            if state.position is None and not await self._is_current(pipeline):
-                return pipeline, replace(standing, obstacle="it is being deleted")
+            if state.position is None:
+                raise ApiError(409, "the PipelineState was deleted again")
         # Before its first run, as a restore may bring it back before its state, which it then has to wait for.
         if can_make(standing) or standing.position.last_tick:
             pipeline = await self._cluster.stamped(PIPELINES, pipeline)
-        made: list[Span] = []
+        made: list[Interval] = []
         while can_make(standing) and standing.next and len(made) < _RUNS_PER_PASS:
             interval = standing.next
             if refusal := await self._make(key, interval):
@@ -117,16 +144,22 @@ class Scheduler:
                 break
             if timetable.ticks.after(interval.end) > now and standing.position.last_tick:
                 self._metrics.schedule_lag.observe((self._cluster.now() - interval.end).total_seconds())
-            made.append(Span(start=interval.start, end=timetable.stands_until(interval), phase="Unfinished"))
+            made.append(interval)
             standing = self._standing(
                 pipeline, timetable, limit, advanced(timetable, standing.position, interval, now), now
             )
+
+        def move(current: PipelineStateSpec) -> PipelineStateSpec:
+            # A state that was deleted during this pass gets no position, so the next pass holds the schedule.
+            deleted = state.position and not current.position
+            return current if deleted else moved(current, timetable, standing.position, made)
+
         if standing.position.last_tick and standing.position != state.position:
-            await self._states.change(key, lambda current: _moved(current, standing.position, made))
+            await self._states.change(key, move)
         return pipeline, standing
 
     async def _is_current(self, pipeline: Json) -> bool:
-        """If it was deleted together with its state, and the watch is behind, its schedule would begin again."""
+        """Tells whether the Pipeline still exists. The watch may not yet show that it went with its state."""
         found = await self._cluster.client.get(PIPELINES, *key_of(pipeline))
         return found is not None and found["metadata"]["uid"] == pipeline["metadata"]["uid"]
 
@@ -140,13 +173,3 @@ class Scheduler:
                 raise
             return str(error)
         return "other runs have taken its name"
-
-
-def _moved(state: PipelineStateSpec, position: Position, made: list[Span]) -> PipelineStateSpec:
-    """A date is marked unfinished at once, so that a run deleted before its end is not taken for one never due."""
-    for span in made:
-        if coverage.span_at(state, span.start) is None:
-            state = coverage.recorded(state, span)
-    reached = state.position and state.position.last_tick
-    ahead = reached and position.last_tick and reached > position.last_tick
-    return state if ahead else state.model_copy(update={"position": position})

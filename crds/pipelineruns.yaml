@@ -84,7 +84,8 @@ spec:
                       - Reject
                       type: string
                     task:
-                      description: The task. Unset, `Clear` and `Mark` are for the whole run.
+                      description: A task's path, such as `customer[3].load`. Unset, `Clear` and `Mark` are for the whole
+                        run.
                       type: string
                     downstream:
                       description: 'For `Clear`: also everything downstream of the task. Default: `false`.'
@@ -94,6 +95,10 @@ spec:
                       type: boolean
                     latest:
                       description: 'For `Clear`: go on with the Pipeline as it is now, not as it was pinned. Default: `false`.'
+                      type: boolean
+                    all:
+                      description: 'For `Approve` and `Reject`: answer everything that is asking within the task. Default:
+                        `false`.'
                       type: boolean
                     phase:
                       description: 'For `Mark`: what to mark it as.'
@@ -170,6 +175,38 @@ spec:
               message:
                 description: Why, in a sentence.
                 type: string
+              cause:
+                description: The path of the task that the message is about.
+                type: string
+              waitsFor:
+                properties:
+                  pipeline:
+                    description: A Pipeline that is missing, or whose run is waited for.
+                    type: string
+                  date:
+                    description: The logical date of that run.
+                    format: date-time
+                    type: string
+                  run:
+                    description: A PipelineRun.
+                    type: string
+                  task:
+                    description: A task.
+                    type: string
+                  pool:
+                    description: A Pool.
+                    type: string
+                  configMap:
+                    description: A ConfigMap that is missing.
+                    type: string
+                  secret:
+                    description: A Secret that is missing.
+                    type: string
+                  quota:
+                    description: A ResourceQuota that is used up.
+                    type: string
+                type: object
+                description: What a queued run waits for.
               progress:
                 description: Tasks that have ended, out of all.
                 type: string
@@ -243,7 +280,7 @@ spec:
                 type: string
               tasks:
                 type: object
-                description: Each task by name, but see `packedTasks`.
+                description: Each task by name, and those of a group by `GROUP.TASK`, but see `packedTasks`.
                 x-kubernetes-preserve-unknown-fields: true
               packedTasks:
                 description: The tasks of a large run that `tasks` leaves out, compressed. `dagwright get` reads them.
@@ -251,7 +288,8 @@ spec:
                   type: string
                 type: array
               items:
-                description: Live and failed items of `forEach` tasks, by `POSITION/TASK`, with the fields of a task.
+                description: Live and failed items of `forEach` tasks by `POSITION/TASK`, and their tasks by path, such as
+                  `customer[3].load`. Each has the fields of a task.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               callbacks:
@@ -260,6 +298,9 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               reopened:
                 description: How often a clear or a mark has made the run go on after it had ended.
+                type: integer
+              attemptsBefore:
+                description: Tasks that a newer definition adds number their attempts on from this.
                 type: integer
               late:
                 description: Whether the run's `lateAfter` passed before it ended.

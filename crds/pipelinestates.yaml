@@ -94,10 +94,88 @@ spec:
                         type: string
                       description: The tasks that did not succeed. Unset if none ran.
                       type: object
+                    had:
+                      description: The tasks that the runs had, as positions in `taskNames`, like `0-9`.
+                      type: string
+                    children:
+                      properties:
+                        parentUid:
+                          description: The UID of the run that started them.
+                          type: string
+                        failed:
+                          description: Those that did not succeed.
+                          items:
+                            properties:
+                              task:
+                                description: The parent's task that started them.
+                                type: string
+                              positions:
+                                description: Their positions in its `forEach`, like `0-99,101`. With no `forEach`, `0`.
+                                type: string
+                              cancelled:
+                                description: Whether they were cancelled.
+                                type: boolean
+                              tasks:
+                                additionalProperties:
+                                  enum:
+                                  - Waiting
+                                  - Pending
+                                  - Running
+                                  - Succeeded
+                                  - Failed
+                                  - Skipped
+                                  - UpstreamFailed
+                                  - Cancelled
+                                  type: string
+                                description: Their tasks that did not succeed. Unset if none ran.
+                                type: object
+                            type: object
+                          type: array
+                        pending:
+                          additionalProperties:
+                            type: string
+                          description: The positions of those still to come, by the parent's task.
+                          type: object
+                        tasks:
+                          additionalProperties:
+                            enum:
+                            - Waiting
+                            - Pending
+                            - Running
+                            - Succeeded
+                            - Failed
+                            - Skipped
+                            - UpstreamFailed
+                            - Cancelled
+                            type: string
+                          description: The tasks that did not succeed in children that did.
+                          type: object
+                      type: object
+                      description: The children of one run for this date, until all succeed.
                   type: object
                 type: array
               horizon:
-                description: Outcomes before this were dropped to save space.
+                description: Outcomes before this are unknown.
                 format: date-time
                 type: string
+              taskNames:
+                description: The names of the tasks that past runs had.
+                items:
+                  type: string
+                type: array
+              endedChildren:
+                description: The child runs that ended lately, newest first.
+                items:
+                  properties:
+                    key:
+                      description: A digest of the parent's UID, its task and the logical date.
+                      type: string
+                    positions:
+                      description: The positions of the children that have ended.
+                      type: string
+                    latest:
+                      description: A digest of the latest ending, so that it is recorded only once.
+                      type: string
+                  type: object
+                type: array
             type: object

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from dagwright.api import names
+from dagwright.api import limits, names
 from dagwright.api.crds import DEFINITIONS, custom_resource_definition, schema_of
 from dagwright.api.fields import Json
 from dagwright.api.task import Task
@@ -18,7 +18,6 @@ from hack.generate_python import python_api
 ROOT = Path(__file__).parent.parent
 CRD_FOLDERS = (ROOT / "crds", ROOT / "charts/dagwright/files")
 NOTICE = "Made from the models by `make generate`. Do not edit."
-GROUP_DEPTH = 4
 
 
 def type_name(schema: Json) -> str:
@@ -94,7 +93,7 @@ def editor_schema() -> str:
 def kustomize_references() -> str:
     """Tells Kustomize which fields name images and other objects. It has no wildcard, so each path is listed."""
     events = list(schema_of(DEFINITIONS[0].spec)["properties"]["callbacks"]["properties"])
-    owners = [*("tasks" + "/group/tasks" * depth for depth in range(GROUP_DEPTH + 1)), "defaults"]
+    owners = [*("tasks" + "/group/tasks" * depth for depth in range(limits.NESTED_GROUPS + 1)), "defaults"]
     callbacks = ["callbacks", *(f"{owner}/callbacks" for owner in owners)]
     bodies = [*owners, *(f"{path}/{event}" for path in callbacks for event in events)]
 

@@ -1,6 +1,10 @@
 # Made from the models by `make generate`. Do not edit.
 images:
 - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/image}
 - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/image}
 - {group: dagwright.dev, kind: Pipeline, path: spec/callbacks/failure/image}
 - {group: dagwright.dev, kind: Pipeline, path: spec/callbacks/retry/image}
@@ -10,6 +14,22 @@ images:
 - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/callbacks/retry/image}
 - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/callbacks/success/image}
 - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/callbacks/late/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/failure/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/retry/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/success/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/late/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/failure/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/retry/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/success/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/late/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/image}
 - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/failure/image}
 - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/retry/image}
 - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/success/image}
@@ -21,6 +41,10 @@ nameReference:
   - {group: dagwright.dev, kind: Pipeline, path: spec/filesFrom}
   - {group: dagwright.dev, kind: Pipeline, path: spec/varsFrom}
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/env/valueFrom/configMapKeyRef/name}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/env/valueFrom/configMapKeyRef/name}
   - {group: dagwright.dev, kind: Pipeline, path: spec/callbacks/failure/env/valueFrom/configMapKeyRef/name}
   - {group: dagwright.dev, kind: Pipeline, path: spec/callbacks/retry/env/valueFrom/configMapKeyRef/name}
@@ -30,6 +54,22 @@ nameReference:
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/callbacks/retry/env/valueFrom/configMapKeyRef/name}
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/callbacks/success/env/valueFrom/configMapKeyRef/name}
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/callbacks/late/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/failure/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/retry/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/success/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/late/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/failure/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/retry/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/success/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/late/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/env/valueFrom/configMapKeyRef/name}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/failure/env/valueFrom/configMapKeyRef/name}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/retry/env/valueFrom/configMapKeyRef/name}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/success/env/valueFrom/configMapKeyRef/name}
@@ -42,6 +82,26 @@ nameReference:
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/sql/connection}
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/http/connection}
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/notify/connection}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/env/valueFrom/secretKeyRef/name}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/elasticsearch/connection}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/sql/connection}
@@ -87,6 +147,86 @@ nameReference:
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/callbacks/late/sql/connection}
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/callbacks/late/http/connection}
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/callbacks/late/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/failure/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/failure/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/failure/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/failure/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/failure/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/retry/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/retry/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/retry/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/retry/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/retry/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/success/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/success/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/success/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/success/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/success/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/late/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/late/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/late/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/late/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/late/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/failure/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/failure/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/failure/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/failure/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/failure/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/retry/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/retry/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/retry/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/retry/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/retry/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/success/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/success/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/success/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/success/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/success/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/late/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/late/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/late/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/late/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/late/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/notify/connection}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/failure/env/valueFrom/secretKeyRef/name}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/failure/elasticsearch/connection}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/failure/sql/connection}
@@ -111,6 +251,10 @@ nameReference:
   kind: Pool
   fieldSpecs:
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/pool}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/pool}
   - {group: dagwright.dev, kind: Pipeline, path: spec/callbacks/failure/pool}
   - {group: dagwright.dev, kind: Pipeline, path: spec/callbacks/retry/pool}
@@ -120,6 +264,22 @@ nameReference:
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/callbacks/retry/pool}
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/callbacks/success/pool}
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/callbacks/late/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/failure/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/retry/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/success/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/late/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/failure/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/retry/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/success/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/late/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/pool}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/failure/pool}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/retry/pool}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/success/pool}
@@ -130,6 +290,14 @@ nameReference:
   - {group: dagwright.dev, kind: Pipeline, path: spec/extends}
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/runPipeline/pipeline}
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/waitFor/pipeline}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/runPipeline/pipeline}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/waitFor/pipeline}
   - {group: dagwright.dev, kind: Pipeline, path: spec/callbacks/failure/runPipeline/pipeline}
@@ -148,6 +316,38 @@ nameReference:
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/callbacks/success/waitFor/pipeline}
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/callbacks/late/runPipeline/pipeline}
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/callbacks/late/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/failure/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/failure/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/retry/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/retry/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/success/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/success/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/late/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/callbacks/late/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/failure/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/failure/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/retry/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/retry/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/success/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/success/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/late/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/callbacks/late/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/failure/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/retry/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/success/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/group/tasks/group/tasks/group/tasks/group/tasks/callbacks/late/waitFor/pipeline}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/failure/runPipeline/pipeline}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/failure/waitFor/pipeline}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/retry/runPipeline/pipeline}

@@ -16,7 +16,7 @@ def test_retries_back_off_and_each_attempt_has_its_own_pod():
     run = Simulation(bash("a", retries=2, retryDelay="10s", retryBackoff=3))
     for delay in (10, 30):
         run.step(a=FAILED)
-        assert (run["a"].phase, run.plan.wake_at) == ("Waiting", run.now + timedelta(seconds=delay))
+        assert (run["a"].phase, run.decision.wake_at) == ("Waiting", run.now + timedelta(seconds=delay))
         assert not run.step(delay - 1).open
         assert run.step(1).open
     run.step(a=FAILED)
@@ -101,7 +101,7 @@ def test_a_run_timeout_stops_what_runs_and_cancels_the_rest():
     run = Simulation(
         bash("done"), bash("slow", retries=3), bash("last", after=["slow"], triggerRule="all_done"), timeout="1h"
     ).step(done=succeeded())
-    assert run.plan.wake_at == START + timedelta(hours=1)
+    assert run.decision.wake_at == START + timedelta(hours=1)
     assert (run.step(3600).stops, run.status.phase) == (["slow"], "Running")
     run.step(slow=replace(EVICTED, reason="DeadlineExceeded"))
     assert run.phases == {"done": "Succeeded", "slow": "Cancelled", "last": "Cancelled"}
@@ -111,7 +111,7 @@ def test_a_run_timeout_stops_what_runs_and_cancels_the_rest():
 def test_a_large_output_is_stored_and_read_back():
     run = Simulation(bash("a"), bash("b", after=["a"], env=env(X="{{ outputs.a }}"))).step(a=succeeded("x" * 5000))
     assert run["a"].output is None
-    assert list(run.plan.store) == [run["a"].output_config_map]
+    assert list(run.decision.store) == [run["a"].output_config_map]
     assert run.rendered("b").env[0].value == "x" * 5000
 
 

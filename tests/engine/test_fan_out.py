@@ -1,4 +1,5 @@
 import json
+from functools import reduce
 
 import pytest
 from hypothesis import given
@@ -21,7 +22,10 @@ def fanned(items, **fields):
 def test_ranges_hold_what_was_added(positions):
     text = ranges.add(ranges.add("", positions[::2]), positions[1::2])
     assert [n for n in range(32) if ranges.holds(text, n)] == sorted(set(positions))
-    assert list(ranges.gaps([text], 32)) == [n for n in range(32) if n not in positions]
+    assert ranges.complement(text, 32) == ranges.add("", (n for n in range(32) if n not in positions))
+    assert reduce(lambda found, n: ranges.add(found, [n]), positions, "") == text
+    for n in range(32):
+        assert ranges.remove(text, n) == ranges.add("", set(positions) - {n})
     assert ranges.size(text) == len(set(positions))
 
 

@@ -18,14 +18,14 @@ def test_a_join_runs_once_after_the_chosen_side():
     run = Simulation(*diamond("none_failed_min_one_success")).finish({"pick": succeeded("a")})
     assert run.created == ["pick", "a", "join"]
     assert (run["b"].reason, run["b"].message) == ("BranchNotTaken", "pick chose a")
-    assert not warnings_of(run.facts.definition)
+    assert not warnings_of(run.definition)
 
 
 def test_a_join_that_needs_both_sides_is_skipped_and_warned_of():
     run = Simulation(*diamond("all_success")).finish({"pick": succeeded("a")})
     assert run["join"].phase == "Skipped"
     assert "b was skipped" in run["join"].message
-    [warning] = warnings_of(run.facts.definition)
+    [warning] = warnings_of(run.definition)
     assert "none_failed_min_one_success" in str(warning)
     assert warning.field == "spec.tasks[join].dependsOn"
 

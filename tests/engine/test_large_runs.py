@@ -1,7 +1,8 @@
-"""Runs of thousands of tasks: what is written, and how much of the run a plan looks at."""
+"""Runs of thousands of tasks: what is written, and how much of the run a decision looks at."""
 
 import random
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
@@ -9,7 +10,7 @@ from dagwright.api import limits
 from dagwright.api.fields import compact_json
 from dagwright.api.packing import tasks_in
 from dagwright.api.run import PipelineRunStatus
-from dagwright.engine.agenda import Agenda
+from dagwright.engine.run import decide
 from dagwright.engine.status.encode import StatusWriter
 from tests.support import bash
 from tests.support.engine import FAILED, START, Simulation, succeeded
@@ -29,9 +30,9 @@ def test_a_large_run_shows_what_is_open_or_wrong_and_packs_the_rest():
         "bad": "Failed",
         "again": "Waiting",
     }
-    assert tasks_in(run.written) == run.plan.status.to_json()["tasks"]
-    assert PipelineRunStatus.model_validate(run.written) == run.plan.status
-    assert list(run.status.tasks) == list(run.plan.status.tasks)
+    assert tasks_in(run.written) == run.decision.status.to_json()["tasks"]
+    assert PipelineRunStatus.model_validate(run.written) == run.decision.status
+    assert list(run.status.tasks) == list(run.decision.status.tasks)
 
 
 def test_once_it_has_ended_it_is_written_in_full():
@@ -45,9 +46,12 @@ def test_once_it_has_ended_it_is_written_in_full():
     [chain(COUNT), [bash(f"t{n}") for n in range(COUNT)]],
     ids=["chain", "wide"],
 )
-def test_a_plan_looks_only_at_what_can_move(tasks):
+def test_a_decision_looks_only_at_what_can_move(tasks):
     run = Simulation(*tasks, maxActiveTasks=2).step(t0=succeeded())
-    assert len(Agenda.of(run.facts.definition, run.status.tasks, run.facts.memo).astir()) <= 4
+    facts = replace(run.step().facts, observations={run["t1"].pod: succeeded()})
+    with mock.patch.object(decide, "visit", wraps=decide.visit) as visit:
+        assert [*map(str, decide.decide(facts, run.now).create)] in (["t2"], ["t3"])
+    assert visit.call_count <= 6
 
 
 def test_tasks_in_line_start_by_priority_and_then_as_written():

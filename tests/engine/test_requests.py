@@ -1,6 +1,7 @@
+import re
+
 import pytest
 
-from dagwright.runner.protocol import TaskError
 from tests.support import bash, python
 from tests.support.engine import FAILED, Simulation, succeeded
 
@@ -86,8 +87,7 @@ def test_a_cancelled_run_starts_nothing_more_until_it_is_cleared():
     ],
 )
 def test_refusals_name_their_cause(request_, cause):
-    with pytest.raises(TaskError, match=cause):
-        chain().finish().ask(**request_)
+    assert re.match(f"refused: .*{cause}", chain().finish().ask(**request_))
 
 
 def test_a_branch_that_is_marked_takes_no_side():

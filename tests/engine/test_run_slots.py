@@ -7,9 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dagwright.api import names
+from dagwright.api.run import Awaited
 from dagwright.api.state import PipelineStateSpec
 from dagwright.engine.schedule.run_queue import RunQueue
-from dagwright.engine.schedule.siblings import Hold, Sibling, previous_of
+from dagwright.engine.schedule.siblings import Sibling, previous_of
+from dagwright.engine.status.reasons import Hold
 from dagwright.operator.allocators.run_slots import RunSlots
 from dagwright.operator.caches.catalog import Catalog
 from dagwright.operator.caches.cluster import Cluster, is_unfinished, needs_work
@@ -31,7 +33,9 @@ def hold_by_walking(run, running):
     if run.claims_date and not run.running:
         for other in running:
             if other.claims_date and other.date == run.date and not (run.parent and run.parent == other.parent):
-                return Hold("WaitingForSameDate", f"{other.name} is running for the same logical date")
+                return Hold(
+                    "WaitingForSameDate", f"{other.name} is running for the same logical date", Awaited(run=other.name)
+                )
     rivals = sum(o.group == run.group and not (o.blocked and (run.running or o.date > run.date)) for o in running)
     return Hold("WaitingForRunSlot", f"maxActiveRuns is {run.limit}") if rivals >= run.limit else None
 
@@ -144,7 +148,7 @@ def test_slots_follow_runs_reservations_the_pipeline_and_backfills():
     later = ns.run("later", date=5)
     ns.slots.reserve(("ns", "later"))
     earlier = ns.run("earlier", date=1)
-    assert (ns.next_in_line(), ns.slots.holders(earlier)) == ([], ["later"])
+    assert (ns.next_in_line(), ns.slots.hold_on(earlier).reason) == ([], "WaitingForRunSlot")
     ns.slots.release(("ns", "later"))
     assert (ns.next_in_line(), ns.slots.hold_on(later).reason) == (["earlier"], "WaitingForRunSlot")
     ns.pipeline("p", 2)
@@ -200,7 +204,7 @@ def test_a_deadlock_can_span_pipelines_and_families():
     ns.run("one", "Running", "p")
     ns.run("two", "Running", "q")
     first = ns.run("first", pipeline="q", parent="one")
-    assert (ns.slots.deadlock(first), ns.slots.holders(first)) == ([], ["two"])
+    assert (ns.slots.deadlock(first), ns.slots.hold_on(first).reason) == ([], "WaitingForRunSlot")
     second = ns.run("second", pipeline="p", parent="two")
     assert (ns.slots.deadlock(first), ns.slots.deadlock(second)) == (["two"], ["one"])
     ns.run("second", "Failed", "p", parent="two", finishedAt="2025-06-02T00:00:00Z")

@@ -153,9 +153,9 @@ def test_confined_values_may_stand_in_code_and_any_value_in_an_argument():
     ids=lambda value: str(value)[:20],
 )
 def test_parameters_are_checked(param, value, told):
-    with pytest.raises(Invalid, match=r"spec\.params\.p: ") as failure:
-        Simulation(bash("a"), params={"p": param}, run={"params": {"p": value}})
-    assert told in str(failure.value)
+    status = Simulation(bash("a"), params={"p": param}, run={"params": {"p": value}}).status
+    assert (status.phase, status.message.startswith("spec.params.p: ")) == ("Failed", True)
+    assert told in status.message
 
 
 def test_defaults_merge_maps_by_key_and_env_by_name():

@@ -10,10 +10,8 @@ from dagwright.api.state import PipelineStateSpec, Span
 from dagwright.engine.definition.compile import define
 from dagwright.engine.definition.outline import outline_of
 from dagwright.engine.run.facts import Neighbour
-from dagwright.local.environment import Sources
-from dagwright.local.world import LocalWorld
 from tests.support import bash, kind, python
-from tests.support.engine import FAILED, START, Simulation, succeeded
+from tests.support.engine import FAILED, START, MadeUpWorld, Simulation, succeeded
 
 TELL = {"notify": {"connection": "c", "message": "{{ task }}|{{ attempt }}|{{ error }}|{{ run_url }}"}}
 
@@ -33,7 +31,7 @@ def test_a_sensor_holds_no_slot_between_checks_and_backs_off():
 def test_a_sensor_times_out_from_its_first_check_and_is_not_retried(skip, phase):
     run = Simulation(bash("s", sensor={"interval": "45s", "timeout": "60s", "skipOnTimeout": skip}, retries=3))
     run.step(s=replace(FAILED, started_at=START)).step(45).step(s=FAILED)
-    assert run.plan.wake_at == START + timedelta(seconds=60)
+    assert run.decision.wake_at == START + timedelta(seconds=60)
     assert (run.step(14)["s"].phase, run.step(1)["s"].phase, run["s"].reason) == ("Waiting", phase, "SensorTimeout")
 
 
@@ -71,22 +69,19 @@ def test_what_a_check_must_give(task, output, found):
 )
 def test_waiting_for_a_time(wait, until):
     run = Simulation(kind("w", "waitFor", **wait), schedule={"timeZone": "Europe/Berlin"})
-    assert (run.plan.wake_at, run.status.reason, run.created) == (until, "WaitingForTime", [])
+    assert (run.decision.wake_at, run.status.reason, run.created) == (until, "WaitingForTime", [])
     assert run.step((until - run.now).total_seconds()).status.phase == "Succeeded"
 
 
-class Neighbourhood(LocalWorld):
+class Neighbourhood(MadeUpWorld):
     def __init__(self, phase=None, tasks=None):
-        super().__init__(Sources(), {"other": {}}, {})
+        super().__init__()
         day = datetime(2025, 1, 4, 0, 20, tzinfo=UTC)
         self.spans = [Span(start=day, end=day + timedelta(days=1), phase=phase, tasks=tasks)] if phase else []
 
     def neighbour(self, pipeline):
         outline = outline_of({"schedule": {"cron": "20 0 * * *"}, "tasks": [bash("load"), bash("tidy")]})
         return Neighbour(outline, PipelineStateSpec(outcomes=self.spans), [])
-
-    def approval(self, task):
-        return None
 
 
 @pytest.mark.parametrize(
@@ -107,16 +102,6 @@ def test_waiting_for_another_pipeline(wait, past, phase, told):
     run = Simulation(task, run={"logicalDate": "2025-01-04"}, world=Neighbourhood(*past))
     assert run["w"].phase == phase
     assert told in (run["w"].message or "")
-
-
-def test_a_retry_starts_no_second_child():
-    world = Neighbourhood()
-    run = Simulation(kind("r", "runPipeline", with_={"retries": 1, "retryDelay": "5s"}, pipeline="other"), world=world)
-    assert len(run.plan.spawn) == len(run.step().plan.spawn) == 1
-    world.children[child := run["r"].child] = {"phase": "Failed", "message": "no", "finishedAt": "x"}
-    assert run.step()["r"].reason == "ChildFailed"
-    del world.children[child]
-    assert (run.step(5).plan.spawn, run["r"].message) == ([], f"the run {child} was deleted")
 
 
 def test_an_approval_needs_the_runs_uid_and_a_task_that_is_asking():
@@ -149,7 +134,7 @@ def test_each_callback_fires_once_and_changes_no_outcome():
 def test_lateness_alerts_once_and_a_timeout_does_not_stop_the_alert():
     tasks = bash("a"), bash("b", after=["a"], lateAfter="1m")
     run = Simulation(*tasks, lateAfter="5m", timeout="6m", callbacks={"late": TELL})
-    assert run.plan.wake_at == START + timedelta(minutes=1)
+    assert run.decision.wake_at == START + timedelta(minutes=1)
     assert "b has not ended after 1m: waiting for a" in run.step(60).rendered("on late").notify.message
     assert run.step(240).step(1).created == ["a", "on late", "on late"]
     assert (run.step(60).stops, run.status.late, run.status.late_tasks) == (["a"], True, ["b"])

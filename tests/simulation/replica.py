@@ -27,6 +27,20 @@ class ModelClient(Client):
             raise ApiError(500, "the kubelet does not answer")
         return self._world.nodes.pods[self._read("pods", pod)["metadata"]["uid"]].log
 
+    async def watch(self, resource, namespace, since, metadata_only=False, /, **params):
+        events = asyncio.Queue()
+
+        def changed(plural, old, new):
+            if plural == resource.plural and new is None and selects(params["labelSelector"], old):
+                events.put_nowait({"type": "DELETED", "object": old})
+
+        self._server.watchers.append(changed)
+        try:
+            while True:
+                yield await events.get()
+        finally:
+            self._server.watchers.remove(changed)
+
     def _read(self, plural, name):
         if (found := self._server.get(plural, name)) is None:
             raise ApiError(404, "not found", "NotFound")

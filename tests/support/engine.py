@@ -1,25 +1,23 @@
-"""Drives the real plan with made-up observations and a clock that the test moves."""
+"""Drives the real `decide` with made-up observations and a clock that the test moves."""
 
 import json
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from dagwright.api.requests import Request
-from dagwright.api.run import PipelineRunStatus, RunPhase
-from dagwright.engine.agenda import open_attempts
+from dagwright.api.run import PipelineRunStatus
 from dagwright.engine.definition.compile import define
-from dagwright.engine.requests.clear import operate
-from dagwright.engine.run.decide import plan
-from dagwright.engine.run.facts import Facts
-from dagwright.engine.run.verdict import started
-from dagwright.engine.schedule.run_dates import dated
-from dagwright.engine.scopes import task_to_start
+from dagwright.engine.definition.outline import outline_of
+from dagwright.engine.definition.revision import Revision
+from dagwright.engine.requests.listing import with_request
+from dagwright.engine.run.cache import RunCache
+from dagwright.engine.run.decide import decide
+from dagwright.engine.run.facts import Facts, Pinned, World
+from dagwright.engine.run.needs import Need, NeedsTime
 from dagwright.engine.status.encode import StatusWriter
+from dagwright.engine.task.instance import instance_at, open_attempts
 from dagwright.engine.task.observations import Ended, Outcome, Running
-from dagwright.engine.task.path import GROUPS, Instance
+from dagwright.engine.task.path import entries_of
 from dagwright.engine.templating.rendering import RunIdentity
-from dagwright.local.environment import Sources
-from dagwright.local.world import LocalWorld
 
 START = datetime(2025, 1, 5, 6, 30, 0, 1, tzinfo=UTC)
 
@@ -33,23 +31,58 @@ SKIPPED = Ended(Outcome.SKIPPED, "SkippedItself", "exit code 99")
 EVICTED = Ended(Outcome.INTERRUPTED, "Evicted", "the pod was evicted")
 
 
+class MadeUpWorld(World):
+    """Every pipeline that is asked for exists, and is like the run's own."""
+
+    def __init__(self, previous=None):
+        self.own, self.runs, self._previous = None, {}, previous
+
+    def outline(self, pipeline):
+        return self.own
+
+    def run(self, name):
+        return self.runs.get(name)
+
+    def previous(self, date, timetable):
+        return self._previous
+
+
+def settled(facts, now):
+    """Joins decisions as the controller does, until one is whole and asks for no other at once."""
+    joined = {"store": {}, "create": {}, "stop": {}, "ask": {}}
+    while True:
+        if isinstance(decision := decide(facts, now), NeedsTime):
+            decision.work()
+            continue
+        assert not isinstance(decision, Need), decision
+        facts = facts.after(decision)
+        for field, found in joined.items():
+            given = getattr(decision, field)
+            found |= given if field in ("store", "ask") else {str(each): each for each in given}
+        if not decision.is_partial and decision.status.reason != "Reopened":
+            return facts, replace(decision, **joined)
+
+
 class Simulation:
-    """Items and callbacks go by their titles, such as `load[3]` and `load on failure`."""
+    """Instances go by their written paths, such as `customer[3].load` and `load on failure`."""
 
     def __init__(self, *tasks, run=None, variables=None, labels=None, previous=None, world=None, **spec):
-        self.now = START
-        definition = define({"tasks": list(tasks), **spec})
-        body = {"metadata": {"creationTimestamp": START.isoformat(), "labels": labels or {}}, "spec": run or {}}
-        status = dated(PipelineRunStatus(), body, definition.timetable, definition.zone)
-        status = started(status, definition, body["spec"].get("params", {}), START)
-        identity, world = (
-            RunIdentity("p", "p-1", "uid", START, "http://runs/p-1"),
-            world or LocalWorld(Sources(), {}, {}),
-        )
-        self.facts = Facts(identity, definition, variables or {}, status, world, previous=previous)
-        self.seen, self._writer = {}, StatusWriter()
-        self.created = []
-        self.step()
+        self.now, self._variables = START, variables or {}
+        metadata = {"name": "p-1", "uid": "uid", "creationTimestamp": START.isoformat(), "labels": labels or {}}
+        body = {"metadata": metadata, "spec": {"pipeline": "p"} | (run or {})}
+        self.world = world or MadeUpWorld(previous)
+        identity = RunIdentity.of(body, "http://runs/p-1")
+        self.facts = Facts(body, identity, PipelineRunStatus(), self.world, cache=RunCache(hurried=True))
+        self.seen, self._writer, self.created, self._asked = {}, StatusWriter(), [], 0
+        self.apply(*tasks, **spec).step()
+
+    def apply(self, *tasks, **spec):
+        """Changes the Pipeline, which the run sees only if it is cleared with `latest`."""
+        self.definition = define(spec := {"tasks": list(tasks), **spec})
+        self.world.own = outline_of(spec, self.definition)
+        revision = Revision(f"revision-{id(self.definition)}", self.definition, self._variables)
+        self.facts = replace(self.facts, latest=Pinned(revision))
+        return self
 
     @property
     def status(self):
@@ -57,54 +90,65 @@ class Simulation:
 
     @property
     def open(self):
-        return [instance.title for instance, _ in open_attempts(self.facts.definition, self.status, {})]
+        return [*map(str, open_attempts(self.facts.definition, self.status))] if self.facts.definition else []
 
     @property
     def phases(self):
         return {name: str(task.phase) for name, task in self.status.tasks.items()}
 
-    def _find(self, title):
-        every = (Instance(group, key) for group in GROUPS for key in getattr(self.status, group))
-        return [instance for instance in every if instance.title == title][-1]
+    def instance(self, title):
+        return instance_at(
+            self.facts.definition, [path for path, _ in entries_of(self.status) if str(path) == title][-1]
+        )
 
     def __getitem__(self, title):
-        return self._find(title).status_in(self.status)
+        return self.facts.view[self.instance(title)]
+
+    def output(self, title):
+        return self.facts.view.output(self.instance(title))
 
     def step(self, seconds=0, **seen):
         self.now += timedelta(seconds=seconds)
         self.seen |= seen
         observations = {
-            instance: self.seen[instance.title] for instance, _ in open_attempts(self.facts.definition, self.status, {})
+            entry.pod: self.seen[str(path)] for path, entry in entries_of(self.status) if entry.has_open_pod
         }
-        self.plan = plan(facts := replace(self.facts, observations=observations), self.now)
-        assert self.plan == plan(replace(facts, memo={}), self.now), "what was kept from the last plan misled this one"
-        self.written = self._writer.json_of(self.plan.status)
-        # Through JSON, as the controller may restart between any two plans.
-        status = PipelineRunStatus.model_validate(self.written)
-        self.facts = replace(self.facts, status=status, stored_outputs={**self.facts.stored_outputs, **self.plan.store})
-        self.starts, self.stops = ([instance.title for instance in each] for each in (self.plan.create, self.plan.stop))
+        before = replace(self.facts, observations=observations)
+        facts, self.decision = settled(before, self.now)
+        afresh = settled(replace(before, cache=RunCache()), self.now)[1]
+        for field in ("status", "store", "wake_at", "ask"):
+            assert getattr(self.decision, field) == getattr(afresh, field), "the cache has changed an answer"
+        assert (self.decision.create.keys(), self.decision.stop.keys()) == (afresh.create.keys(), afresh.stop.keys())
+        self.written = self._writer.json_of(self.decision.status)
+        # It goes through JSON, as the controller may restart between any two decisions.
+        parsed = PipelineRunStatus.model_validate(self.written)
+        self.facts = facts if parsed == facts.status else replace(facts, status=parsed)
+        self.starts = [title for title, each in self.decision.create.items() if each.node.has_pod]
+        self.spawns, self.stops = [*self.decision.create.keys() - self.starts], [*self.decision.stop]
         self.created += self.starts
         self.seen |= {title: Running(f"uid-{title}", "node", self.now) for title in self.starts}
         return self
 
     def ask(self, **request):
-        request = Request.model_validate({"id": f"r{len(self.facts.requests)}", "runUid": "uid"} | request)
-        if request.action in ("Approve", "Reject"):
-            self.facts = replace(self.facts, requests=[*self.facts.requests, request])
-            return self.step().status.requests[request.id]
-        status, answer = operate(self.status, self.facts.definition, request, "uid", self.now)
-        # The controller admits a reopened run when its turn comes, which here is at once.
-        phase = RunPhase.RUNNING if status.phase is RunPhase.QUEUED else status.phase
-        self.facts = replace(self.facts, status=status.model_copy(update={"phase": phase}))
-        self.step()
-        return answer
+        """Returns the answer."""
+        self._asked += 1
+        request, body = {"id": f"r{self._asked}", "runUid": "uid"} | request, self.facts.body
+        requests = with_request(body | {"status": {"requests": self.status.requests}}, request)
+        self.facts = replace(self.facts, body=body | {"spec": body["spec"] | {"requests": requests}})
+        return self.step().status.requests[request["id"]]
+
+    def delete(self):
+        metadata = self.facts.body["metadata"] | {"deletionTimestamp": self.now.isoformat()}
+        self.facts = replace(self.facts, body=self.facts.body | {"metadata": metadata})
+        return self.step()
+
+    def end(self, title, ending=None):
+        return self.step(**{title: ending or succeeded()})
 
     def finish(self, endings=None, pick=lambda names: names[0]):
         while self.open:
-            name = pick(self.open)
-            self.seen[name] = (endings or {}).get(name, succeeded())
-            self.step()
+            self.end(name := pick(self.open), (endings or {}).get(name))
         return self
 
     def rendered(self, title):
-        return task_to_start(self.facts, self._find(title))
+        return replace(self.facts, cache=RunCache()).view.rendered(self.instance(title))

@@ -32,7 +32,7 @@ def test_a_task_waits_from_when_its_upstream_ended_until_it_got_a_pod():
 
     tasks = {"a": task(openedAt=0, startedAt=1, finishedAt=5), "b": task(openedAt=8, startedAt=10, finishedAt=17)}
     tasks["c"] = {"phase": "Waiting", "reason": "WaitingForUpstream"}
-    found = charts.spells({"startedAt": "2025-01-01T00:00:00.4Z"}, tasks, {"b": ["a"]}, datetime.now(UTC))
+    found = charts.gantt_rows({"startedAt": "2025-01-01T00:00:00.4Z"}, tasks, {"b": ["a"]}, datetime.now(UTC))
     assert [spell[2:] for spell in found] == [(0, 0, 1, 4), (5, 3, 2, 7)]
 
 

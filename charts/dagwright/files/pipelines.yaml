@@ -1379,7 +1379,7 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
-            description: What the controller found.
+            description: Whether the Pipeline is valid, and where its schedule stands.
             properties:
               observedGeneration:
                 description: The generation that this status describes.
@@ -1423,6 +1423,10 @@ spec:
               paused:
                 description: Whether the field or the annotation pauses the pipeline.
                 type: boolean
+              lastTick:
+                description: When the latest scheduled run was due. It shows if the PipelineState has been deleted.
+                format: date-time
+                type: string
               nextRun:
                 description: When the next scheduled run is due.
                 format: date-time

@@ -110,3 +110,14 @@ subjects:
   - {kind: ServiceAccount, name: {{ $.account }}, namespace: {{ quote $.root.Release.Namespace }}}
 {{- end }}
 {{- end }}
+
+{{- define "dagwright.binding" -}}
+{{ printf "%s-%s-controller" (include "dagwright.name" .) .Release.Namespace }}
+{{- end }}
+
+{{- define "dagwright.rules.binding" -}}
+{{- if .Values.namespaces }}
+# For the finalizer that keeps the controller's rights in a namespace that is being deleted, until its runs are let go.
+- {apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings], resourceNames: [{{ include "dagwright.binding" . }}], verbs: [get, patch]}
+{{- end }}
+{{- end }}

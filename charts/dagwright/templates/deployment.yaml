@@ -38,6 +38,9 @@ spec:
             {{- range .Values.namespaces }}
             - --namespace={{ . }}
             {{- end }}
+            {{- if .Values.namespaces }}
+            - --role-binding={{ include "dagwright.binding" . }}
+            {{- end }}
           # The root file system is read-only, and the key for the reports port passes through a file.
           env: [{name: TMPDIR, value: /dev/shm}]
           {{- include "dagwright.archive" . | nindent 10 }}

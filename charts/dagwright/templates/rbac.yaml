@@ -2,7 +2,7 @@
 - {apiGroups: [dagwright.dev], resources: [pipelines, backfills, pools], verbs: [get, list, watch]}
 # For the annotation that tells an object from its restored copy.
 - {apiGroups: [dagwright.dev], resources: [pipelines, backfills], verbs: [patch]}
-# patch is for labels, and delete for pruning history.
+# patch is for labels, the finalizer and retrying a child, and delete for pruning history.
 - {apiGroups: [dagwright.dev], resources: [pipelineruns], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [dagwright.dev], resources: [pipelinestates], verbs: [get, list, watch, create, update]}
 - {apiGroups: [dagwright.dev], resources: [pipelines/status, pipelineruns/status, backfills/status, pools/status], verbs: [update]}
@@ -10,11 +10,12 @@
 # Large outputs leave a pod through its log.
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 # Variables, pinned definitions, large outputs and log tails.
-- {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, patch, delete]}
-# Workspaces. They are deleted with their run.
-- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create]}
+- {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch, delete]}
+# Workspaces. They are deleted with their run; patch changes their owner when a run gets its first teardown.
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, patch]}
 # Only a pod's events tell why a volume cannot be mounted, or that the kubelet evicted it.
 - {apiGroups: [""], resources: [events], verbs: [list, create]}
+{{- include "dagwright.rules.binding" . }}
 {{- end }}
 
 {{- define "dagwright.rules.cluster" -}}

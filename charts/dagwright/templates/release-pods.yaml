@@ -1,6 +1,15 @@
-{{- /* Task pods carry a finalizer that only the controller removes. Without this, deleting them would hang. */}}
+{{- /* Task pods and runs with a teardown carry finalizers that only the controller removes. Without this, deleting them would hang. */}}
+{{- define "dagwright.rules.release" -}}
+- {apiGroups: [""], resources: [pods], verbs: [list, patch]}
+- {apiGroups: [dagwright.dev], resources: [pipelineruns], verbs: [get, list, patch]}
+# Setting an owner needs the right to delete, where the cluster enforces that.
+- {apiGroups: [""], resources: [configmaps], verbs: [patch, delete]}
+{{- include "dagwright.rules.binding" . }}
+{{- end }}
+{{- /* A RoleBinding that is still held would keep an uninstall that waits from ever reaching its last hook. */}}
+{{- $when := ternary "post-delete" "pre-delete,post-delete" (empty .Values.namespaces) }}
 {{- $name := printf "%s-release-pods" (include "dagwright.name" .) }}
-{{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{- $hook := dict "helm.sh/hook" $when "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -8,7 +17,7 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
   labels: {{- include "dagwright.labels" . | nindent 4 }}
   annotations: {{ toJson $hook }}
-{{ include "dagwright.grant" (dict "root" . "role" "release-pods" "account" $name "namespaces" .Values.namespaces "annotations" $hook "rules" "- {apiGroups: [''], resources: [pods], verbs: [list, patch]}") }}
+{{ include "dagwright.grant" (dict "root" . "role" "release-pods" "account" $name "namespaces" .Values.namespaces "annotations" $hook "rules" (include "dagwright.rules.release" .)) }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -33,4 +42,7 @@ spec:
             - release-pods
             {{- range .Values.namespaces }}
             - --namespace={{ . }}
+            {{- end }}
+            {{- if .Values.namespaces }}
+            - --role-binding={{ include "dagwright.binding" . }}
             {{- end }}

@@ -1,5 +1,7 @@
 """Sizes past which Dagwright refuses. Most follow from etcd's 1.5 MiB for an object and 1 MiB for a ConfigMap."""
 
+from datetime import timedelta
+
 KIB = 1024
 MIB = 1024 * KIB
 
@@ -35,5 +37,18 @@ ITEMS = 100_000
 LIVE_ITEMS = 1000
 GATHERED_INLINE_BYTES = 16 * KIB
 GATHERED_PARTS = 1000
+NESTED_GROUPS = 4
+# Each item of such a group has an entry in status for every one of them.
+TASKS_IN_AN_ITEM = 250
+# The edges that are walked to find what lies between each teardown and its set-ups.
+TEARDOWN_STEPS = 2_000_000
 NESTED_RUNS = 10
+# These count the runs that a run's children start, and theirs. The second is for a pipeline that starts itself.
+DESCENDANTS = 10_000
+RECURSIVE_DESCENDANTS = 1000
+# This many fit in a run's spec. Those that have been answered make room for new ones.
 REQUESTS = 200
+# A run that has given this many answers can only be cancelled.
+ANSWERS = 10_000
+# A run that is deleted has this long for its teardowns.
+TEARDOWN_AFTER_DELETION = timedelta(minutes=30)

@@ -15,7 +15,7 @@ TASK = f"{GROUP}/task"
 
 ATTEMPT = f"{GROUP}/attempt"
 POOL = f"{GROUP}/pool"
-# On the pods of items: the position. On those of callbacks: the event.
+# On the pods of items: the positions, separated by dots. On those of callbacks: the event.
 INDEX = f"{GROUP}/index"
 CALLBACK = f"{GROUP}/callback"
 WORKSPACE = f"{GROUP}/workspace"
@@ -24,6 +24,8 @@ REVISION = f"{GROUP}/revision"
 # On runs that Dagwright created: what made them, and for a backfill which one.
 TRIGGER = f"{GROUP}/trigger"
 BACKFILL = f"{GROUP}/backfill"
+# On the ConfigMap that owns what a teardown needs.
+ANCHOR = f"{GROUP}/anchor"
 # On pods that have left the controller's watch.
 OUTCOME = f"{GROUP}/outcome"
 
@@ -54,6 +56,10 @@ PARENT = f"{GROUP}/parent"
 PARENT_UID = f"{GROUP}/parent-uid"
 DEPTH = f"{GROUP}/depth"
 AWAITED = f"{GROUP}/awaited"
+# The attempt of the parent's task that made it.
+PARENT_ATTEMPT = f"{GROUP}/parent-attempt"
+# The Pipelines of the runs above it, separated by commas.
+ANCESTORS = f"{GROUP}/ancestors"
 # A label on pods and an annotation on runs.
 ARCHIVED = f"{GROUP}/archived"
 RELEASED_AT = f"{GROUP}/released-at"

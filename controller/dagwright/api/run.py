@@ -66,6 +66,29 @@ class Attempt(Status):
     message: str | None = Field(None, description="How it ended, in a sentence.")
     started_at: datetime | None = Field(None, description="When it started.")
     finished_at: datetime | None = Field(None, description="When it ended.")
+    inputs: dict[str, int] = Field({}, description="The outputs that it read, each with the attempt that gave it.")
+
+
+class Awaited(Status):
+    pipeline: str | None = Field(None, description="A Pipeline that is missing, or whose run is waited for.")
+    date: datetime | None = Field(None, description="The logical date of that run.")
+    run: str | None = Field(None, description="A PipelineRun.")
+    task: str | None = Field(None, description="A task.")
+    pool: str | None = Field(None, description="A Pool.")
+    config_map: str | None = Field(None, description="A ConfigMap that is missing.")
+    secret: str | None = Field(None, description="A Secret that is missing.")
+    quota: str | None = Field(None, description="A ResourceQuota that is used up.")
+
+
+class Saved(Status):
+    text: str | None = Field(None, description="A small value, as JSON text.")
+    stored: list[str] = Field([], description="The ConfigMaps that hold a large one, in order.")
+
+
+class TeardownStatus(Status):
+    again: bool = Field(False, description="Whether it runs before its cleared set-up, and once more at the end.")
+    pinned: dict[str, Saved] = Field({}, description="The outputs that it reads, as they were before a clear.")
+    inputs: dict[str, int] = Field({}, description="The attempts that gave those outputs.")
 
 
 class Stop(Status):
@@ -85,6 +108,12 @@ class ForEachStatus(Status):
     succeeded: str = Field("", description="The positions of those that succeeded, like `0-99,101`.")
     skipped: str = Field("", description="Of those that were skipped.")
     failed: str = Field("", description="Of those that failed.")
+    resumable: str = Field("", description="Of a group's items that go on from what they had done.")
+    ended: int = Field(0, description="How many succeeded, were skipped or failed.")
+    next: int = Field(0, description="Every item before this position has started or ended.")
+    items: Saved | None = Field(None, description="The list, as it was when the task started.")
+    relist: bool = Field(False, description="Whether the list is worked out again when the task next starts.")
+    of_groups: bool = Field(False, description="Whether what is kept of an item is the status of its tasks.")
     attempts_before: int = Field(0, description="Items number their attempts on from this.")
     outputs: dict[str, str] = Field({}, description="Outputs by position, as JSON text, until they are stored.")
     stored: list[str] = Field([], description="The ConfigMaps that hold the other outputs.")
@@ -94,13 +123,20 @@ class About(Status):
     task: str = Field("", description="The task that it happened to.")
     attempt: int = Field(0, description="That task's attempt.")
     error: str = Field("", description="What went wrong.")
+    scope: Saved | None = Field(
+        None, description="For a task of an item: the item, and the outputs that it reads there."
+    )
 
 
 class TaskStatus(Status):
     phase: Phase = Field(description="Where the task stands.")
     reason: str | None = Field(None, description="Why it is not running, or how it ended, in one word.")
     message: str | None = Field(None, description="The same in a sentence.")
+    waits_for: Awaited | None = Field(None, description="What it waits for, where that is not one of its own pods.")
     attempt: int = Field(0, description="The number of the latest attempt, from 1.")
+    inputs: dict[str, int] = Field(
+        {}, description="The outputs that this attempt read, each with the attempt that gave it, or 0 if none did."
+    )
     pod: str | None = Field(None, description="The name of the latest attempt's pod.")
     pod_uid: str | None = Field(None, description="The UID of an open attempt's pod, once it was seen.")
     node: str | None = Field(None, description="The node of an open attempt's pod.")
@@ -120,6 +156,8 @@ class TaskStatus(Status):
     first_check_at: datetime | None = Field(None, description="When a sensor first checked.")
     checks: int = Field(0, description="How many of its checks found nothing.")
     for_each: ForEachStatus | None = Field(None, description="How the items of a `forEach` went.")
+    members: list[str] | None = Field(None, description="The names of a group's tasks.")
+    teardown: TeardownStatus | None = Field(None, description="Set while there is something for it to tear down.")
     child: str | None = Field(None, description="The run that `runPipeline` started.")
     child_seen: bool = Field(False, description="Whether that run is known to have been created.")
     cleared: bool = Field(False, description="Whether it was cleared and has not started again.")
@@ -128,9 +166,19 @@ class TaskStatus(Status):
     )
     about: About | None = Field(None, description="What a callback was fired by.")
 
-    @classmethod
-    def waiting(cls) -> "TaskStatus":
-        return cls(phase=Phase.WAITING)
+    @property
+    def has_open_pod(self) -> bool:
+        """Tells whether an attempt with a pod is open. A group or a `forEach` runs with no pod of its own."""
+        return self.pod is not None and self.phase in OPEN
+
+    @property
+    def is_wait_in_progress(self) -> bool:
+        """Tells whether an attempt of a kind with no pod has begun and not ended."""
+        return self.phase is Phase.WAITING and self.started_at is not None and self.finished_at is None
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.phase in OPEN or self.is_wait_in_progress
 
 
 _ENTRIES = WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
@@ -151,6 +199,8 @@ class PipelineRunStatus(Status):
     phase: RunPhase | None = Field(None, description="Where the run stands.")
     reason: str | None = Field(None, description="Why, in one word.")
     message: str | None = Field(None, description="Why, in a sentence.")
+    cause: str | None = Field(None, description="The path of the task that the message is about.")
+    waits_for: Awaited | None = Field(None, description="What a queued run waits for.")
     progress: str | None = Field(None, description="Tasks that have ended, out of all.")
     trigger: Trigger | None = Field(None, description="What made the run.")
     logical_date: datetime | None = Field(None, description="The date that the run is for.")
@@ -165,19 +215,23 @@ class PipelineRunStatus(Status):
     revision: str | None = Field(None, description="The ConfigMap that pins the definition, files and variables.")
     params: str | None = Field(None, description="The parameters with their defaults, as JSON text.")
     tasks: dict[str, TaskStatus] = Field(
-        {},
-        description="Each task by name, but see `packedTasks`.",
+        {}, description="Each task by name, and those of a group by `GROUP.TASK`, but see `packedTasks`."
     )
     packed_tasks: list[str] = Field(
         [], description="The tasks of a large run that `tasks` leaves out, compressed. `dagwright get` reads them."
     )
     items: Annotated[dict[str, TaskStatus], _ENTRIES] = Field(
-        {}, description="Live and failed items of `forEach` tasks, by `POSITION/TASK`, with the fields of a task."
+        {},
+        description="Live and failed items of `forEach` tasks by `POSITION/TASK`, and their tasks by path, such as "
+        "`customer[3].load`. Each has the fields of a task.",
     )
     callbacks: Annotated[dict[str, TaskStatus], _ENTRIES] = Field(
         {}, description="Callbacks that have fired, by `EVENT/NUMBER/TASK`, with the fields of a task."
     )
     reopened: int = Field(0, description="How often a clear or a mark has made the run go on after it had ended.")
+    attempts_before: int = Field(
+        0, description="Tasks that a newer definition adds number their attempts on from this."
+    )
     late: bool = Field(False, description="Whether the run's `lateAfter` passed before it ended.")
     late_tasks: list[str] = Field([], description="The tasks whose own did.")
     workspace: str | None = Field(None, description="The PersistentVolumeClaim of the run's workspace.")

@@ -54,7 +54,9 @@ TriggerRule = Literal[
     "always",
 ]
 
-# What shapes a pod. A callback takes these from the defaults, and nothing else.
+# In a pod template, this takes out a field or an item of a list that a farther layer has set.
+UNSET = "$unset"
+# These settings shape a pod. A callback takes these from the defaults, and nothing else.
 POD_SETTINGS = ("image", "env", "connections", "resources", "pod_template", "start_timeout")
 
 
@@ -167,8 +169,15 @@ class TaskSettings(Spec):
             raise ValueError("spec.restartPolicy must stay Never; use retries")
         for key in ("containers", "initContainers", "volumes"):
             items = spec.get(key, [])
+            if items == UNSET and key != "containers":
+                continue
             if not isinstance(items, list) or not all(isinstance(item, dict) and "name" in item for item in items):
                 raise ValueError(f"spec.{key} must be a list whose items have names; the task's container is 'main'")
+            if any(
+                UNSET in item and (item[UNSET] is not True or (item["name"] == "main" and key == "containers"))
+                for item in items
+            ):
+                raise ValueError(f"in spec.{key}, {UNSET} must be true, and cannot take out the task's own container")
 
 
 class TaskBody(TaskSettings):

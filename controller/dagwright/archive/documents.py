@@ -1,11 +1,11 @@
-"""The archive's documents. Each has a fixed id, so writing one again changes nothing."""
+"""Builds the archive's documents. Each has a fixed id, so writing one again changes nothing."""
 
 from collections.abc import Iterator
 
 from dagwright.api import names
 from dagwright.api.fields import Json, compact_json
 from dagwright.api.packing import unpacked
-from dagwright.engine.task.path import GROUPS, Instance
+from dagwright.engine.task.path import SECTIONS, Path
 
 FORMAT = 1
 DEFAULT_INDEX = "dagwright-archive"
@@ -31,9 +31,12 @@ def _picked(source: Json, *fields: str) -> Json:
     return {field: source[field] for field in fields if source.get(field) is not None}
 
 
-def _place(instance: Instance) -> Json:
-    index = {"index": instance.position} if instance.group == "items" else {}
-    return {"task": instance.task} | index | ({"callback": instance.event} if instance.group == "callbacks" else {})
+def _place(path: Path) -> Json:
+    """Within a group, `index` is that of the outermost item, and `path` tells the rest."""
+    place: Json = {"task": path.task} | ({"callback": path.event} if path.section == "callbacks" else {})
+    if path.indexes:
+        place |= {"index": path.indexes[0]} | ({"path": str(path)} if len(path.steps()[1]) > 1 else {})
+    return place
 
 
 def _of_run(kind: str, namespace: str, pipeline: str, name: str, uid: str) -> Json:
@@ -41,26 +44,26 @@ def _of_run(kind: str, namespace: str, pipeline: str, name: str, uid: str) -> Js
 
 
 def of_run(run: Json) -> Iterator[Document]:
-    """The run, and the attempts that its status still knows."""
+    """Yields the run, and the attempts that its status still knows."""
     metadata, status = run["metadata"], unpacked(run["status"])
     identity = metadata["namespace"], run["spec"]["pipeline"], metadata["name"], metadata["uid"]
     summary = _picked(status, "phase", "reason", "message", "trigger", "logicalDate", "startedAt", "finishedAt")
     whole = {"@timestamp": metadata["creationTimestamp"], "resource": compact_json(run | {"status": status})}
     yield f"run/{metadata['uid']}", _of_run("run", *identity) | summary | whole
-    for group in GROUPS:
-        for key, entry in status.get(group, {}).items():
+    for section in SECTIONS:
+        for key, entry in status.get(section, {}).items():
             for attempt in {
                 each["attempt"]: each for each in (entry, *entry.get("history", ())) if "pod" in each
             }.values():
                 told = _picked(attempt, "attempt", "pod", "phase", "reason", "message", "startedAt", "finishedAt")
-                yield f"attempt/{attempt['pod']}", _of_run("attempt", *identity) | _place(Instance(group, key)) | told
+                yield f"attempt/{attempt['pod']}", _of_run("attempt", *identity) | _place(Path(section, key)) | told
 
 
 def of_pod(pod: Json, terminated: Json, log: str) -> Iterator[Document]:
     metadata, name = pod["metadata"], pod["metadata"]["name"]
     labels, annotations = metadata["labels"], metadata["annotations"]
     identity = metadata["namespace"], annotations[names.PIPELINE], annotations[names.RUN], annotations[names.RUN_UID]
-    place = _place(Instance.of_pod(pod)) | {
+    place = _place(Path.of_pod(pod)) | {
         "attempt": int(labels[names.ATTEMPT]),
         "pod": name,
         "@timestamp": metadata["creationTimestamp"],

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from dagwright.api.problems import Named, Problem, suggestion
+from dagwright.api.problems import Problem, suggestion
 from dagwright.engine.definition.compile import Definition
 from dagwright.kinds.python import Python
 
@@ -34,7 +34,8 @@ def code_warnings(definition: Definition) -> Iterator[Problem]:
                 message = f"line {error.lineno}: {error.msg}" if isinstance(error, SyntaxError) else "is not Python"
                 near = (getattr(error, "text", None) or "").strip()
                 yield Problem(("spec", "files", path), message, warning=True, near=near)
-    for name, task in definition.tasks.items():
+    for node in definition.nodes.values():
+        task = node.task
         module = modules.get(task.python.callable.partition(":")[0]) if task.python else None
         if task.python and module and (problem := _call_problem(task.python, module)):
-            yield Problem(("spec", "tasks", Named(name), "python", "callable"), problem, warning=True)
+            yield Problem((*node.field_path, "python", "callable"), problem, warning=True)

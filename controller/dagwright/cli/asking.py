@@ -1,4 +1,4 @@
-"""The work of `cancel`, `clear`, `mark` and `approve`."""
+"""Does the work of `cancel`, `clear`, `mark` and `approve`."""
 
 from datetime import datetime
 
@@ -47,7 +47,7 @@ async def ask_run(
 async def clear_dates(
     session: Session, pipeline: str, start: str, end: str, *, dry_run: bool, wait: bool, **fields: object
 ) -> bool:
-    """Oldest first, each answered before the next, so that tasks which depend on the past keep their order."""
+    """Clears the oldest first and one at a time, so that tasks which depend on the past keep their order."""
     zone = (await outline_in(session, pipeline)).zone
     first, last = parse_start(in_utc(start), ("--from",), zone), parse_end(in_utc(end), ("--to",), zone)
     if first > last:

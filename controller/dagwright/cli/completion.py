@@ -1,4 +1,4 @@
-"""Names for the shell to complete. Whatever goes wrong, it offers none and says nothing."""
+"""Offers names for the shell to complete. Whatever goes wrong, it offers none and says nothing."""
 
 from collections.abc import Callable
 

@@ -1,6 +1,7 @@
-"""How runs and tasks look in a terminal. Users' text is never read as markup."""
+"""Formats runs and tasks for a terminal. Users' text is never read as markup."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from graphlib import TopologicalSorter
 
 from rich.console import Console
@@ -8,6 +9,7 @@ from rich.text import Text
 
 from dagwright.api.fields import Json
 from dagwright.api.packing import tasks_in
+from dagwright.engine.task.path import Path
 from dagwright.remote.wording import detail_of, duration_of
 
 _LOOKS = {
@@ -21,7 +23,10 @@ _LOOKS = {
     "UpstreamFailed": ("✗", "yellow"),
     "Cancelled": ("✗", "yellow"),
 }
+_HEADINGS = ("task", "phase", "tries", "time", "detail")
 _DEEPEST = 12
+_ITEMS_SHOWN = 20
+_ITEMS_OF_ONE_TASK = 1000
 # Control characters in a name or a message would be orders to the terminal.
 _PRINTABLE = dict.fromkeys([*range(32), *range(127, 160)], " ")
 
@@ -38,7 +43,7 @@ def phase_cell(phase: str) -> tuple[str, str]:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Text:
-    """Columns as kubectl sets them. rich's own tables take seconds for thousands of rows."""
+    """Sets columns as kubectl does. rich's own tables take seconds for thousands of rows."""
     lines = [[(heading.upper(), "bold") for heading in headings]]
     lines += [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
     widths = [max(len(line[column][0]) for line in lines) + 2 for column in range(len(headings))]
@@ -52,7 +57,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Text:
 
 
 def _tree(parents: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, str]]:
-    """Each task with the lines that lead to it. One with several parents goes where their paths parted."""
+    """Yields each task with the lines that lead to it. One with several parents goes where their paths parted."""
     above: dict[str, str | None] = {}
     depth: dict[str | None, int] = {None: 0}
     for name in TopologicalSorter(parents).static_order():
@@ -79,21 +84,76 @@ def _tree(parents: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, str]]:
                 stack.append((child, inherited + ("└ " if last else "├ "), inherited + ("  " if last else "│ ")))
 
 
-def task_tree(status: Json, parents: Mapping[str, Sequence[str]]) -> Text:
-    def row(title: str, task: Json) -> list[Cell]:
-        return [title, phase_cell(task["phase"]), str(task.get("attempt", "")), duration_of(task), detail_of(task)]
+class _Rows:
+    """Lays out entries as a tree, with the tasks of each group and the live items of each `forEach` below it."""
 
-    tasks, items, rows = tasks_in(status), dict[str, list[tuple[int, Json]]](), []
-    for key, item in status.get("items", {}).items():
-        position, _, name = key.partition("/")
-        items.setdefault(name, []).append((int(position), item))
-    for name, lines in _tree({name: parents.get(name, ()) for name in (parents or tasks) if name in tasks}):
-        rows.append(row(lines + name, tasks[name]))
-        rows += [row(f"{' ' * len(lines)}  [{position}]", item) for position, item in sorted(items.get(name, ()))[:20]]
-    for key, callback in status.get("callbacks", {}).items():
-        event, _, name = key.split("/", 2)
-        rows.append(row(f"({name} on {event})".replace("( ", "("), callback))
-    return table(("task", "phase", "tries", "time", "detail"), rows)
+    def __init__(self, status: Json, parents: Mapping[str, Sequence[str]], more: Mapping[Path, Json]) -> None:
+        self.tasks, self._parents = tasks_in(status), parents
+        self._in_items = {Path("items", key): entry for key, entry in status.get("items", {}).items()} | dict(more)
+        self._items: dict[str, list[Path]] = {}
+        for path in sorted(self._in_items, key=lambda each: each.indexes):
+            if isinstance(path.steps()[1][-1], int):
+                self._items.setdefault(str(path).rpartition("[")[0], []).append(path)
+
+    def _entry(self, path: Path) -> Json | None:
+        return self.tasks.get(path.key) if path.section == "tasks" else self._in_items.get(path)
+
+    def _stale(self, path: Path, entry: Json) -> str:
+        """Tells if the attempt read an output of its own graph that has been made again since."""
+        for name, attempt in entry.get("inputs", {}).items():
+            prefix = (
+                path.key.rpartition(".")[0]
+                if path.section == "items" or path.key.partition(".")[0] in self.groups
+                else ""
+            )
+            source = (prefix and self._entry(Path(path.section, f"{prefix}.{name}"))) or self.tasks.get(name, {})
+            if source.get("attempt", 0) > attempt > 0 and not entry.get("forEach"):
+                return f" (made from attempt {attempt} of {name}, which has run again)"
+        return ""
+
+    @cached_property
+    def groups(self) -> dict[str, list[str]]:
+        return {name: entry["members"] for name, entry in self.tasks.items() if "members" in entry}
+
+    def of(self, path: Path, title: str, indent: str, most_items: int = _ITEMS_SHOWN) -> Iterator[list[Cell]]:
+        if (entry := self._entry(path)) is None:
+            return
+        yield _row(title, entry, self._stale(path, entry))
+        for item in self._items.get(str(path), ())[:most_items] if "forEach" in entry else ():
+            yield from self.of(item, f"{indent}  [{item.indexes[-1]}]", indent + "  ")
+        if members := entry.get("members"):
+            yield from self.of_graph(
+                {f"{path.task}.{name}": (path.member(name), name) for name in members}, indent + "  "
+            )
+
+    def of_graph(self, tasks: Mapping[str, tuple[Path, str]], indent: str) -> Iterator[list[Cell]]:
+        edges = {name: [each for each in self._parents.get(name, ()) if each in tasks] for name in tasks}
+        for name, lines in _tree(edges):
+            yield from self.of(tasks[name][0], indent + lines + tasks[name][1], indent + " " * len(lines))
+
+
+def _row(title: str, entry: Json, more: str = "") -> list[Cell]:
+    return [
+        title,
+        phase_cell(entry["phase"]),
+        str(entry.get("attempt", "")),
+        duration_of(entry),
+        (detail_of(entry) + more).strip(),
+    ]
+
+
+def task_tree(status: Json, parents: Mapping[str, Sequence[str]]) -> Text:
+    layout = _Rows(status, parents, {})
+    inner = {f"{group}.{name}" for group, members in layout.groups.items() for name in members}
+    outer = (name for name in (parents or layout.tasks) if name in layout.tasks and name not in inner)
+    rows = list(layout.of_graph({name: (Path.of_task(name), name) for name in outer}, ""))
+    rows += [_row(f"({Path('callbacks', key)})", callback) for key, callback in status.get("callbacks", {}).items()]
+    return table(_HEADINGS, rows)
+
+
+def subtree(status: Json, parents: Mapping[str, Sequence[str]], path: Path, more: Mapping[Path, Json]) -> Text:
+    """Shows one path. `more` has entries that the status itself no longer holds."""
+    return table(_HEADINGS, _Rows(status, parents, more).of(path, str(path), "", _ITEMS_OF_ONE_TASK))
 
 
 def verdict(name: str, status: Json) -> Text:

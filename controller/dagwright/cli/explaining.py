@@ -1,4 +1,4 @@
-"""The work of `why` and `logs`."""
+"""Does the work of `why` and `logs`."""
 
 from collections.abc import AsyncIterator
 
@@ -13,8 +13,10 @@ from dagwright.remote.session import Refusal, Session, of_pipeline
 from dagwright.remote.why import Culprit, Finding, Fix, Inquiry, Tail, Verdict
 
 
-async def _findings(session: Session, name: str) -> AsyncIterator[Finding]:
+async def _findings(session: Session, name: str, task: str | None) -> AsyncIterator[Finding]:
     if backfill := backfill_named(name):
+        if task:
+            raise click.UsageError("a backfill has no tasks; name one of its runs")
         return Inquiry(session).of_backfill(await session.existing(BACKFILLS, backfill))
     if not await session.client.get(RUNS, session.namespace, name):
         # Runs that are restored, or that wait for their Pipeline, have no date yet.
@@ -26,18 +28,19 @@ async def _findings(session: Session, name: str) -> AsyncIterator[Finding]:
             told = status.get("conditions", [{}])[0].get("message", "no controller has seen it yet")
             due = f"; the next is due at {status['nextRun']}" if "nextRun" in status else ""
             raise Refusal(f"the Pipeline {name} has no runs ({told}){due}")
-    return Inquiry(session).of_run(await session.existing(RUNS, name))
+    return Inquiry(session).of_run(await session.existing(RUNS, name), task)
 
 
-async def why(session: Session, name: str) -> None:
+async def why(session: Session, name: str, task: str | None) -> None:
     screen, fixes = console(), []
-    async for finding in await _findings(session, name):
+    async for finding in await _findings(session, name, task):
         if isinstance(finding, Fix):
             fixes.append(finding)
         elif isinstance(finding, Verdict):
             screen.print(verdict(*finding))
         elif isinstance(finding, Culprit):
-            screen.print(Text(f"  {finding.title} is {finding.phase}" + f": {finding.message}" * bool(finding.message)))
+            entry = finding.entry
+            screen.print(Text(f"  {finding.path} is {entry.phase}" + f": {entry.message}" * bool(entry.message)))
         elif isinstance(finding, Tail):
             screen.print(Text("\n".join(f"  │ {line}" for line in finding.lines), "dim"))
         else:

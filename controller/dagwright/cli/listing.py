@@ -1,4 +1,4 @@
-"""The work of `get`."""
+"""Does the work of `get`."""
 
 import asyncio
 import json
@@ -10,8 +10,12 @@ from rich.text import Text
 
 from dagwright.api.fields import Json
 from dagwright.api.problems import suggestion
-from dagwright.cli.display import Cell, console, phase_cell, table, task_tree, verdict
+from dagwright.api.run import PipelineRunStatus
+from dagwright.cli.display import Cell, console, phase_cell, subtree, table, task_tree, verdict
+from dagwright.engine.task.path import Path
 from dagwright.kube.client import BACKFILLS, PIPELINES, POOLS, RUNS, Resource
+from dagwright.remote.edges import edges_of
+from dagwright.remote.entries import Found, entry_at, item_phases, path_of
 from dagwright.remote.session import Session, of_pipeline, table_of
 
 _KINDS = {
@@ -31,6 +35,8 @@ class Subject:
     resource: Resource
     name: str | None = None
     labels: str = ""
+    # This is a path within a run.
+    task: str | None = None
 
     @property
     def selectors(self) -> dict[str, str]:
@@ -43,10 +49,13 @@ def _runs_of(pipeline: str) -> Subject:
 
 async def _subject(session: Session, words: tuple[str, ...]) -> Subject:
     """`get runs NAME` and `get NAME` mean that run, or if there is none, the runs of that Pipeline."""
-    first, *rest = [part for word in words for part in word.split("/", 1)] or ["pipelines"]
+    first, *rest = [*words[0].split("/", 1), *words[1:]] if words else ["pipelines"]
     resource, name = (_KINDS[first], next(iter(rest), None)) if first in _KINDS else (RUNS, first)
-    if len(rest) > (first in _KINDS):
-        raise click.UsageError("get takes one kind, one name, or both")
+    if len(more := rest[first in _KINDS :]) > (resource == RUNS):
+        raise click.UsageError("get takes a kind, a name, or both, and for a run also the path of a task")
+    if more:
+        await session.existing(RUNS, str(name))
+        return Subject(RUNS, name, task=more[0])
     if name and not await session.client.get(resource, session.namespace, name):
         if resource == RUNS and await session.client.get(PIPELINES, session.namespace, name):
             return _runs_of(name)
@@ -78,15 +87,42 @@ async def _table(session: Session, subject: Subject, namespace: str | None) -> t
     return shown if rows else nothing, served["metadata"]["resourceVersion"]
 
 
+def _within(found: Found) -> dict[Path, Json]:
+    """Returns the entries at and below a path, with one for each item that has ended."""
+    entries = {found.path: found.entry.to_json()}
+    for index, phase in enumerate(item_phases(found)):
+        if not found.get(item := found.path.item(index)):
+            entries[item] = {"phase": phase}
+    for path, entry in found.members():
+        entries |= _within(Found(path, entry, found.get))
+    return entries
+
+
+async def _found(session: Session, written: Json, task: str) -> Found:
+    status = PipelineRunStatus.model_validate(written)
+    return await entry_at(session, status, path_of(status, task))
+
+
+async def _of_task(session: Session, status: Json, edges: dict[str, list[str]], task: str) -> Text:
+    found = await _found(session, status, task)
+    return subtree(
+        status, edges, found.path, {path: e for path, e in _within(found).items() if path.section == "items"}
+    )
+
+
 async def _views(session: Session, subject: Subject, namespace: str | None) -> AsyncIterator[Text]:
-    """What to show now, and after each change. For one run, until it has ended."""
+    """Yields what to show now and after each change, for one run until it has ended."""
     if subject.resource == RUNS and subject.name:
         revision, edges = None, {}
         async for run in session.client.follow(RUNS, await session.existing(RUNS, subject.name)):
             if (status := run["status"]).get("revision") != revision:
-                revision, edges = status.get("revision"), await session.edges_of(run)
+                revision, edges = status.get("revision"), await edges_of(session, run)
             facts = f"pipeline {run['spec']['pipeline']}, date {status.get('logicalDate', 'not set yet')}\n\n"
-            tasks: list[Text | str] = [task_tree(status, edges), "\n\n"] if "progress" in status else []
+            tasks: list[Text | str] = []
+            if subject.task:
+                tasks = [await _of_task(session, status, edges, subject.task), "\n\n"]
+            elif "progress" in status:
+                tasks = [task_tree(status, edges), "\n\n"]
             yield Text.assemble(facts, *tasks, verdict(subject.name, status))
             if "finishedAt" in status:
                 return
@@ -98,16 +134,20 @@ async def _views(session: Session, subject: Subject, namespace: str | None) -> A
         await asyncio.sleep(0.3)  # so that a burst of changes counts as one
 
 
+def _print(body: Json, output: str, separator: str = "") -> None:
+    if output == "json":
+        click.echo(json.dumps(body, indent=2, ensure_ascii=False))
+    else:
+        from dagwright.authoring.writing import to_yaml
+
+        click.echo(separator + to_yaml(json.loads(json.dumps(body))), nl=False)
+
+
 async def _dump(session: Session, subject: Subject, namespace: str | None, output: str, watch: bool) -> None:
     def show(body: Json) -> None:
         for each in body.get("items", [body]):
             each["metadata"].pop("managedFields", None)
-        if output == "json":
-            click.echo(json.dumps(body, indent=2, ensure_ascii=False))
-        else:
-            from dagwright.authoring.writing import to_yaml
-
-            click.echo("---\n" * watch + to_yaml(body), nl=False)
+        _print(body, output, "---\n" * watch)
 
     if watch and subject.resource == RUNS and subject.name:
         async for run in session.client.follow(RUNS, await session.existing(RUNS, subject.name)):
@@ -135,6 +175,12 @@ async def _dump(session: Session, subject: Subject, namespace: str | None, outpu
 async def get(session: Session, words: tuple[str, ...], output: str | None, watch: bool, everywhere: bool) -> None:
     subject, screen, last = await _subject(session, words), console(), None
     namespace = None if everywhere and not subject.name else session.namespace
+    if output and subject.task:
+        if watch:
+            raise click.UsageError("--watch with --output is for whole resources; leave out the task")
+        found = await _found(session, (await session.existing(RUNS, str(subject.name)))["status"], subject.task)
+        _print({str(path): entry for path, entry in _within(found).items()}, output)
+        return
     if output:
         await _dump(session, subject, namespace, output, watch)
         return

@@ -1,4 +1,4 @@
-"""From a command line to a run that is ready for its first plan."""
+"""Turns a command line into a local run that has just started."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ class LocalSetup:
 
     def check_names(self, *names: str) -> None:
         for name in names:
-            if name not in (known := self.facts.definition.tasks):
+            if name not in (known := self.facts.view.definition.nodes):
                 raise click.ClickException(f"there is no task named {name!r}{suggestion(name, known)}")
 
 
@@ -48,14 +48,18 @@ def set_up(
     world = LocalWorld(
         Sources(bundle.secrets, bundle.config_maps), {p.name: p.spec for p in bundle.pipelines}, bundle.pools
     )
-    runs = [run.model_dump(by_alias=True, exclude_defaults=True) for run in bundle.runs if run.pipeline == chosen.name]
+    runs = [
+        run.model_dump(by_alias=True, exclude_defaults=True, exclude={"requests"})
+        for run in bundle.runs
+        if run.pipeline == chosen.name
+    ]
     spec: Json = runs[0] if len(runs) == 1 else {"pipeline": chosen.name}
     if date:
         spec["logicalDate"] = in_utc(date)
     if params:
         spec["params"] = spec.get("params", {}) | typed_params(chosen.definition.spec.params, params)
     try:
-        return LocalSetup(spec, world.facts_for(spec), world)
+        return LocalSetup(spec, world.admitted({"spec": spec}), world)
     except (Invalid, TaskError) as error:
         message = str(error).replace("spec.params.", "--param ").replace("spec.logicalDate", "--date")
         raise click.ClickException(message) from None

@@ -12,6 +12,7 @@ from dagwright.api.problems import Invalid
 from dagwright.api.run import PipelineRunStatus
 from dagwright.cli.progress import Progress
 from dagwright.kube.client import RUNS
+from dagwright.remote.edges import edges_of
 from dagwright.remote.pipelines import new_run, outline_in, set_paused
 from dagwright.remote.session import Session
 
@@ -36,7 +37,7 @@ async def follow_run(session: Session, run: Json, *, stderr: bool = False) -> Js
         except asyncio.CancelledError:
             click.echo(f"The run goes on. To stop it: dagwright cancel {name}{session.flags}", err=True)
             raise
-    progress.summarise(name, seen["status"], await session.edges_of(seen))
+    progress.summarise(name, seen["status"], await edges_of(session, seen))
     return seen
 
 

@@ -1,4 +1,4 @@
-"""A run as it happens: a line for each log line and change, and in a terminal what is running now."""
+"""Shows a run as it happens: a line for each log line and change, and in a terminal what is running now."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from dagwright.api.problems import listing
 from dagwright.api.run import FINAL, OPEN, PipelineRunStatus, RunPhase
 from dagwright.cli.display import console, phase_cell, task_tree, verdict
 from dagwright.engine.status.diff import changed_entries, retried_attempt
-from dagwright.remote.wording import ROUTINE_REASONS
+from dagwright.engine.status.reasons import ROUTINE
 
 _WIDEST_NAME = 30
 _LONGEST_TABLE = 100
@@ -50,28 +50,30 @@ class Progress:
         if self._console.is_terminal:
             self._say(task, Text("│ ", "dim"), Text.from_ansi(line) if "\x1b" in line else line)
         else:
-            # A hundred times as fast as through rich.
+            # This is a hundred times as fast as rich.
             print(f"{(self._prefix + task).ljust(self._width)} │ {line}\n", end="", file=self._console.file, flush=True)
 
     def changed(self, old: PipelineRunStatus, new: PipelineRunStatus) -> None:
         self._width = self._width or min(max(map(len, new.tasks), default=0), _WIDEST_NAME)
         if new.phase is RunPhase.QUEUED and new.message != old.message:
             self._console.print(f"Queued: {new.message}")
-        for instance, before, after in changed_entries(old, new):
-            name = instance.title
+        for path, before, after in changed_entries(old, new):
+            name = str(path)
             if failed := retried_attempt(before, after):
                 self._say(
                     name,
                     Text(f"↻ attempt {failed.attempt} failed and will be retried", "yellow"),
                     f": {failed.message}",
                 )
+            if after.phase in FINAL and (before.phase, before.attempt) == (after.phase, after.attempt):
+                continue
             if after.phase in FINAL:
                 self._say(name, Text(*phase_cell(after.phase)), f": {after.message}" if after.message else "")
-            elif after.phase in OPEN and after.attempt > before.attempt:
+            elif after.has_open_pod and after.attempt > before.attempt:
                 self._say(name, Text("▸ Started" + f" attempt {after.attempt}" * (after.attempt > 1), "cyan"))
             elif (
-                after.reason not in ROUTINE_REASONS
-                and not (after.spent or after.for_each)
+                after.reason not in ROUTINE
+                and not (after.spent or after.for_each or after.members)
                 and after.message != before.message
             ):
                 self._say(name, Text(*phase_cell(after.phase)), f": {after.message}")

@@ -19,6 +19,7 @@ from dagwright.api.fields import Json
 from dagwright.kube.credentials import log_in
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
+_METADATA_EVENTS = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
@@ -37,6 +38,7 @@ PODS = Resource("v1", "pods")
 CONFIG_MAPS = Resource("v1", "configmaps")
 EVENTS = Resource("v1", "events")
 CLAIMS = Resource("v1", "persistentvolumeclaims")
+ROLE_BINDINGS = Resource("rbac.authorization.k8s.io/v1", "rolebindings")
 LEASES = Resource("coordination.k8s.io/v1", "leases")
 NODES = Resource("v1", "nodes")
 TOKEN_REVIEWS = Resource("authentication.k8s.io/v1", "tokenreviews")
@@ -223,20 +225,25 @@ class Client:
         except (aiohttp.ClientError, TimeoutError) as error:
             raise ApiError(0, f"the log broke off: {error}") from None
 
-    def _stream(self, path: str, params: dict[str, str], silence: int | None) -> Any:
+    def _stream(self, path: str, params: dict[str, str], silence: int | None, accept: str = "*/*") -> Any:
         timeout = aiohttp.ClientTimeout(sock_connect=5, sock_read=silence)
         url = self.server + path
-        return self._session.get(url, params=params, headers=self._headers, timeout=timeout, ssl=self._login.tls)
+        return self._session.get(
+            url, params=params, headers=self._headers | {"Accept": accept}, timeout=timeout, ssl=self._login.tls
+        )
 
     async def next_change(self, resource: Resource, namespace: str | None, since: str, **params: str) -> None:
         async with contextlib.aclosing(self.watch(resource, namespace, since, **params)) as events:
             await anext(events, None)
 
-    async def watch(self, resource: Resource, namespace: str | None, since: str, **params: str) -> AsyncGenerator[Json]:
+    async def watch(
+        self, resource: Resource, namespace: str | None, since: str, metadata_only: bool = False, /, **params: str
+    ) -> AsyncGenerator[Json]:
         """Yields the events after the version `since`, until the server or the network ends the stream."""
         params |= {"watch": "true", "resourceVersion": since, "timeoutSeconds": "1800"}
         with contextlib.suppress(aiohttp.ClientError, TimeoutError):
-            async with self._stream(resource.path(namespace), params, 120) as response:
+            silence, accept = (1900, _METADATA_EVENTS) if metadata_only else (120, "*/*")
+            async with self._stream(resource.path(namespace), params, silence, accept) as response:
                 async for line in response.content:
                     if not response.ok or (event := json.loads(line))["type"] == "ERROR":
                         return

@@ -1,7 +1,6 @@
-"""A whole run on this machine, by the same plan as on a cluster."""
+"""Runs a whole pipeline on this machine, by the same decisions as on a cluster."""
 
 import contextlib
-import tempfile
 import threading
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -10,19 +9,19 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Protocol
 
-from dagwright.api.fields import compact_json
+from dagwright.api import names
+from dagwright.api.fields import Json, compact_json
 from dagwright.api.problems import Invalid
-from dagwright.api.run import FINAL, PipelineRunStatus, Stop, TaskStatus
-from dagwright.engine.agenda import Agenda, open_attempts
-from dagwright.engine.orders import CANCELLED
-from dagwright.engine.run.decide import plan
-from dagwright.engine.run.facts import Facts
-from dagwright.engine.scopes import task_to_start
-from dagwright.engine.task.observations import Ended, Observation
-from dagwright.engine.task.outputs import Outputs
-from dagwright.engine.task.path import GROUPS, Instance
+from dagwright.api.run import FINAL, PipelineRunStatus, TaskStatus
+from dagwright.engine.requests.listing import unanswered
+from dagwright.engine.run.decide import decide
+from dagwright.engine.run.facts import Decision, Facts
+from dagwright.engine.task.children import child_run, too_many
+from dagwright.engine.task.instance import Instance, instance_at
+from dagwright.engine.task.observations import Ended
+from dagwright.engine.task.path import SECTIONS
+from dagwright.engine.task.path import Path as TaskPath
 from dagwright.engine.task.results import invalid
-from dagwright.engine.task.waits import child_run
 from dagwright.local.process import LocalAttempt
 from dagwright.local.world import LocalWorld
 from dagwright.runner.protocol import TaskError
@@ -34,128 +33,156 @@ class Watcher(Protocol):
     def logged(self, task: str, line: str) -> None: ...
 
     def within(self, task: str) -> "Watcher":
-        """For the run that the task starts."""
+        """Returns the watcher of the run that the task starts."""
 
 
 class LocalRun:
-    def __init__(self, facts: Facts, world: LocalWorld, watcher: Watcher) -> None:
-        self._facts, self._world, self._watcher = facts, world, watcher
-        self._attempts: dict[Instance, LocalAttempt | Ended] = {}
-        self._children: list[tuple[LocalRun, threading.Thread]] = []
-        self._stored: dict[str, str] = {}
-        self._halt: Stop | None = None
+    def __init__(self, facts: Facts, world: LocalWorld, watcher: Watcher, folder: Path) -> None:
+        """The run and its children keep their files in the folder."""
+        self._world, self._watcher, self._folder = world, watcher, folder
+        workspace = (not facts.run.depth and world.workspace) or folder / facts.run.uid
+        workspace.mkdir(parents=True, exist_ok=True)
+        self._facts = replace(facts, run=replace(facts.run, workspace=str(workspace.resolve())))
+        # These are by the name of the pod, or of a child that could not be started.
+        self._attempts: dict[str, LocalAttempt | Ended] = {}
+        self._children: dict[str, LocalRun] = {}
+        self._threads: list[threading.Thread] = []
+        self._requests: list[Json] = []
+        self._interrupts = 0
         # Unlike an Event, it can be used from a signal handler.
-        self._news: SimpleQueue[None] = SimpleQueue()
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
+
+    def _ask(self, request: Json) -> None:
+        if request not in self._requests:
+            self._requests.append(request)
+            self._wakeups.put(None)
 
     def interrupt(self) -> None:
-        self._halt = Stop(reason=CANCELLED, message="the run was interrupted", since=datetime.now(UTC))
-        self._news.put(None)
-        for child, _ in self._children:
+        """Cancels the run. A second interrupt does not wait for its teardowns."""
+        self._interrupts += 1
+        self._ask({"id": "interrupt", "action": "Cancel", "comment": "the run was interrupted"})
+        self._wakeups.put(None)
+        for child in list(self._children.values()):
             child.interrupt()
+
+    @property
+    def _body(self) -> Json:
+        return self._facts.body | {"spec": self._facts.body["spec"] | {"requests": list(self._requests)}}
 
     @property
     def _is_over(self) -> bool:
         status = self._facts.status
-        return bool(status.finished_at) and all(entry.phase in FINAL for entry in status.callbacks.values())
+        if self._interrupts > 1 and self._facts.view.definition.has_teardowns:
+            return True
+        is_calling = any(entry.phase not in FINAL for entry in status.callbacks.values())
+        return bool(status.finished_at) and not (is_calling or unanswered(self._body["spec"], status.requests))
 
     def run(self) -> PipelineRunStatus:
-        with tempfile.TemporaryDirectory(prefix="dagwright-", ignore_cleanup_errors=True) as folder:
-            workspace = (not self._facts.run.depth and self._world.workspace) or Path(folder, "workspace")
-            workspace.mkdir(parents=True, exist_ok=True)
-            self._facts = replace(self._facts, run=replace(self._facts.run, workspace=str(workspace.resolve())))
-            try:
-                while not self._is_over:
-                    self._step(Path(folder))
-            finally:
-                for instance in self._attempts:
-                    self._stop(instance)
-        for child, thread in self._children:
-            if self._facts.status.stopping:
-                child.interrupt()
+        try:
+            while not self._is_over:
+                self._step()
+        finally:
+            for name in self._attempts:
+                self._stop(name)
+        for child in self._children.values() if self._facts.status.stopping else ():
+            child._ask({"id": "parent-stopped", "action": "Cancel"})
+        for thread in self._threads:
             thread.join()
         return self._for_display()
 
-    def _step(self, folder: Path) -> None:
+    def _step(self) -> None:
         before = self._facts.status
-        seen = {
-            instance: self._observe(instance)
-            for instance, _ in open_attempts(self._facts.definition, before, self._facts.memo)
-        }
-        facts = replace(self._facts, observations=seen, stored_outputs=self._stored, halt=self._halt)
-        steps = plan(facts, datetime.now(UTC))
-        self._stored |= steps.store
-        self._facts = replace(facts, status=steps.status)
-        self._watcher.changed(before, steps.status)
-        self._attempts = {instance: self._attempts[instance] for instance in seen}
-        for instance in steps.create:
-            self._attempts[instance] = self._create(instance, folder)
-        for instance in steps.spawn:
-            self._spawn(instance)
-        for instance in steps.stop:
-            self._stop(instance)
-        if not (steps.create or steps.spawn or self._is_over):
-            self._wait(steps.wake_at)
+        seen = {name: each if isinstance(each, Ended) else each.observation for name, each in self._attempts.items()}
+        facts = replace(self._facts, body=self._body, observations=seen)
+        decision = decide(facts, datetime.now(UTC))
+        assert isinstance(decision, Decision)
+        self._facts = facts.after(decision)
+        self._watcher.changed(before, decision.status)
+        view = self._facts.view
+        if decision.open is not None and not decision.is_partial:
+            self._attempts = {
+                name: self._attempts[name] for name in (str(view[each].pod) for each in decision.open) if name in seen
+            }
+        for instance in decision.create:
+            (self._create if instance.node.has_pod else self._start_child)(instance)
+        for entry in map(view.__getitem__, decision.stop):
+            if entry.pod:
+                self._stop(entry.pod)
+            else:
+                self._children[str(entry.child)]._ask({"id": f"parent-stop-{entry.attempt}", "action": "Cancel"})
+        for name, request in decision.ask.items():
+            self._children[name]._ask(request)
+            self._run_child(name)
+        if not (decision.create or decision.is_partial or self._is_over):
+            self._wait(decision.wake_at)
 
     def _wait(self, until: datetime | None) -> None:
         with contextlib.suppress(Empty):
-            self._news.get(timeout=max(0, (until - datetime.now(UTC)).total_seconds()) if until else None)
+            self._wakeups.get(timeout=max(0, (until - datetime.now(UTC)).total_seconds()) if until else None)
             while True:
-                self._news.get_nowait()
+                self._wakeups.get_nowait()
 
-    def _observe(self, instance: Instance) -> Observation:
-        attempt = self._attempts[instance]
-        return attempt if isinstance(attempt, Ended) else attempt.observation
-
-    def _stop(self, instance: Instance) -> None:
-        if isinstance(attempt := self._attempts[instance], LocalAttempt):
+    def _stop(self, pod: str) -> None:
+        if isinstance(attempt := self._attempts[pod], LocalAttempt):
             attempt.stop()
 
-    def _create(self, instance: Instance, folder: Path) -> LocalAttempt | Ended:
-        facts, log = self._facts, partial(self._watcher.logged, instance.title)
+    def _create(self, instance: Instance) -> None:
+        view, log = self._facts.view, partial(self._watcher.logged, str(instance))
+        pod, spec = str(view[instance].pod), view.definition.spec
         try:
-            task = task_to_start(facts, instance)
+            task = view.rendered(instance)
             if task.image:
                 log(f"(running on this machine, not in the image {task.image})")
-            attempt = LocalAttempt(
-                task, folder / str(instance.status_in(facts.status).pod), log, lambda: self._news.put(None)
-            )
-            workspace = facts.run.workspace if facts.definition.spec.workspace else None
-            attempt.start(facts.definition.spec.files, self._world.sources, workspace, self._world.python)
+            attempt = LocalAttempt(task, self._folder / pod, log, lambda: self._wakeups.put(None))
+            workspace = view.run.workspace if spec.workspace else None
+            attempt.start(spec.files, self._world.sources, workspace, self._world.python)
+            self._attempts[pod] = attempt
         except (Invalid, TaskError) as error:
-            return invalid(error)
-        return attempt
+            self._attempts[pod] = invalid(error)
 
-    def _spawn(self, instance: Instance) -> None:
-        wanted, statuses = child_run(self._facts, instance), self._world.children
-        name = wanted["metadata"]["name"]
+    def _start_child(self, instance: Instance) -> None:
+        name, runs = str(self._facts.view[instance].child), list(self._world.children.values())
         try:
-            facts = self._world.facts_for(wanted["spec"], name, self._facts.run.depth + 1)
+            wanted = child_run(self._facts.view, self._facts.body, instance)
+            if refusal := too_many(wanted, sum(run["metadata"]["annotations"][names.DEPTH] != "1" for run in runs)):
+                self._attempts[name] = refusal
+                return
+            facts = self._world.admitted(wanted)
         except (Invalid, TaskError) as error:
-            statuses[name] = {"phase": "Failed", "message": str(error), "finishedAt": None}
+            self._attempts[name] = invalid(error)
             return
-        child, statuses[name] = LocalRun(facts, self._world, self._watcher.within(instance.title)), {}
+        self._children[name] = LocalRun(facts, self._world, self._watcher.within(str(instance)), self._folder)
+        self._run_child(name)
 
-        def run_child() -> None:
-            statuses[name] = child.run().to_json()
-            self._news.put(None)
+    def _run_child(self, name: str) -> None:
+        child = self._children[name]
+        self._world.children[name] = child._body | {"status": {}}
 
-        self._children.append((child, thread := threading.Thread(target=run_child, daemon=True)))
+        def run_to_its_end() -> None:
+            status = child.run().to_json()
+            self._world.children[name] = child._facts.body | {"status": status}
+            self._wakeups.put(None)
+
+        self._threads.append(thread := threading.Thread(target=run_to_its_end, daemon=True))
         thread.start()
 
     def _for_display(self) -> PipelineRunStatus:
         """There are no pods or ConfigMaps to refer to, so every output is shown in place."""
-        status = self._facts.status
-        outputs = Outputs(self._facts.run, Agenda(self._facts.definition, status.tasks), self._stored, {})
+        view = self._facts.view
 
-        def shown(group: str, key: str, entry: TaskStatus) -> TaskStatus:
+        def shown(path: TaskPath, entry: TaskStatus) -> TaskStatus:
             history = [attempt.model_copy(update={"pod": None}) for attempt in entry.history]
             update: dict[str, object] = {"pod": None, "history": history, "output_config_map": None, "output_bytes": 0}
-            if group == "tasks" and (entry.for_each or entry.output_config_map):
-                fan = entry.for_each and entry.for_each.model_copy(update={"outputs": {}, "stored": []})
-                update |= {"output": compact_json(outputs.read(key)), "for_each": fan}
+            is_elsewhere = entry.for_each or entry.output_config_map or entry.members
+            if is_elsewhere and (instance := instance_at(view.definition, path)):
+                fan = entry.for_each and entry.for_each.model_copy(update={"outputs": {}, "stored": [], "items": None})
+                update |= {"output": compact_json(view.output(instance)), "for_each": fan}
             return entry.model_copy(update=update)
 
-        groups = {
-            str(group): {key: shown(group, key, e) for key, e in getattr(status, group).items()} for group in GROUPS
+        sections = {
+            str(section): {
+                key: shown(TaskPath(section, key), entry) for key, entry in getattr(view.status, section).items()
+            }
+            for section in SECTIONS
         }
-        return status.model_copy(update=groups)
+        return view.status.model_copy(update=sections | {"revision": None})

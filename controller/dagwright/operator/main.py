@@ -14,12 +14,12 @@ import kopf
 from dagwright.api import names
 from dagwright.kube.client import BACKFILLS, PIPELINES, PODS, POOLS, RUNS, STATES, ApiError, Client
 from dagwright.kube.lease import Lease
-from dagwright.operator.allocators.pool_slots import PoolReconciler
 from dagwright.operator.caches.cluster import Cluster
 from dagwright.operator.caches.watches import Watch, kopf_setup
 from dagwright.operator.endpoints import serving_metrics, serving_reports
 from dagwright.operator.reconcilers.backfills import BackfillReconciler
 from dagwright.operator.reconcilers.pipelines import PipelineReconciler
+from dagwright.operator.reconcilers.pools import PoolReconciler
 from dagwright.operator.reconcilers.runs import RunReconciler
 from dagwright.operator.routing import Routing
 from dagwright.operator.services import Services
@@ -75,7 +75,7 @@ class Controller:
                 await watch.fill(self._cluster.client, namespace)
 
     async def work(self) -> None:
-        """The caches must be filled first, and kept current meanwhile."""
+        """Runs the reconcilers and the housekeeping. The caches must be filled first, and kept current meanwhile."""
         cluster, services = self._cluster, self.services
         jobs = [
             services.run_queue.serve(RunReconciler(services), 64),
@@ -84,7 +84,9 @@ class Controller:
             services.pool_queue.serve(PoolReconciler(cluster, services.pools), 16),
             cluster.events.send_forever(),
             _now_and_then(self._drop_vanished),
-            _now_and_then(services.revisions.delete_unused),
+            _now_and_then(services.revisions.clean_up),
+            _now_and_then(services.finalizers.clean_up),
+            *map(services.revisions.watch_deletions, cluster.namespaces),
             _now_and_then(services.finished_pods.delete_old, services.finished_pods.crowded),
         ]
         services.metrics.leading = True

@@ -1,4 +1,4 @@
-"""Prometheus metrics. No label names a run or a task, and a Pipeline's series go when it does."""
+"""Collects the Prometheus metrics. No label names a run or a task, and a Pipeline's series go when it does."""
 
 import time
 from collections import Counter as Tally
@@ -49,7 +49,7 @@ class Metrics(Collector):
         self._cluster, self._pools, self._reports, self._queues = cluster, pools, reports, list(queues)
         self._runs: defaultdict[Key, Tally[str]] = defaultdict(Tally)
         self._tasks: defaultdict[Key, Tally[str]] = defaultdict(Tally)
-        # When a run last ended in each phase. It is kept here as that run may be pruned.
+        # This is when a run last ended in each phase. It is kept here as that run may be pruned.
         self._last: defaultdict[Key, dict[str, float]] = defaultdict(dict)
         self.leading = False
         self.archive_backlog: int | None = None
@@ -88,8 +88,8 @@ class Metrics(Collector):
 
     def recorded(self, pipeline: Key, old: PipelineRunStatus, new: PipelineRunStatus) -> None:
         exists = self._cluster.pipelines.get(pipeline) is not None
-        for instance, before, task in changed_entries(old, new):
-            if instance.group == "tasks" and task.phase in FINAL and before.phase != task.phase:
+        for path, before, task in changed_entries(old, new):
+            if path.section == "tasks" and task.phase in FINAL and before.phase != task.phase:
                 if exists:
                     self._tasks[pipeline][task.phase] += 1
                 if task.started_at and task.finished_at:

@@ -1,24 +1,25 @@
-"""Which keys each change in a cache puts on which queue."""
+"""Decides which keys each change in a cache puts on which queue."""
 
 from typing import Any
 
 from dagwright.api import names
 from dagwright.api.fields import Json
-from dagwright.engine.schedule.siblings import WAITING_FOR_PAST
+from dagwright.engine.status.reasons import Reason
 from dagwright.kube.cache import Key, key_of
 from dagwright.operator.caches.cluster import annotations, needs_work, pipeline_key
 from dagwright.operator.services import Services
 
 
 def _standing(run: Json | None) -> Any:
-    """What the Pipeline and a backfill care about in a run."""
+    """Returns what a Pipeline, a Backfill, a parent and a child care about in a run."""
     status = (run or {}).get("status", {})
-    blocked = status.get("reason") == WAITING_FOR_PAST and status["message"]
+    blocked = status.get("reason") == Reason.WAITING_FOR_PAST and status["message"]
     return run and (
         status.get("phase"),
         blocked,
         needs_work(run),
         "stopping" in status,
+        len(status.get("requests", ())),
         annotations(run).get(names.ARCHIVED),
     )
 

@@ -1,4 +1,4 @@
-"""The parts of the controller that more than one reconciler uses."""
+"""Builds the parts of the controller that more than one reconciler uses."""
 
 import asyncio
 from weakref import WeakValueDictionary
@@ -13,6 +13,7 @@ from dagwright.operator.caches.revisions import Revisions
 from dagwright.operator.caches.states import States
 from dagwright.operator.housekeeping.finished_pods import FinishedPods
 from dagwright.operator.metrics import Metrics
+from dagwright.operator.reconcilers.deletion import Finalizers
 from dagwright.operator.reports import Reports
 
 
@@ -23,6 +24,7 @@ class Services:
         self.states = States(cluster)
         self.run_slots = RunSlots(cluster, self.catalog, self.states)
         self.revisions = Revisions(cluster)
+        self.finalizers = Finalizers(cluster)
         self.pipeline_queue = WorkQueue("Pipeline", cluster.now)
         self.backfill_queue = WorkQueue("Backfill", cluster.now)
         self.run_queue = WorkQueue("PipelineRun", cluster.now)
@@ -34,6 +36,6 @@ class Services:
         self.metrics = Metrics(cluster, self.pools, self.reports, queues)
         self.finished_pods = FinishedPods(cluster, self.metrics)
 
-    def making_runs(self, pipeline: Key) -> asyncio.Lock:
-        """Held from seeing that a date has no run until it has one, so that two backfills do not both make it."""
-        return self._making.setdefault(pipeline, asyncio.Lock())
+    def making_runs(self, key: Key) -> asyncio.Lock:
+        """Returns the lock to hold from counting the runs of a pipeline or a family until another has been made."""
+        return self._making.setdefault(key, asyncio.Lock())

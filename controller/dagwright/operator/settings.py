@@ -15,6 +15,8 @@ class Settings:
     context: str | None = None
     run_url: str | None = None
     lease: str | None = None
+    # This names the RoleBinding that gives the controller its rights in each of its namespaces.
+    role_binding: str | None = None
     listen: tuple[str, int] | None = None
     # Pods send their reports here. An empty host is detected, and port 0 means any free port.
     reports: tuple[str, int] | None = None

@@ -1,4 +1,4 @@
-"""How a task's work gets into its pod: in the command, in a variable, or if it is large in a ConfigMap."""
+"""Gets a task's work into its pod: in the command, in a variable, or if it is large in a ConfigMap."""
 
 import base64
 import zlib
@@ -8,7 +8,7 @@ from dagwright.api import limits, names
 from dagwright.api.fields import Json, compact_json
 from dagwright.api.task import Task
 from dagwright.engine.definition.revision import file_keys
-from dagwright.engine.run.facts import Facts
+from dagwright.engine.run.view import RunView
 from dagwright.runner import protocol
 from dagwright.tasks.launchers import RUNNER_ARGS, SOURCE_VARIABLE, carried_runner, shell_runner
 from dagwright.tasks.process import Process
@@ -19,16 +19,16 @@ _INLINE_JOB_BYTES = 24 * limits.KIB
 
 @dataclass(frozen=True)
 class Delivery:
-    # To be merged into the pod's spec.
+    # These are to be merged into the pod's spec.
     parts: list[Json]
-    # The binaryData of a ConfigMap named POD-input.
+    # This is the binaryData of a ConfigMap named POD-input.
     input: Json | None = None
-    # Whether the log passes through the runner, which masks the secrets that it is told of.
+    # This tells whether the log passes through the runner, which masks the secrets that it is told of.
     masked: bool = False
 
 
 def literal(text: str) -> str:
-    """Kubernetes would expand `$(NAME)` and halve `$$`."""
+    """Escapes text, in which Kubernetes would expand `$(NAME)` and halve `$$`."""
     return text.replace("$", "$$")
 
 
@@ -45,9 +45,9 @@ def mounted(volume: str, path: str, source: Json, variable: str, file: str = "")
     return [mount, _variable(variable, path + file)]
 
 
-def _files(facts: Facts) -> list[Json]:
-    items = [{"key": key, "path": path} for path, key in file_keys(facts.definition.spec.files).items()]
-    source = {"configMap": {"name": facts.status.revision, "items": items, "defaultMode": 0o555}}
+def _files(view: RunView) -> list[Json]:
+    items = [{"key": key, "path": path} for path, key in file_keys(view.definition.spec.files).items()]
+    source = {"configMap": {"name": view.status.revision, "items": items, "defaultMode": 0o555}}
     return mounted("dagwright-files", "/dagwright/files", source, protocol.FILES_VARIABLE) if items else []
 
 
@@ -65,16 +65,16 @@ def _job(text: str, pod: str, *, compress: bool) -> tuple[list[Json], Json | Non
     return parts, {"job": base64.b64encode(content).decode()}
 
 
-def delivery(task: Task, process: Process, facts: Facts, pod: str, *, unknown_secrets: bool) -> Delivery:
+def delivery(task: Task, process: Process, view: RunView, pod: str, *, unknown_secrets: bool) -> Delivery:
     """Raises TaskError."""
     if process.job is None:
         command = with_main(command=[*map(literal, process.command)], args=[*map(literal, process.args)])
-        return Delivery([command, _variable(protocol.OUTPUT_VARIABLE, protocol.TERMINATION_LOG), *_files(facts)])
+        return Delivery([command, _variable(protocol.OUTPUT_VARIABLE, protocol.TERMINATION_LOG), *_files(view)])
     if task.bash and task.image:
         parts, stored = _job(
             protocol.shell_assignments(process.job["variables"]) + task.bash.script, pod, compress=False
         )
-        return Delivery([with_main(command=[*map(literal, shell_runner())]), *parts, *_files(facts)], stored)
+        return Delivery([with_main(command=[*map(literal, shell_runner())]), *parts, *_files(view)], stored)
     parts, stored = _job(compact_json(process.job | {"unknownSecrets": unknown_secrets}), pod, compress=True)
     if task.python and task.image:
         boot, source = carried_runner(task)

@@ -1,16 +1,15 @@
-"""An attempt as a pod: one container, no init container, and no volume that it does not need."""
+"""Turns an attempt into a pod with one container, no init container, and no volume that it does not need."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.pipeline import Workspace
 from dagwright.api.task import EnvVar, Task
-from dagwright.engine.definition.merge import merge
-from dagwright.engine.run.facts import Facts
-from dagwright.engine.scopes import task_to_start
-from dagwright.engine.task.path import Instance
+from dagwright.engine.definition.merge import POD, POD_SPEC, merge, without_unset
+from dagwright.engine.run.view import RunView
+from dagwright.engine.task.instance import Instance
 from dagwright.engine.templating.rendering import RunIdentity
 from dagwright.kinds.base import ServiceKind
 from dagwright.pods.delivery import delivery, literal, mounted, with_main
@@ -21,7 +20,7 @@ from dagwright.tasks.process import Process
 
 _NOBODY_IN_PARTICULAR = 65532
 
-# What the `restricted` Pod Security level asks for.
+# The `restricted` Pod Security level asks for these.
 _POD_SECURITY = {
     "runAsNonRoot": True,
     "runAsUser": _NOBODY_IN_PARTICULAR,
@@ -34,22 +33,43 @@ _CONTAINER_SECURITY = {"securityContext": {"allowPrivilegeEscalation": False, "c
 @dataclass(frozen=True)
 class Launch:
     pod: Json
-    # A ConfigMap to create first, if the job is too large for the pod's environment.
+    # This ConfigMap is to be created first, if the job is too large for the pod's environment.
     input: Json | None
 
 
-def child_metadata(run: RunIdentity, name: str) -> Json:
-    """For what is deleted with the run. Nothing is copied from it: a tracking label would have Argo CD prune it."""
+@dataclass(frozen=True)
+class PodSetting:
+    """This is what a pod gets from the controller, and not from its Pipeline."""
+
+    default_image: str
+    # Every task's own template is merged over this one.
+    template: Json = field(default_factory=dict)
+    # This is what the pod needs to send a report.
+    report: Json | None = None
+    # This is an owner reference for what must outlast a foreground deletion of the run.
+    anchor: Json | None = None
+
+
+def child_metadata(run: RunIdentity, name: str, anchor: Json | None = None) -> Json:
+    """Returns metadata for what is deleted with the run. A label copied from the run would have Argo CD prune it."""
     owner = {"apiVersion": names.API_VERSION, "kind": "PipelineRun", "name": run.name, "uid": run.uid}
     return {
         "name": name,
         "labels": {names.PIPELINE: names.label_value(run.pipeline), names.RUN: names.label_value(run.name)},
-        "ownerReferences": [owner | {"controller": True}],
+        "ownerReferences": [(anchor or owner) | {"controller": True}],
     }
 
 
-def config_map(run: RunIdentity, name: str, **content: Json) -> Json:
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": child_metadata(run, name), "immutable": True} | content
+def config_map(run: RunIdentity, name: str, anchor: Json | None, **content: Json) -> Json:
+    metadata = child_metadata(run, name, anchor)
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "immutable": True} | content
+
+
+def anchor_of(run: RunIdentity) -> Json:
+    """Returns the empty ConfigMap that owns what the run's teardowns need."""
+    anchor = config_map(run, f"{names.slug(run.name, 40)}-teardown-{names.digest(run.uid)}", None)
+    marks = {"labels": {names.ANCHOR: "true"}, "annotations": {names.RUN: run.name, names.RUN_UID: run.uid}}
+    return anchor | {"metadata": merge(anchor["metadata"], marks)}
 
 
 def workspace_claim(run: RunIdentity, workspace: Workspace) -> Json:
@@ -58,12 +78,12 @@ def workspace_claim(run: RunIdentity, workspace: Workspace) -> Json:
     return {"metadata": child_metadata(run, name), "spec": spec | {"storageClassName": workspace.storage_class_name}}
 
 
-def _metadata(facts: Facts, instance: Instance) -> Json:
-    status = instance.status_in(facts.status)
+def _metadata(view: RunView, instance: Instance, anchor: Json | None) -> Json:
+    status, path = view[instance], instance.path
     labels = {
-        names.TASK: instance.task and names.label_value(instance.task),
-        names.INDEX: instance.group == "items" and str(instance.position),
-        names.CALLBACK: instance.group == "callbacks" and instance.event,
+        names.TASK: path.task and names.label_value(path.task),
+        names.INDEX: ".".join(map(str, instance.indexes)),
+        names.CALLBACK: instance.is_callback and path.event,
         names.POOL: status.pool and names.label_value(status.pool),
         names.ATTEMPT: str(status.attempt),
         names.ACTIVE: "true",
@@ -73,16 +93,16 @@ def _metadata(facts: Facts, instance: Instance) -> Json:
     ours = {
         "labels": {key: value for key, value in labels.items() if value},
         "annotations": {
-            names.PIPELINE: facts.run.pipeline,
-            names.RUN: facts.run.name,
-            names.RUN_UID: facts.run.uid,
-            names.TASK: instance.task,
-            names.INSTANCE: "/".join(instance),
+            names.PIPELINE: view.run.pipeline,
+            names.RUN: view.run.name,
+            names.RUN_UID: view.run.uid,
+            names.TASK: path.task,
+            names.INSTANCE: "/".join(path),
             "kubectl.kubernetes.io/default-container": names.MAIN,
         },
         "finalizers": [names.FINALIZER],
     }
-    metadata: Json = merge(child_metadata(facts.run, str(status.pod)), ours)
+    metadata: Json = merge(child_metadata(view.run, str(status.pod), anchor), ours)
     return metadata
 
 
@@ -113,13 +133,13 @@ def _base_spec(task: Task, process: Process, default_image: str) -> Json:
     )
 
 
-def _workspace(facts: Facts, task: Task) -> list[Json]:
-    claim, workspace = facts.status.workspace, facts.definition.spec.workspace
+def _workspace(view: RunView, task: Task) -> list[Json]:
+    claim, workspace = view.status.workspace, view.definition.spec.workspace
     has_no_use_for_it = isinstance(task.body, ServiceKind) and not task.body.names_a_workspace_file
     if not (claim and workspace) or has_no_use_for_it:
         return []
     parts = mounted(
-        "dagwright-workspace", facts.run.workspace, {"persistentVolumeClaim": {"claimName": claim}}, WORKSPACE_VARIABLE
+        "dagwright-workspace", view.run.workspace, {"persistentVolumeClaim": {"claimName": claim}}, WORKSPACE_VARIABLE
     )
     parts.append({"securityContext": {"fsGroup": _NOBODY_IN_PARTICULAR, "fsGroupChangePolicy": "OnRootMismatch"}})
     if workspace.access_mode == "ReadWriteOnce":
@@ -132,38 +152,42 @@ def _workspace(facts: Facts, task: Task) -> list[Json]:
 def _secured(container: Json) -> Json:
     given = {key: value for key, value in container.items() if value not in ([], {})}
     # The API server refuses a privileged container that may not gain privileges.
-    secured: Json = given if given.get("securityContext", {}).get("privileged") else merge(_CONTAINER_SECURITY, given)
+    secured: Json = (
+        given
+        if without_unset(given).get("securityContext", {}).get("privileged")
+        else merge(_CONTAINER_SECURITY, given)
+    )
     return {"name": container["name"]} | secured
 
 
-def launch_for(facts: Facts, instance: Instance, default_image: str, under: Json, report: Json | None = None) -> Launch:
-    """`under` is the pod template that every task's own is merged over. Raises Invalid or TaskError.
-
-    `report` is what the pod needs to send one.
-    """
-    task, metadata = task_to_start(facts, instance), _metadata(facts, instance)
+def launch_for(view: RunView, instance: Instance, setting: PodSetting) -> Launch:
+    """Returns the pod of an open attempt. Raises Invalid, TaskError or a Need."""
+    outlasts_deletion = instance.is_callback or any(each.task.teardown for each in instance.node.with_groups())
+    anchor = setting.anchor if outlasts_deletion else None
+    task, metadata = view.rendered(instance), _metadata(view, instance, anchor)
     written = task.pod_template.get("spec")
-    task = task.model_copy(update={"pod_template": merge(under, task.pod_template)})
-    process, unknown_secrets = process_for(task, facts.definition.spec.files), _mentions_secret(task.pod_template)
-    work = delivery(task, process, facts, metadata["name"], unknown_secrets=unknown_secrets)
-    if workspace := _workspace(facts, task):
-        metadata["labels"][names.WORKSPACE] = facts.status.workspace
-    spec = _base_spec(task, process, default_image)
-    own = with_main(**{key: value for key, value in spec["containers"][0].items() if key in ("env", "resources")})
-    # The task's own env and resources win over the cluster's template, and its own template wins over all.
-    asked = report if is_worth_a_report(facts.definition, instance, task) else None
-    for part in (*work.parts, *workspace, asked, under.get("spec"), own, written):
-        spec = merge(spec, part)
+    task = task.model_copy(update={"pod_template": without_unset(merge(setting.template, task.pod_template, POD))})
+    process, unknown_secrets = process_for(task, view.definition.spec.files), _mentions_secret(task.pod_template)
+    work = delivery(task, process, view, metadata["name"], unknown_secrets=unknown_secrets)
+    if workspace := _workspace(view, task):
+        metadata["labels"][names.WORKSPACE] = view.status.workspace
+    spec = _base_spec(task, process, setting.default_image)
+    own_fields = ("env", "resources", *("image",) * bool(task.image))
+    own = with_main(**{key: value for key, value in spec["containers"][0].items() if key in own_fields})
+    # The task's own fields win over the cluster's template, and its own template wins over all.
+    asked = setting.report if is_worth_a_report(view.definition, instance, task) else None
+    for part in (*work.parts, *workspace, asked, setting.template.get("spec"), own, written):
+        spec = merge(spec, part, POD_SPEC)
     # The end of the log explains a failure in the run's status, unless it could hold a secret.
     if not (unknown_secrets if work.masked else _mentions_secret(spec)):
-        spec = merge(with_main(terminationMessagePolicy="FallbackToLogsOnError"), spec)
+        spec = merge(with_main(terminationMessagePolicy="FallbackToLogsOnError"), spec, POD_SPEC)
     for group in ("containers", "initContainers"):
-        if group in spec:
+        if isinstance(spec.get(group), list):
             spec[group] = [_secured(container) for container in spec[group]]
     pod = {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": merge(task.pod_template.get("metadata", {}), metadata),
-        "spec": spec,
+        "spec": without_unset(spec) if written or setting.template else spec,
     }
-    return Launch(pod, work.input and config_map(facts.run, f"{metadata['name']}-input", binaryData=work.input))
+    return Launch(pod, work.input and config_map(view.run, f"{metadata['name']}-input", anchor, binaryData=work.input))

@@ -1,11 +1,13 @@
-"""What a pod says about its attempt. The main container's state decides, as the pod's phase lags it by a second."""
+"""Reads what a pod says about its attempt. The main container's state decides, as the pod's phase lags it."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from dagwright.api import names
 from dagwright.api.fields import Json
+from dagwright.api.run import Awaited
 from dagwright.api.task import Task
 from dagwright.engine.task.observations import Ended, NotCreated, Observation, Outcome, Running, Starting, Stopping
 from dagwright.runner.protocol import ALL_MESSAGES_BYTES, MESSAGE_BYTES, Report
@@ -17,7 +19,7 @@ _STARTING = NotCreated()
 
 @dataclass(frozen=True)
 class NodeState:
-    # Deleted, or marked out of service: nothing runs there any more.
+    # It was deleted or marked out of service, so nothing runs there any more.
     gone: bool = False
     responds: bool = True
 
@@ -53,7 +55,7 @@ def has_ended(pod: Json) -> bool:
 
 
 def disruption(pod: Json) -> tuple[str, str] | None:
-    """The reason and message, if something other than the task is ending the pod."""
+    """Returns the reason and message, if something other than the task is ending the pod."""
     status, target = pod.get("status", {}), _condition(pod, "DisruptionTarget")
     if target.get("status") == "True":
         return "Evicted", f"the pod was evicted: {target.get('message') or target.get('reason')}"
@@ -122,7 +124,7 @@ def _why_not_started(pod: Json) -> tuple[str, str]:
 
 
 def needs_events(pod: Json, task: Task) -> bool:
-    """Whether only the pod's events can tell an eviction from an ordinary end.
+    """Tells whether only the pod's events can tell an eviction from an ordinary end.
 
     A kubelet that evicts a pod leaves no mark on it if the container then exits 0. But it tears the sandbox down in
     the same step, whereas after an ordinary end the sandbox stays for another second.
@@ -161,7 +163,9 @@ def observe(pod: Json, task: Task, node: NodeState, log_tail: bytes = b"", event
         return Stopping(uid, node_name, reason, message)
     if "running" in state:
         return Running(uid, node_name, _time(state["running"].get("startedAt")) or _created(pod))
-    return Starting(uid, node_name, _created(pod), *_why_not_started(pod))
+    reason, message = _why_not_started(pod)
+    awaited = (secret := re.search(r'secret "([^"]+)" not found', message)) and Awaited(secret=secret[1])
+    return Starting(uid, node_name, _created(pod), reason, message, awaited)
 
 
 def _created(pod: Json) -> datetime:

@@ -1,21 +1,25 @@
-"""What it means when the API server does not create a pod."""
+"""Tells what it means when the API server does not create a pod."""
 
+import re
 from datetime import datetime, timedelta
 
+from dagwright.api.run import Awaited
+from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.observations import Ended, NotCreated, Outcome
 
 _LONGEST_WAIT = 10
-
-WAITING_FOR_API = "WaitingForAPI"
 
 
 def refusal(code: int, message: str, tries: int, now: datetime) -> NotCreated | Ended:
     """`code` is 0 if no answer came. `tries` counts earlier refusals of the same attempt."""
     retry_at = now + timedelta(seconds=min(0.5 * 1.5 ** min(tries, 20), _LONGEST_WAIT))
     if "exceeded quota" in message or "status unknown for quota" in message:
-        return NotCreated("WaitingForQuota", f"waiting for quota: {message.partition('is forbidden: ')[2]}", retry_at)
+        awaited = (quota := re.search(r"exceeded quota: ([^,]+)", message)) and Awaited(quota=quota[1])
+        return NotCreated(
+            Reason.WAITING_FOR_QUOTA, f"waiting for quota: {message.partition('is forbidden: ')[2]}", retry_at, awaited
+        )
     # A new namespace gets its default account a moment after it is created.
     passing = 'serviceaccount "default" not found' in message
     if passing or code not in (400, 403, 413, 422):
-        return NotCreated(WAITING_FOR_API, f"the pod could not be created yet: {message}", retry_at)
+        return NotCreated(Reason.WAITING_FOR_API, f"the pod could not be created yet: {message}", retry_at)
     return Ended(Outcome.INVALID, "PodRefused", message)

@@ -1,4 +1,4 @@
-"""The changes that stop a pod and that let go of it."""
+"""Builds the changes that stop a pod and that let go of it."""
 
 from datetime import datetime
 
@@ -6,7 +6,7 @@ from dagwright.api import limits, names
 from dagwright.api.fields import Json
 from dagwright.api.run import Phase, TaskStatus
 from dagwright.engine.schedule.dates import shown
-from dagwright.engine.task.outputs import branch_annotation
+from dagwright.engine.task.branches import branch_annotation
 from dagwright.pods.observe import has_ended, main_container, main_state
 
 # Unlike deleting the pod, this keeps its log.
@@ -23,12 +23,12 @@ def has_passed(pod: Json, task: TaskStatus | None) -> bool:
 
 
 def may_keep_log(pod: Json) -> bool:
-    """The policy is File where the log could hold a secret."""
+    """Tells whether the log is safe to copy. The policy is File where it could hold a secret."""
     return main_container(pod).get("terminationMessagePolicy") != "File" and "terminated" in main_state(pod)
 
 
 def log_tail_map(pod: Json, log: bytes) -> Json:
-    """Owned by the run, so it outlives the pod."""
+    """Returns a ConfigMap for the end of a log. It has the pod's owner, so it outlives the pod."""
     metadata = pod["metadata"]
     labels = {
         key: metadata["labels"].get(key)
@@ -47,7 +47,7 @@ def log_tail_map(pod: Json, log: bytes) -> Json:
 
 
 def release_patch(pod: Json, task: TaskStatus | None, now: datetime) -> Json:
-    """A strategic merge patch that takes the pod out of the controller's watch and stops any sidecar."""
+    """Returns a strategic merge patch that takes the pod out of the controller's watch and stops any sidecar."""
     annotations, passed = {names.RELEASED_AT: shown(now)}, has_passed(pod, task)
     if passed and task and task.chosen is not None and names.BRANCH not in pod["metadata"].get("annotations", {}):
         annotations[names.BRANCH] = branch_annotation(task.chosen)

@@ -1,4 +1,4 @@
-"""The runner's report of a success, which gets to the controller sooner than the kubelet's."""
+"""Reads the runner's report of a success, which gets to the controller sooner than the kubelet's."""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -10,8 +10,8 @@ from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.task import Task
 from dagwright.engine.definition.compile import Definition
+from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.observations import Ended
-from dagwright.engine.task.path import Instance
 from dagwright.pods.delivery import with_main
 from dagwright.pods.observe import main_container
 from dagwright.runner.protocol import CONTROLLER_VARIABLE, MESSAGE_BYTES, TOKEN_FILE
@@ -47,11 +47,11 @@ def is_worth_a_report(definition: Definition, instance: Instance, task: Task) ->
     A run's last tasks so end with the kubelet's word, and with it their logs can be read.
     """
     has_python = task.container is None and not (task.bash and task.image)
-    return has_python and not task.sensor and instance.group == "tasks" and instance.key in definition.followed_by_work
+    return has_python and not task.sensor and not instance.is_item and instance.node in definition.followed_by_work
 
 
 def report_parts(address: Address, namespace: str, pod: str) -> Json:
-    """To be merged into the pod's spec."""
+    """Returns what to merge into the pod's spec."""
     folder, _, file = TOKEN_FILE.rpartition("/")
     token = {"serviceAccountToken": {"audience": AUDIENCE, "path": file}}
     return with_main(
@@ -61,7 +61,7 @@ def report_parts(address: Address, namespace: str, pod: str) -> Json:
 
 
 def reports_to(pod: Json) -> str:
-    """Empty if it was not asked for a report."""
+    """Returns where the pod reports to, or nothing if it was not asked for a report."""
     variables = main_container(pod).get("env", ())
     return next((each.get("value", "") for each in variables if each["name"] == CONTROLLER_VARIABLE), "")
 
@@ -73,7 +73,7 @@ def is_token_of(review: Json, pod: Json) -> bool:
 
 
 def reported(pod: Json, task: Task, posted: Posted) -> Ended | None:
-    """None unless it tells of work that is complete, with its output whole."""
+    """Returns None unless it tells of work that is complete, with its output whole."""
     ended = result_of(task, Exit(posted.code, posted.message, log_tail=posted.frame.encode()))
     if not ended.vouched:
         return None

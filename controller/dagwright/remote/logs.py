@@ -5,22 +5,28 @@ import codecs
 import re
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from dagwright import archive
 from dagwright.api import limits, names
 from dagwright.api.fields import Json
-from dagwright.api.packing import tasks_in, unpacked
-from dagwright.api.problems import suggestion
-from dagwright.engine.task.path import Instance
+from dagwright.api.problems import listing
+from dagwright.api.run import FINAL, Phase, PipelineRunStatus
+from dagwright.engine.status.reasons import Reason
+from dagwright.engine.task.path import INDEX, Path
 from dagwright.kube.client import PODS, RUNS, ApiError
 from dagwright.remote.archived import in_archive
+from dagwright.remote.entries import Found, entry_at, path_of
 from dagwright.remote.session import Missing, Refusal, Session
 from dagwright.runner.protocol import FRAME_PREFIX, TERMINAL_CODES
 
+if TYPE_CHECKING:
+    from dagwright.archive.store import Store
+
 _FRAME = re.compile(re.escape(FRAME_PREFIX) + rb".*\n?")
-# Longer than any frame.
+# This is longer than any frame.
 _LONGEST_LINE = 4 * limits.MIB
-# Two, as the last may be only a line.
+# Two are read, as the last may be only a line.
 _ARCHIVED_TAIL_CHUNKS = 2
 
 
@@ -33,37 +39,38 @@ class Wanted:
     callback: str | None = None
 
 
-def instance_in(run: Json, wanted: Wanted) -> Instance:
-    tasks = tasks_in(run["status"])
-    if wanted.callback:
-        fired = [Instance("callbacks", key) for key in run["status"].get("callbacks", ())]
-        if not (found := [each for each in fired if (each.event, each.task) == (wanted.callback, wanted.task)]):
-            raise Refusal(f"no {wanted.callback} callback of {wanted.task or 'the run'} has fired")
-        return max(found, key=lambda each: int(each.key.split("/")[1]))
-    if wanted.task not in tasks:
-        raise Refusal(f"{wanted.run} has no task named {wanted.task!r}{suggestion(wanted.task, tasks)}")
-    if "forEach" in tasks[wanted.task] and wanted.index is None:
-        raise Refusal(f"{wanted.task} has {tasks[wanted.task]['forEach']['count']} items; choose one with --index")
-    count = tasks[wanted.task].get("forEach", {}).get("count", 0)
-    if wanted.index is not None and wanted.index >= count and tasks[wanted.task]["phase"] != "Waiting":
-        raise Refusal(f"{wanted.task} has {count} items, which are numbered from 0")
-    return Instance.of_task(wanted.task) if wanted.index is None else Instance.of_item(wanted.task, wanted.index)
+async def wanted_entry(session: Session, run: Json, wanted: Wanted) -> Found:
+    status = PipelineRunStatus.model_validate(run["status"])
+    if not wanted.callback:
+        return await entry_at(session, status, path_of(status, wanted.task, wanted.index))
+    fired = [Path("callbacks", key) for key in status.callbacks]
+    if not (found := [each for each in fired if (each.event, each.task) == (wanted.callback, wanted.task)]):
+        raise Refusal(f"no {wanted.callback} callback of {wanted.task or 'the run'} has fired")
+    return await entry_at(session, status, max(found, key=lambda each: each.number))
+
+
+def _check_has_pods(found: Found) -> None:
+    path, entry = found.path, found.entry
+    if fan := entry.for_each:
+        example = f"{path}[0]" + ".TASK" * fan.of_groups
+        raise Refusal(f"{path} has {fan.count} items; choose one with --index, or as in {example}")
+    if entry.members:
+        raise Refusal(f"{path} is a group; choose one of {listing((str(each) for each, _ in found.members()), 8)}")
 
 
 async def pod_name(session: Session, run: Json, wanted: Wanted) -> str | None:
-    """None for the latest attempt of an item of which nothing is left to tell its number."""
-    instance = instance_in(run, wanted)
-    entry = unpacked(run["status"]).get(instance.group, {}).get(instance.key)
-    if entry and (wanted.attempt or 1) > entry.get("attempt", 0):
-        raise Refusal(
-            f"{instance.title} has had {entry.get('attempt', 0)} attempts: {entry.get('message', entry['phase'])}"
-        )
-    if attempt := wanted.attempt or (entry and entry["attempt"]):
-        return instance.pod_name(wanted.run, run["metadata"]["uid"], attempt)
+    """Returns None for the latest attempt of an item of which nothing is left to tell its number."""
+    _check_has_pods(found := await wanted_entry(session, run, wanted))
+    path, entry = found.path, found.entry
+    is_known = entry.attempt > 0 or not path.indexes or entry.reason is not None
+    if is_known and (wanted.attempt or 1) > entry.attempt:
+        raise Refusal(f"{path} has had {entry.attempt} attempts: {entry.message or entry.phase}")
+    if attempt := wanted.attempt or entry.attempt:
+        return path.pod_name(wanted.run, run["metadata"]["uid"], attempt)
     labels = {
         names.RUN: names.label_value(wanted.run),
-        names.TASK: names.label_value(wanted.task),
-        names.INDEX: wanted.index,
+        names.TASK: names.label_value(path.task),
+        names.INDEX: ".".join(map(str, path.indexes)),
     }
     selector = ",".join(f"{key}={value}" for key, value in labels.items())
     pods = [
@@ -130,11 +137,20 @@ async def _pieces(first: str, rest: Iterator[str]) -> AsyncIterator[str]:
         text = await in_archive(lambda _: next(rest, ""))
 
 
+def _archived_attempts(store: "Store", namespace: str, wanted: Wanted) -> list[Json]:
+    """With the run gone, nothing tells a task's name from a path, so both readings are tried."""
+    which = {"type": "attempt", "namespace": namespace, "run": wanted.run, "callback": wanted.callback}
+    which |= {"attempt": str(wanted.attempt)} if wanted.attempt else {}
+    if (found := list(store.find(task=wanted.task, index=wanted.index, **which))) or not INDEX.search(wanted.task):
+        return found
+    written = wanted.task + ("" if wanted.index is None else f"[{wanted.index}]")
+    of_item = store.find(task=INDEX.sub("", written), index=int(INDEX.findall(written)[0]), **which)
+    return [each for each in of_item if each.get("path", written) == written]
+
+
 async def _from_archive(namespace: str, wanted: Wanted, pod: str | None, tail: int | None) -> Log | None:
     if pod is None:
-        which = {"run": wanted.run, "task": wanted.task, "index": wanted.index, "callback": wanted.callback}
-        which |= {"attempt": wanted.attempt} if wanted.attempt else {}
-        attempts = await in_archive(lambda store: list(store.find(type="attempt", namespace=namespace, **which)))
+        attempts = await in_archive(lambda store: _archived_attempts(store, namespace, wanted))
         pod = max(attempts, key=lambda each: (each.get("@timestamp", ""), each["attempt"]), default={}).get("pod")
     chunks = await in_archive(
         lambda store: store.log(namespace, pod, tail and _ARCHIVED_TAIL_CHUNKS) if pod else iter(())
@@ -148,7 +164,7 @@ async def open_log(
 ) -> Log:
     """`tail` is how many lines are wanted at least. `run` is None if it has been pruned."""
     pod, trouble = await pod_name(session, run, wanted) if run else None, None
-    # Asked even with no name to go by, so that the archive gives no log to someone whom the cluster would refuse.
+    # The cluster is asked even with no pod's name, so that the archive gives no log to someone whom it would refuse.
     if log := await _from_pod(session, pod or "dagwright-no-such-pod", tail, follow):
         return log
     try:
@@ -158,11 +174,11 @@ async def open_log(
         trouble = refusal
     if kept := (await session.config_map(pod and f"{pod}-log")).get("log"):
         return Log("kept tail", _in_whole_lines(kept.encode(), _nothing()))
-    entry = tasks_in((run or await session.existing(RUNS, wanted.run))["status"]).get(wanted.task, {})
-    if entry.get("reason") == "NotYet":
-        raise Refusal(f"a sensor's checks keep no log; the last one said: {entry['message']}")
-    if entry.get("phase") == "Pending":
-        raise Refusal(f"{wanted.task} has not started: {entry['message']}")
+    entry = (await wanted_entry(session, run or await session.existing(RUNS, wanted.run), wanted)).entry
+    if entry.reason == Reason.NOT_YET:
+        raise Refusal(f"a sensor's checks keep no log; the last one said: {entry.message}")
+    if entry.phase is Phase.PENDING:
+        raise Refusal(f"{wanted.task} has not started: {entry.message}")
     hint = "" if archive.is_configured() else f"; to look in an archive, set {names.ARCHIVE_PREFIX}HOSTS"
     raise trouble or Missing(f"no pod or kept tail has that log{hint}")
 
@@ -172,14 +188,21 @@ async def _nothing() -> AsyncIterator[bytes]:
 
 
 async def wait_for_start(session: Session, run: Json, wanted: Wanted) -> Json:
-    """The run, once the attempt has started or never will."""
+    """Returns the run once the attempt has started or never will."""
     async for seen in session.client.follow(RUNS, run):
-        if "tasks" not in (status := unpacked(seen["status"])) and "finishedAt" not in status:
+        status = PipelineRunStatus.model_validate(seen["status"])
+        if not (status.tasks or status.finished_at):
             continue
-        instance = instance_in(seen, wanted)
-        entry = status.get(instance.group, {}).get(instance.key) or status["tasks"].get(wanted.task, {})
-        number, going = entry.get("attempt", 0), entry.get("phase") in ("Waiting", "Pending", "Running")
-        has_started = entry.get("phase") == "Running" and number == (wanted.attempt or number)
-        if has_started or not going or "forEach" in entry or number > (wanted.attempt or number):
+        try:
+            found = await wanted_entry(session, seen, wanted)
+        except Refusal:
+            # An item has no entry until its turn comes.
+            outer = None if wanted.callback else status.tasks[path_of(status, wanted.task, wanted.index).steps()[0]]
+            if outer is None or outer.phase in FINAL:
+                raise
+            continue
+        entry, number = found.entry, wanted.attempt or found.entry.attempt
+        has_started = entry.phase is Phase.RUNNING and entry.attempt == number
+        if has_started or entry.phase in FINAL or entry.for_each or entry.members or entry.attempt > number:
             return seen
     raise Missing(f"{wanted.run} was deleted")

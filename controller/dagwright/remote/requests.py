@@ -1,22 +1,29 @@
-"""Cancel, clear, mark and approve: add a request to a run and wait for the answer, or foresee it."""
+"""Adds a request to a run and waits for the answer, or previews it."""
 
 import asyncio
 import uuid
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from dagwright.api import limits
 from dagwright.api.fields import Json
-from dagwright.api.problems import Invalid, parse
+from dagwright.api.problems import parse
 from dagwright.api.requests import Request
-from dagwright.api.run import PipelineRunStatus, TaskStatus
-from dagwright.engine.definition.compile import Definition, define
-from dagwright.engine.definition.revision import read_revision
-from dagwright.engine.requests.clear import operate, redefined
+from dagwright.api.run import FINAL, PipelineRunStatus, TaskStatus
+from dagwright.engine.definition.compile import define
+from dagwright.engine.definition.revision import Revision, read_revision
+from dagwright.engine.requests.listing import with_request
+from dagwright.engine.run.decide import decide
+from dagwright.engine.run.facts import Facts, Pinned
+from dagwright.engine.run.needs import Need
+from dagwright.engine.status.diff import changed_entries
+from dagwright.engine.status.reasons import MARKS
+from dagwright.engine.task.outputs import Stored
+from dagwright.engine.templating.rendering import RunIdentity
 from dagwright.kube.client import RUNS, ApiError
+from dagwright.remote.entries import as_refusal, with_stored
 from dagwright.remote.pipelines import outline_in
 from dagwright.remote.session import Refusal, Session
-from dagwright.runner.protocol import TaskError
 
 _PATIENCE = 20
 _TRIES = 20
@@ -34,13 +41,13 @@ def request_of(action: str, run: Json, **fields: object) -> Json:
 async def _add(session: Session, run: Json, request: Json) -> None:
     name = run["metadata"]["name"]
     for tries_left in reversed(range(_TRIES)):
-        if len(earlier := run["spec"].get("requests", [])) >= limits.REQUESTS:
-            raise Refusal(f"{name} has had its {limits.REQUESTS} requests; start another run")
+        with as_refusal():
+            requests = with_request(run, request)
         # The version keeps two people's requests from replacing each other.
         guard = {key: run["metadata"][key] for key in ("uid", "resourceVersion")}
         try:
             await session.client.patch(
-                RUNS, session.namespace, name, {"metadata": guard, "spec": {"requests": [*earlier, request]}}
+                RUNS, session.namespace, name, {"metadata": guard, "spec": {"requests": requests}}
             )
             return
         except ApiError as error:
@@ -50,7 +57,7 @@ async def _add(session: Session, run: Json, request: Json) -> None:
 
 
 async def ask(session: Session, run: Json, request: Json) -> tuple[Json, str]:
-    """The run as it was when it answered, and the answer. A refusal is raised."""
+    """Returns the run as it was when it answered, and the answer. A refusal is raised."""
     name = run["metadata"]["name"]
     await _add(session, run, request)
     try:
@@ -71,24 +78,51 @@ class Effect(NamedTuple):
     then: str
 
 
-def _then(task: TaskStatus) -> str:
-    return "stopped first" if task.stopping else "runs again" if task.phase == "Waiting" else f"becomes {task.phase}"
+def _then(entry: TaskStatus) -> str:
+    return "stopped first" if entry.stopping else "runs again" if entry.phase == "Waiting" else f"becomes {entry.phase}"
+
+
+async def _revision(session: Session, run: Json) -> Revision | None:
+    pinned = await session.config_map(run["status"].get("revision"))
+    with as_refusal():
+        return await asyncio.to_thread(read_revision, pinned) if pinned else None
+
+
+def _effects(before: PipelineRunStatus, after: PipelineRunStatus) -> list[Effect]:
+    effects = []
+    for path, old, new in changed_entries(before, after):
+        if old.for_each and old.for_each.failed and new.for_each and not new.for_each.failed:
+            effects.append(Effect(str(path), old.phase, f"runs the failed items again: {old.for_each.failed:.200}"))
+        elif path.section != "callbacks" and (new.stopping or (old.phase, old.cleared) != (new.phase, new.cleared)):
+            is_unchanged = path.entry_in(before) is None and new.phase in FINAL and new.reason not in MARKS
+            effects += (
+                [] if is_unchanged else [Effect(str(path), old.phase if path.entry_in(before) else "Ended", _then(new))]
+            )
+        elif new.teardown and new.teardown.again and old.teardown != new.teardown:
+            effects.append(Effect(str(path), old.phase, "runs first, and again at the end"))
+        elif path.entry_in(before) is None and new.cleared:
+            effects.append(Effect(str(path), "Ended", _then(new)))
+    return effects
 
 
 async def preview(session: Session, run: Json, written: Json) -> list[Effect]:
-    """By the controller's own function, so the two cannot disagree."""
-    request, status = parse(Request, written), PipelineRunStatus.model_validate(run["status"])
-    definition: Definition | None
-    try:
-        if request.latest and status.tasks:
-            definition = await asyncio.to_thread(define, (await outline_in(session, run["spec"]["pipeline"])).spec)
-            status = redefined(status, definition, run["spec"].get("params", {}))
-        else:
-            pinned = await session.config_map(status.revision)
-            definition = (await asyncio.to_thread(read_revision, pinned)).definition if pinned else None
-        after, _ = operate(status, definition, request, run["metadata"]["uid"], datetime.now(UTC))
-    except (Invalid, TaskError) as error:
-        raise Refusal(f"{run['metadata']['name']}: would be refused: {error}") from None
-    tasks = definition.tasks if definition and status.tasks else ()
-    changed = (name for name in tasks if after.tasks[name] is not status.tasks[name])
-    return [Effect(name, status.tasks[name].phase, _then(after.tasks[name])) for name in changed]
+    """Returns what a request would change. It asks the controller's own `decide`, so the two cannot disagree."""
+    status, latest = PipelineRunStatus.model_validate(run["status"]), None
+    if written.get("latest") and status.tasks:
+        spec = (await outline_in(session, run["spec"]["pipeline"])).spec
+        latest = Pinned(Revision("latest", await asyncio.to_thread(define, spec), {}))
+    body = run | {"spec": run["spec"] | {"requests": [written]}}
+    facts = Facts(body, RunIdentity.of(run, ""), status, revision=await _revision(session, run), latest=latest)
+
+    def answered(stored: Stored) -> PipelineRunStatus:
+        current = replace(facts, stored=stored)
+        while written["id"] not in current.status.requests:
+            if isinstance(decision := decide(current, datetime.now(UTC)), Need):
+                raise decision
+            current = current.after(decision)
+        return current.status
+
+    after = await with_stored(session, answered)
+    if (answer := after.requests[written["id"]]).startswith("refused"):
+        raise Refusal(f"{run['metadata']['name']}: would be {answer}")
+    return _effects(status, after)

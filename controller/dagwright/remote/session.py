@@ -1,6 +1,5 @@
 """Reads one namespace with the rights of whoever is logged in."""
 
-import json
 from dataclasses import dataclass
 
 from pydantic_core import from_json
@@ -34,12 +33,12 @@ def advice(error: ApiError) -> str:
 
 
 def of_pipeline(pipeline: str) -> str:
-    """A label selector."""
+    """Returns a label selector for the runs of a Pipeline."""
     return f"{names.PIPELINE}={names.label_value(pipeline)}"
 
 
 async def table_of(client: Client, resource: Resource, namespace: str | None, **selectors: str) -> Json:
-    """The API server makes the columns, so they are kubectl's, and no whole spec or status is sent."""
+    """Lists objects as a table. Its columns are kubectl's, and no whole spec or status is sent."""
     served: Json = from_json(await client.request("GET", resource.path(namespace), None, _AS_TABLE, **selectors))
     return served | {"rows": served["rows"] or []}
 
@@ -62,25 +61,16 @@ class Session:
         return found
 
     async def runs_of(self, pipeline: str) -> list[Json]:
-        """By logical date."""
+        """Returns the runs that have a logical date, in that order."""
         listed = self.client.list(RUNS, self.namespace, labelSelector=of_pipeline(pipeline))
         dated = [run async for run in listed if "logicalDate" in run["status"]]
         return sorted(dated, key=lambda run: run["status"]["logicalDate"])
 
     async def config_map(self, name: str | None) -> dict[str, str]:
-        """Empty if it is gone, or not for this user to read."""
+        """Returns the data, which is empty if the ConfigMap is gone or not for this user to read."""
         try:
             return dict(((name and await self.client.get(CONFIG_MAPS, self.namespace, name)) or {}).get("data", {}))
         except ApiError as error:
             if error.code != 403:
                 raise
             return {}
-
-    async def edges_of(self, run: Json) -> dict[str, list[str]]:
-        pinned = json.loads((await self.config_map(run["status"].get("revision"))).get(names.REVISION_KEY, "{}"))
-        return edges_in(pinned.get("spec", {}))
-
-
-def edges_in(spec: Json) -> dict[str, list[str]]:
-    """Of a spec that is valid and has its bases merged in."""
-    return {task["name"]: task.get("dependsOn") or [] for task in spec.get("tasks") or ()}

@@ -1,25 +1,30 @@
-"""Follows what holds a run up to its first cause, and say what would put that right."""
+"""Follows what holds a run up to its first cause, and says what would put that right. It reads no message."""
 
 import contextlib
-import re
 import shlex
 from collections.abc import AsyncIterator
-from datetime import datetime
+from datetime import UTC, datetime
+from itertools import accumulate
 from typing import NamedTuple
 
 from dagwright.api import names
-from dagwright.api.fields import Json
-from dagwright.api.packing import unpacked
-from dagwright.engine.task.path import Instance
-from dagwright.kube.client import POOLS, RUNS
+from dagwright.api.fields import Json, compact_json
+from dagwright.api.run import FINAL, OPEN, Awaited, Phase, PipelineRunStatus, RunPhase, TaskStatus
+from dagwright.engine import ranges
+from dagwright.engine.schedule.dates import shown
+from dagwright.engine.status.reasons import ROUTINE, Reason
+from dagwright.engine.task.path import Path
+from dagwright.kube.client import PIPELINES, POOLS, RUNS
+from dagwright.remote.edges import edges_of
+from dagwright.remote.entries import Found, entry_at, path_of
 from dagwright.remote.logs import Wanted, last_lines, open_log
 from dagwright.remote.session import Refusal, Session
-from dagwright.remote.wording import ROUTINE_REASONS, is_held
 
 _TAIL_LINES = 12
 _LONGEST_CHAIN = 50
 _MOST_TASKS = 5
 _CANNOT_PULL = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 class Fix(NamedTuple):
@@ -33,11 +38,9 @@ class Verdict(NamedTuple):
 
 
 class Culprit(NamedTuple):
-    wanted: Wanted
-    title: str
-    phase: str
-    reason: str | None
-    message: str | None
+    run: str
+    path: str
+    entry: TaskStatus
 
 
 class Tail(NamedTuple):
@@ -45,23 +48,36 @@ class Tail(NamedTuple):
 
 
 Finding = str | Verdict | Culprit | Tail | Fix
+Findings = AsyncIterator[Finding]
 
 
-def _culprits(status: Json) -> list[tuple[str, Json]]:
-    """The tasks that failed or are held up, first the one that the run names. If there are none, one at work."""
-    tasks = sorted(
-        status.get("tasks", {}).items(),
-        key=lambda each: not status["message"].startswith((f"{each[0]}:", f"{each[0]} ")),
-    )
-    failed = [each for each in tasks if each[1]["phase"] == "Failed" and status["phase"] != "Succeeded"]
-    held = [each for each in tasks if is_held(each[1])]
-    return (held + failed)[:_MOST_TASKS] or [each for each in tasks if each[1]["phase"] in ("Pending", "Running")][:1]
+def _is_held(entry: TaskStatus) -> bool:
+    return entry.phase not in FINAL and entry.reason not in ROUTINE
+
+
+def _troubled(entries: list[tuple[Path, TaskStatus]], first: str | None = None) -> list[Path]:
+    """Returns those that are held up or have failed, the earliest first. If there are none, it is one at work."""
+    held = [path for path, entry in entries if _is_held(entry)]
+    failed = [
+        (path, entry)
+        for path, entry in entries
+        if entry.phase is Phase.FAILED or (entry.for_each and entry.for_each.failed)
+    ]
+    failed.sort(key=lambda each: each[1].finished_at or _NEVER)
+    found = sorted(dict.fromkeys([*held, *(path for path, _ in failed)]), key=lambda path: str(path) != first)
+    return found[:_MOST_TASKS] or [path for path, entry in entries if entry.phase in OPEN][:1]
+
+
+def _outermost(status: PipelineRunStatus) -> list[tuple[Path, TaskStatus]]:
+    inner = {f"{name}.{member}" for name, entry in status.tasks.items() for member in entry.members or ()}
+    return [(Path.of_task(name), entry) for name, entry in status.tasks.items() if name not in inner]
 
 
 class Inquiry:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._visited: set[str] = set()
+        self._explained: set[str] = set()
 
     def _ours(self, *words: str, note: str = "") -> Fix:
         return Fix(shlex.join(["dagwright", *words]) + self._session.flags, note)
@@ -69,30 +85,37 @@ class Inquiry:
     def _kubectl(self, *words: str, note: str = "") -> Fix:
         return Fix(shlex.join(["kubectl", *words]) + self._session.flags, note)
 
-    async def of_run(self, run: Json) -> AsyncIterator[Finding]:
-        name, status = run["metadata"]["name"], unpacked(run["status"])
+    async def of_run(self, run: Json, task: str | None = None) -> Findings:
+        """With a task's path, it looks only there."""
+        name, status = run["metadata"]["name"], PipelineRunStatus.model_validate(run["status"])
         if name in self._visited or len(self._visited) >= _LONGEST_CHAIN:
             return
         self._visited.add(name)
-        yield Verdict(name, status)
-        if "phase" not in status:
-            yield Fix(
-                "kubectl get pods -A -l app.kubernetes.io/name=dagwright",
-                "see that the controller runs and serves this namespace",
-            )
-        elif status["phase"] == "Queued" or (status["phase"] == "Failed" and "tasks" not in status):
-            async for finding in self._not_started(run):
+        paths = [(await entry_at(self._session, status, path_of(status, task))).path] if task else []
+        yield Verdict(name, run["status"])
+        if status.phase is None:
+            note = "see that the controller runs and serves this namespace"
+            yield Fix("kubectl get pods -A -l app.kubernetes.io/name=dagwright", note)
+        elif status.phase is RunPhase.QUEUED or (status.phase is RunPhase.FAILED and not status.tasks):
+            async for finding in self._not_started(run, status):
                 yield finding
-        elif "stopping" in status and "finishedAt" in status and status["phase"] != "Succeeded":
-            yield self._ours("clear", name, "--failed", note="go on from where it was stopped")
-        elif status["phase"] == "Cancelled":
-            yield self._ours("clear", name, "--all", note="queue it again")
-        else:
-            for culprit in _culprits(status):
-                async for finding in self._of_task(run, *culprit):
-                    yield finding
+        elif (
+            not task
+            and status.finished_at
+            and status.phase is not RunPhase.SUCCEEDED
+            and (status.stopping or not status.tasks)
+        ):
+            yield self._ours(
+                "clear", name, *(["--failed"] if status.tasks else ["--all"]), note="go on from where it was stopped"
+            )
+            paths = [path for path, entry in _outermost(status) if entry.teardown and entry.phase is Phase.FAILED]
+        elif not task and status.phase is not RunPhase.SUCCEEDED:
+            paths = _troubled(_outermost(status), status.cause)
+        for path in paths:
+            async for finding in self._of_task(run, status, path):
+                yield finding
 
-    async def of_backfill(self, backfill: Json) -> AsyncIterator[Finding]:
+    async def of_backfill(self, backfill: Json) -> Findings:
         """Follows its earliest run that is under way, or else its earliest that failed."""
         metadata, status = backfill["metadata"], backfill["status"]
         yield Verdict(f"backfill/{metadata['name']}", status)
@@ -106,108 +129,182 @@ class Inquiry:
             async for finding in self.of_run(min(runs, key=lambda run: "finishedAt" in run["status"])):
                 yield finding
 
-    async def _of_other(self, name: str) -> AsyncIterator[Finding]:
+    async def _of_other(self, name: str) -> Findings:
         if other := await self._session.client.get(RUNS, self._session.namespace, name):
             async for finding in self.of_run(other):
                 yield finding
 
-    async def _not_started(self, run: Json) -> AsyncIterator[Finding]:
-        pipeline, status = run["spec"]["pipeline"], run["status"]
-        if status["reason"] in ("WaitingForRunSlot", "WaitingForSameDate"):
-            running = [each for each in await self._session.runs_of(pipeline) if each["status"]["phase"] == "Running"]
-            running.sort(key=lambda each: each["metadata"]["name"] not in status["message"])
+    async def _of_slot_holders(self, run: Json, first: str | None) -> Findings:
+        others = (
+            each
+            for each in await self._session.runs_of(run["spec"]["pipeline"])
+            if each["metadata"]["uid"] != run["metadata"]["uid"]
+        )
+        running = sorted(
+            (each for each in others if each["status"]["phase"] == "Running"),
+            key=lambda each: each["metadata"]["name"] != first,
+        )
+        if running:
             yield f"running now: {', '.join(each['metadata']['name'] for each in running[:10])}"
-            for holder in running[:1]:
-                async for finding in self.of_run(holder):
-                    yield finding
-        elif missing := re.search(r"ConfigMap (\S+), which is missing", status["message"]):
-            yield self._kubectl(
-                "create", "configmap", missing[1], "--from-literal=KEY=VALUE", note="the run then starts by itself"
-            )
-        elif status["reason"] == "Restored":
-            yield self._kubectl("delete", f"dwr/{run['metadata']['name']}", note="if it has run, or need not")
-            yield self._ours("clear", run["metadata"]["name"], "--all", note="to run it from the start")
-        elif status["reason"] == "InvalidSpec":
+            async for finding in self.of_run(running[0]):
+                yield finding
+
+    async def _not_started(self, run: Json, status: PipelineRunStatus) -> Findings:
+        name, pipeline, awaited = run["metadata"]["name"], run["spec"]["pipeline"], status.waits_for or Awaited()
+        if status.reason in (Reason.WAITING_FOR_RUN_SLOT, Reason.WAITING_FOR_SAME_DATE):
+            async for finding in self._of_slot_holders(run, awaited.run):
+                yield finding
+        elif awaited.config_map:
+            note = "the run then starts by itself"
+            yield self._kubectl("create", "configmap", awaited.config_map, "--from-literal=KEY=VALUE", note=note)
+        elif status.reason == Reason.RESTORED:
+            yield self._kubectl("delete", f"dwr/{name}", note="if it has run, or need not")
+            yield self._ours("clear", name, "--all", note="to run it from the start")
+        elif status.reason == Reason.INVALID_SPEC:
             yield self._ours("trigger", pipeline, note="with the date and parameters put right; a run cannot be edited")
-        else:
+        elif status.reason == Reason.DEADLOCK:
+            yield self._kubectl("edit", f"dwp/{pipeline}", note="raise maxActiveRuns, or give the child another date")
+        elif status.finished_at:
+            yield self._ours("clear", name, "--all", note="queue it again")
+        elif status.reason != Reason.REOPENED:
             yield self._kubectl("apply", "-f", "FILE", note="put the Pipeline right; the run then starts by itself")
 
-    async def _of_task(self, run: Json, name: str, task: Json) -> AsyncIterator[Finding]:
-        status, run_name, index = run["status"], run["metadata"]["name"], None
-        items = [(Instance("items", key), item) for key, item in status.get("items", {}).items()]
-        for instance, item in items:
-            if instance.task == name and item.get("reason") not in ROUTINE_REASONS:
-                index, task = instance.position, item
-                break
-        title = name if index is None else f"{name}[{index}]"
-        wanted = Wanted(run_name, name, index=index)
-        yield Culprit(wanted, title, task["phase"], task.get("reason"), task.get("message"))
-        if "pod" in task and task["phase"] != "Pending":
+    def _within(self, status: PipelineRunStatus, found: Found) -> list[Path]:
+        """Returns what is wrong directly within a group or a `forEach`."""
+        if (fan := found.entry.for_each) is None:
+            return _troubled(found.members())
+        indexes = {Path("items", key).indexes[len(found.path.indexes) :][:1] for key in status.items}
+        live = (found.path.item(index) for (index,) in sorted(filter(None, indexes)))
+        items = [(path, entry) for path in live if (entry := found.get(path))]
+        # A failed item may have no entry any more.
+        failed = [
+            found.path.item(first) for first, _ in ranges.spans(fan.failed[:100].rpartition(",")[0] or fan.failed)
+        ][:1]
+        return sorted(dict.fromkeys([*failed, *_troubled(items)]), key=lambda path: path not in failed)[:2]
+
+    async def _of_task(self, run: Json, status: PipelineRunStatus, path: Path) -> Findings:
+        if (key := f"{run['metadata']['name']}/{path}") in self._explained:
+            return
+        self._explained.add(key)
+        found, name = await entry_at(self._session, status, path), run["metadata"]["name"]
+        entry, is_own = (
+            found.entry,
+            found.entry.phase is Phase.WAITING or found.entry.reason in (Reason.TIMEOUT, Reason.MARKED_FAILED),
+        )
+        if inner := [] if is_own or entry.phase is Phase.SUCCEEDED else self._within(status, found):
+            for each in inner:
+                async for finding in self._of_task(run, status, each):
+                    yield finding
+            return
+        yield Culprit(name, str(path), entry)
+        if entry.phase not in (Phase.PENDING, Phase.SUCCEEDED) and (
+            entry.pod or (path.indexes and entry.phase is Phase.FAILED)
+        ):
             with contextlib.suppress(Refusal):
-                log = await open_log(self._session, run, wanted, tail=_TAIL_LINES)
+                log = await open_log(self._session, run, Wanted(name, str(path)), tail=_TAIL_LINES)
                 if lines := (await last_lines(log, 20_000)).splitlines()[-_TAIL_LINES:]:
                     yield Tail(lines)
-        async for finding in self._remedy(run, name, task):
+        async for finding in self._remedy(run, status, path, entry):
             yield finding
 
-    async def _remedy(self, run: Json, name: str, task: Json) -> AsyncIterator[Finding]:
-        run_name, reason, message = run["metadata"]["name"], task.get("reason"), task.get("message", "")
-        again = self._ours("clear", run_name, "--failed", note="add --latest if you have changed the Pipeline")
-        further: AsyncIterator[Finding] | None = None
-        if reason == "WaitingForPast":
-            further = self._of_past(run, message)
-        elif reason in ("WaitingForChild", "ChildFailed"):
-            further = self._of_other(task["child"])
-        elif reason == "WaitingForPipeline" and (other := re.search(r"the run of (\S+) for (\S+),", message)):
-            further = self._of_date(*other.groups())
-        elif reason == "WaitingForPool" and (pool := re.search(r"the pool (\S+), which has (\d+)", message)):
-            held = (await self._session.existing(POOLS, pool[1]))["status"].get("holders", [])
-            yield f"its slots are held by {', '.join(held) or 'nobody, but it has none'}"
-            patch = f'{{"spec": {{"slots": {int(pool[2]) + 1}}}}}'
+    async def _remedy(self, run: Json, status: PipelineRunStatus, path: Path, entry: TaskStatus) -> Findings:
+        name, reason, awaited = run["metadata"]["name"], entry.reason, entry.waits_for or Awaited()
+        further: Findings | None = None
+        if reason == Reason.WAITING_FOR_PAST and not awaited.date:
+            further = self._of_slot_holders(run, awaited.run)
+        elif reason in (Reason.WAITING_FOR_PAST, Reason.WAITING_FOR_PIPELINE):
+            further = self._of_date(awaited, name, path)
+        elif entry.child and entry.phase is not Phase.SUCCEEDED:
+            further = self._of_other(entry.child)
+        elif reason == Reason.WAITING_FOR_TEARDOWN and awaited.task:
+            further = self._of_task(run, status, path_of(status, awaited.task))
+        elif reason in (Reason.WAITING_FOR_UPSTREAM, Reason.UPSTREAM_FAILED, Reason.GROUP_NOT_RUN):
+            further = self._of_upstream(run, status, path)
+        elif reason == Reason.WAITING_FOR_POOL and awaited.pool:
+            pool = await self._session.existing(POOLS, awaited.pool)
+            yield f"its slots are held by {', '.join(pool['status'].get('holders', ())) or 'nobody, but it has none'}"
+            patch = compact_json({"spec": {"slots": pool["spec"]["slots"] + 1}})
             yield self._kubectl(
-                "patch", f"dwpool/{pool[1]}", "--type=merge", "-p", patch, note="or wait, or cancel a holder"
+                "patch", f"dwpool/{awaited.pool}", "--type=merge", "-p", patch, note="or wait, or cancel a holder"
             )
-        elif reason == "PoolNotFound":
+        elif reason == Reason.POOL_NOT_FOUND:
             yield self._kubectl("apply", "-f", "FILE", note="with that Pool in it")
-        elif reason == "WaitingForApproval":
-            yield self._ours("approve", run_name, name, note="or add --reject")
-        elif quota := re.search(r"exceeded quota: ([^,]+)", message):
-            yield self._kubectl("edit", f"resourcequota/{quota[1]}", note="raise it, or wait for other pods to end")
-        elif secret := re.search(r'secret "([^"]+)" not found', message):
-            yield self._kubectl("create", "secret", "generic", secret[1], "--from-literal=KEY=VALUE")
+        elif reason == Reason.WAITING_FOR_APPROVAL:
+            yield self._ours("approve", name, str(path), note="or add --reject")
+        elif awaited.quota:
+            yield self._kubectl(
+                "edit", f"resourcequota/{awaited.quota}", note="raise it, or wait for other pods to end"
+            )
+        elif awaited.secret:
+            yield self._kubectl("create", "secret", "generic", awaited.secret, "--from-literal=KEY=VALUE")
         elif reason in _CANNOT_PULL:
-            yield self._ours("cancel", run_name, note="unless you can push the image or grant access to it")
-            yield self._ours("clear", run_name, "--failed", "--latest", note="once the Pipeline names the right image")
-        elif task["phase"] == "Pending":
-            yield self._kubectl("describe", f"pod/{task['pod']}")
-        elif task["phase"] != "Failed":
-            yield self._ours("mark", run_name, name, "failed", note="only if it should not be waited for")
+            yield self._ours("cancel", name, note="unless you can push the image or grant access to it")
+            yield self._ours("clear", name, "--failed", "--latest", note="once the Pipeline names the right image")
+        elif entry.phase is Phase.PENDING:
+            yield self._kubectl("describe", f"pod/{entry.pod}")
+        elif entry.phase not in FINAL:
+            yield self._ours("mark", name, str(path), "failed", note="only if it should not be waited for")
         if further:
             async for finding in further:
                 yield finding
-        if reason == "ChildFailed":
+        if reason == Reason.CHILD_FAILED:
             note = "once that run has succeeded; clearing this task would start another"
-            yield self._ours("mark", run_name, name, "succeeded", note=note)
-        elif task["phase"] == "Failed":
-            yield again
+            yield self._ours("mark", name, str(path), "succeeded", note=note)
+        elif entry.phase is Phase.FAILED:
+            yield self._ours("clear", name, "--failed", note="add --latest if you have changed the Pipeline")
+            if entry.teardown:
+                yield self._ours("mark", name, str(path), "succeeded", note="if there is nothing left to tear down")
 
-    def _of_past(self, run: Json, message: str) -> AsyncIterator[Finding]:
-        date = re.search(r"the run of (\d\S+Z)", message)
-        return (
-            self._of_date(run["spec"]["pipeline"], date[1])
-            if date
-            else self._not_started(run | {"status": run["status"] | {"reason": "WaitingForRunSlot"}})
-        )
+    async def _of_upstream(self, run: Json, status: PipelineRunStatus, path: Path) -> Findings:
+        """Looks for trouble before the task in its own graph, and then before each group around it."""
+        edges, (name, steps) = await edges_of(self._session, run), path.steps()
+        around = list(accumulate(steps, Path.step, initial=Path.of_task(name)))
+        around[:0] = [
+            Path.of_task(each) for each, entry in status.tasks.items() if entry.members and name.startswith(f"{each}.")
+        ]
+        get = (await entry_at(self._session, status, path)).get
+        for each in reversed(around):
+            before = list(edges.get(each.task, ()))
+            for task in before:
+                before += (parent for parent in edges[task] if parent not in before)
+            prefix = len(each.task) - len(each.task.rpartition(".")[2]) if each.section == "items" else 0
+            paths = (
+                Path(each.section, each.key.rpartition(".")[0] + "." + task[prefix:]) if prefix else Path.of_task(task)
+                for task in before
+            )
+            if troubled := _troubled([(one, entry) for one in paths if (entry := get(one))]):
+                async for finding in self._of_task(run, status, troubled[0]):
+                    yield finding
+                return
 
-    async def _of_date(self, pipeline: str, date: str) -> AsyncIterator[Finding]:
-        runs = [run for run in await self._session.runs_of(pipeline) if _same_time(run["status"]["logicalDate"], date)]
-        if not runs:
-            yield f"{pipeline} has no run for {date} now"
-            yield self._ours("trigger", pipeline, "--date", date)
+    async def _of_date(self, awaited: Awaited, waiter: str, path: Path) -> Findings:
+        session, pipeline, date = self._session, awaited.pipeline, awaited.date
+        if not (pipeline and date):
             return
-        async for finding in self.of_run(max(runs, key=lambda run: run["metadata"]["creationTimestamp"])):
+        if await session.client.get(PIPELINES, session.namespace, pipeline) is None:
+            yield self._kubectl("apply", "-f", "FILE", note=f"with the Pipeline {pipeline} in it")
+            yield self._ours("mark", waiter, str(path), "failed", note="if that name is wrong")
+            return
+        every = await session.runs_of(pipeline)
+        runs = [
+            each
+            for each in every
+            if "standsUntil" in each["status"] and datetime.fromisoformat(each["status"]["logicalDate"]) == date
+        ]
+        runs.sort(
+            key=lambda each: (
+                each["metadata"]["name"] == awaited.run,
+                each["status"]["phase"] != "Succeeded" and names.PARENT in each["metadata"].get("annotations", {}),
+                each["metadata"]["creationTimestamp"],
+            )
+        )
+        if not runs or awaited.task:
+            undated = [each["metadata"]["name"] for each in every if "logicalDate" not in each["spec"]][-3:]
+            yield (
+                f"{pipeline} has no run {f'with {awaited.task} ' * bool(awaited.task)}for {shown(date)} now"
+                + f"; runs that were given no date do not count: {', '.join(undated)}" * bool(undated)
+            )
+            yield self._ours("trigger", pipeline, "--date", shown(date))
+            return
+        async for finding in self.of_run(runs[-1]):
             yield finding
-
-
-def _same_time(one: str, other: str) -> bool:
-    return datetime.fromisoformat(one) == datetime.fromisoformat(other)

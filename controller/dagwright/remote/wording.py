@@ -1,15 +1,13 @@
-"""A task's status in a few words."""
+"""Puts a task's status in a few words."""
 
 from datetime import datetime
 
 from dagwright.api.fields import Json
-
-# Reasons that every task passes through, so they are neither news nor a cause.
-ROUTINE_REASONS = (None, "Starting", "WaitingForUpstream", "WaitingForSlot")
+from dagwright.engine.status.reasons import ROUTINE
 
 
 def is_held(task: Json) -> bool:
-    return task["phase"] in ("Waiting", "Pending", "Running") and task.get("reason") not in ROUTINE_REASONS
+    return task["phase"] in ("Waiting", "Pending", "Running") and task.get("reason") not in ROUTINE
 
 
 def seconds_of(task: Json) -> float | None:

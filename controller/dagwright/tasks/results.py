@@ -1,4 +1,4 @@
-"""From the way a process exited to the outcome of its attempt."""
+"""Turns the way a process exited into the outcome of its attempt."""
 
 import base64
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ _SKIPPED = Ended(Outcome.SKIPPED, "SkippedItself", f"exit code {SKIP_EXIT_CODE}"
 @dataclass(frozen=True)
 class Exit:
     code: int
-    # The termination message: the runner's report, or a container task's output or the end of its log.
+    # This is the termination message: the runner's report, or a container task's output or the end of its log.
     message: str
     message_limit: int = MESSAGE_BYTES
     log_tail: bytes = b""

@@ -29,7 +29,7 @@ def in_words(value: float) -> str:
     return f"{value:.3g}s" if value < 60 else format_duration(timedelta(seconds=round(value)))
 
 
-def spells(status: Json, tasks: Json, parents: Mapping[str, Sequence[str]], now: datetime) -> list[GanttRow]:
+def gantt_rows(status: Json, tasks: Json, parents: Mapping[str, Sequence[str]], now: datetime) -> list[GanttRow]:
     """Returns the rows of a run's Gantt chart.
 
     A task waits from when its upstream tasks had ended until its latest attempt got a pod.

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from fast_sugiyama import from_edges
 
+from dagwright.api.fields import Json
+
 # Past these limits a picture is unreadable.
 MOST_TASKS = 1000
 MOST_EDGES = 10_000
@@ -119,3 +121,15 @@ def picture_of(parents: Mapping[str, Sequence[str]]) -> Picture | None:
     number = {name: n for n, name in enumerate(parents)}
     pairs = tuple(dict.fromkeys((number[parent], number[name]) for name in parents for parent in parents[name]))
     return _picture(tuple(parents), pairs) if 0 < len(parents) <= MOST_TASKS and len(pairs) <= MOST_EDGES else None
+
+
+def with_groups_joined(parents: Mapping[str, Sequence[str]], tasks: Mapping[str, Json]) -> dict[str, Sequence[str]]:
+    """Draws the tasks of each group between the group's parents and the group itself, which then stands for its end."""
+    joined = dict(parents)
+    for group in parents:
+        members = [name for member in tasks[group].get("members", ()) if (name := f"{group}.{member}") in parents]
+        followed = {parent for member in members for parent in parents[member]}
+        if members:
+            joined |= {member: joined[group] for member in members if not parents[member]}
+            joined[group] = [member for member in members if member not in followed]
+    return joined

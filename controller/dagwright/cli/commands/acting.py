@@ -1,4 +1,4 @@
-"""The commands that start, stop or change work in a cluster."""
+"""These commands start, stop or change work in a cluster."""
 
 import sys
 from collections.abc import Awaitable, Callable
@@ -64,7 +64,7 @@ def resume(pipeline: str, **options: Any) -> None:
 @_comment
 @cluster_options
 def cancel(run: str, **options: Any) -> None:
-    """Stop a run, or backfill/NAME. No further task starts."""
+    """Stop a run, or backfill/NAME. Only teardowns start after that."""
     from dagwright.cli import asking
 
     _do(options, asking.cancel, run)
@@ -86,7 +86,10 @@ def cancel(run: str, **options: Any) -> None:
 @_dry_run
 @cluster_options
 def clear(run: str, everything: bool, start: str | None, end: str | None, **options: Any) -> None:
-    """Run tasks of a run again. Earlier attempts stay on record."""
+    """Run tasks of a run again. Earlier attempts stay on record.
+
+    TASK is any path: a task, a group, an item such as customer[3], or customer[3].load.
+    """
     from dagwright.cli import asking
 
     if everything == bool(options["task"] or options["failed"]):
@@ -126,11 +129,12 @@ def mark(run: str, task: tuple[str, ...], phase: str, **options: Any) -> None:
 @_run
 @click.argument("task", shell_complete=completion.tasks)
 @click.option("--reject", is_flag=True, help="Fail the task instead.")
+@click.option("--all", is_flag=True, help="Answer every item or task that is asking within TASK.")
 @_comment
 @_wait
 @cluster_options
 def approve(run: str, reject: bool, **options: Any) -> None:
-    """Answer an approval task."""
+    """Answer an approval task, or one item of it such as sign_off[2]."""
     from dagwright.cli import asking
 
     _do(options, asking.ask_run, run, "Reject" if reject else "Approve")

@@ -12,6 +12,9 @@ from dagwright.cli.options import context_option
 _namespaces = click.option(
     "-n", "--namespace", "namespaces", metavar="NAME", multiple=True, help="A namespace to serve. Default: all."
 )
+_role_binding = click.option(
+    "--role-binding", metavar="NAME", help="The RoleBinding that gives the controller its rights in each namespace."
+)
 
 
 def _pod_template(_: click.Context, __: click.Parameter, text: str) -> Any:
@@ -52,6 +55,7 @@ def _set_up_logging(level: str, log_format: str) -> None:
     "--task-pod-template", metavar="JSON", default="{}", callback=_pod_template, help="Merged under each task's own."
 )
 @_namespaces
+@_role_binding
 @context_option
 @click.option("--run-url", metavar="URL", help="What run_url is in templates, with {namespace} and {name} in it.")
 @click.option(
@@ -83,14 +87,19 @@ def controller(log_level: str, log_format: str, **options: Any) -> None:
 
 @click.command()
 @_namespaces
+@_role_binding
 @context_option
-def release_pods(namespaces: tuple[str, ...], context: str | None) -> None:
-    """Free task pods after the controller is removed.
+def release_pods(namespaces: tuple[str, ...], role_binding: str | None, context: str | None) -> None:
+    """Free task pods and runs after the controller is removed.
 
-    Takes Dagwright's finalizer off them, so that they can be deleted. `helm uninstall` runs this.
+    Takes Dagwright's finalizers off them, so that they can be deleted.
+    No teardown runs after that. `helm uninstall` runs this.
     """
     from dagwright.cli.cluster import against_cluster
     from dagwright.operator.housekeeping.sweep import strip_finalizers
+    from dagwright.operator.reconcilers.deletion import release_all
 
     released = against_cluster(context, None, lambda session: strip_finalizers(session.client, namespaces))
     click.echo(f"Pods released: {released}")
+    for run in against_cluster(context, None, lambda session: release_all(session.client, namespaces, role_binding)):
+        click.echo(f"Released before its teardown: {run['metadata']['namespace']}/{run['metadata']['name']}")

@@ -1,4 +1,4 @@
-"""The commands that only read a cluster."""
+"""These commands only read a cluster."""
 
 import click
 
@@ -7,7 +7,9 @@ from dagwright.cli.options import cluster_options
 
 
 @click.command()
-@click.argument("words", nargs=-1, metavar="[pipelines|runs|backfills|pools] [NAME]", shell_complete=completion.runs)
+@click.argument(
+    "words", nargs=-1, metavar="[pipelines|runs|backfills|pools] [NAME] [TASK]", shell_complete=completion.runs
+)
 @click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Print the resources themselves.")
 @click.option("-w", "--watch", is_flag=True, help="Show it again at each change. For one run, until it ends.")
 @click.option("-A", "--all-namespaces", "everywhere", is_flag=True, help="List across all namespaces.")
@@ -22,7 +24,7 @@ def get(
 ) -> None:
     """List pipelines, runs, backfills or pools, or show a run's tasks.
 
-    A NAME alone is a run, or a Pipeline whose runs to list.
+    A NAME alone is a run, or a Pipeline whose runs to list. TASK is any path in a run, such as customer[3].load.
     """
     from dagwright.cli import listing
     from dagwright.cli.cluster import against_cluster
@@ -32,16 +34,17 @@ def get(
 
 @click.command()
 @click.argument("run", shell_complete=completion.runs)
+@click.argument("task", required=False, shell_complete=completion.tasks)
 @cluster_options
-def why(run: str, context: str | None, namespace: str | None) -> None:
+def why(run: str, task: str | None, context: str | None, namespace: str | None) -> None:
     """Find the first cause of a failed or stuck run, and its fix.
 
-    RUN may also be a Pipeline, or backfill/NAME.
+    RUN may also be a Pipeline, or backfill/NAME. With TASK, it looks only at that path.
     """
     from dagwright.cli import explaining
     from dagwright.cli.cluster import against_cluster
 
-    against_cluster(context, namespace, lambda session: explaining.why(session, run))
+    against_cluster(context, namespace, lambda session: explaining.why(session, run, task))
 
 
 @click.command()
@@ -64,7 +67,7 @@ def logs(
     context: str | None,
     namespace: str | None,
 ) -> None:
-    """Print the log of any attempt of a task.
+    """Print the log of any attempt of a task, or of a path such as customer[3].load.
 
     It comes from the pod, or else from the archive, or else from the tail that is kept of a failure.
     """

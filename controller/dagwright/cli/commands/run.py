@@ -1,6 +1,7 @@
 import json
 import signal
 import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -46,26 +47,37 @@ def run(
     from dagwright.cli.local_setup import json_options, set_up
     from dagwright.cli.progress import Progress
     from dagwright.engine.task.observations import Ended, Outcome
+    from dagwright.engine.task.path import INDEX
     from dagwright.local.run import LocalRun
+    from dagwright.remote.edges import edges_of_definition
 
     setup = set_up(file, **options)
-    setup.check_names(*mocks.keys() - {"*"}, *failures, *approved)
+    setup.check_names(
+        *mocks.keys() - {"*"},
+        *failures,
+        *(INDEX.sub("", name) if name not in setup.facts.view.definition.nodes else name for name in approved),
+    )
     setup.world.approved, setup.world.workspace, setup.world.python = approved, workspace, python
-    definition = setup.facts.definition
+    definition = setup.facts.view.definition
     endings = {
         name: Ended(Outcome.SUCCEEDED, "Mocked", output=text) for name, text in json_options("--mock", mocks).items()
     }
     endings |= dict.fromkeys(failures, Ended(Outcome.INVALID, "Mocked", "failed by --fail"))
     if "*" in endings:
-        endings = {name: endings["*"] for name, task in definition.tasks.items() if not task.empty} | endings
-    if definition.needs_of_past:
+        endings = {
+            name: endings["*"] for name, node in definition.nodes.items() if not (node.task.empty or node.members)
+        } | endings
+    if any(task.depends_on_past or task.wait_for_downstream for task in definition.tasks.values()):
         click.echo("note: earlier runs are known only on a cluster, so no task waits for the past here", err=True)
-    with Progress(list(definition.tasks), stderr=as_json) as progress:
-        local = LocalRun(replace(setup.facts, mocks=endings), setup.world, progress)
+    with (
+        Progress(list(definition.nodes), stderr=as_json) as progress,
+        tempfile.TemporaryDirectory(prefix="dagwright-", ignore_cleanup_errors=True) as folder,
+    ):
+        local = LocalRun(replace(setup.facts, mocks=endings), setup.world, progress, Path(folder))
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: local.interrupt())
         status = local.run()
-    progress.summarise(setup.facts.run.pipeline, status.to_json(), definition.graph.parents)
+    progress.summarise(setup.facts.run.pipeline, status.to_json(), edges_of_definition(definition))
     if as_json:
         resource = {"apiVersion": names.API_VERSION, "kind": "PipelineRun", "metadata": {"name": setup.facts.run.name}}
         click.echo(json.dumps(resource | {"spec": setup.spec, "status": status.to_json()}, indent=2))

@@ -1,23 +1,26 @@
-"""`extends`, of a Pipeline and of a task."""
+"""Follows `extends`, of a Pipeline and of a task."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from dagwright.api import limits
 from dagwright.api.fields import Json
 from dagwright.api.problems import FieldPath, Invalid, Problem, follow, suggestion
-from dagwright.api.task import SERVICE_KINDS
-from dagwright.engine.definition.merge import merge
+from dagwright.api.task import SERVICE_KINDS, Task
+from dagwright.engine.definition.merge import PIPELINE, TASK, merge
 
 # Pausing one pipeline must not stop those that extend it.
 _NOT_INHERITED = ("extends", "paused")
+_PAST = {"dependsOnPast", "waitForDownstream"}
+# A group with `forEach` takes these defaults in place of its tasks.
+_FOR_ALL_ITEMS = {*_PAST, "lateAfter"}
 
 
 def _chain(
     start: Any, first: str | None, find: Callable[[str], Any], missing: Callable[[str], str], at: FieldPath
 ) -> list[tuple[str, Json]]:
-    """What `start` extends, and what that extends, nearest first."""
+    """Returns what `start` extends, and what that extends, nearest first."""
     chain: dict[str, Json] = {}
     current = start
     while isinstance(current, dict) and isinstance(name := current.get("extends"), str):
@@ -33,22 +36,40 @@ def _chain(
 
 
 def flatten(name: str, spec: Json, find: Callable[[str], Json | None], others: Callable[[], Iterable[str]]) -> Json:
-    """The spec merged over its bases. Raises Invalid."""
+    """Returns the spec merged over its bases. Raises Invalid."""
 
     def missing(base: str) -> str:
         return f"there is no Pipeline named {base!r}{suggestion(base, set(others()) - {name})}"
 
     merged: Json = {}
     for _, base in reversed(_chain(spec, name, find, missing, ("spec",))):
-        merged = merge(merged, {key: value for key, value in base.items() if key not in _NOT_INHERITED})
-    flat: Json = merge(merged, spec) if merged else spec
+        merged = merge(merged, {key: value for key, value in base.items() if key not in _NOT_INHERITED}, PIPELINE)
+    flat: Json = merge(merged, spec, PIPELINE) if merged else spec
     return flat
 
 
-class Layers:
-    """What a task is merged from: the defaults, the templates that it extends, and itself."""
+def _defaults_for(task: Json, defaults: Json, groups: Sequence[Task]) -> Json:
+    """Leaves out the defaults that would have no meaning for this task."""
+    left_out: set[str] = set()
+    if task.keys() & SERVICE_KINDS:
+        # A default image is for users' own code. The kinds that Dagwright brings need Dagwright's.
+        left_out.add("image")
+    if task.get("teardown") is not None:
+        left_out |= {"triggerRule", "branch", "shortCircuit", *_PAST}
+    if any(group.teardown for group in groups):
+        left_out |= _PAST
+    if any(group.for_each for group in groups):
+        left_out |= _FOR_ALL_ITEMS
+    if task.get("group") is not None:
+        left_out |= defaults.keys() - {"triggerRule", *(_FOR_ALL_ITEMS if task.get("forEach") is not None else ())}
+    return {key: value for key, value in defaults.items() if key not in left_out} if left_out else defaults
 
-    def __init__(self, spec: Json, task: Any, at: FieldPath) -> None:
+
+class Layers:
+    """A task is merged from these layers: the defaults, the templates that it extends, and itself."""
+
+    def __init__(self, spec: Json, task: Any, at: FieldPath, groups: Sequence[Task] = ()) -> None:
+        self._groups = groups
         templates = spec.get("templates") or {}
 
         def missing(name: str) -> str:
@@ -64,15 +85,9 @@ class Layers:
     def merged(self) -> Any:
         task = self._nearest_first[0][1]
         for at, layer in self._nearest_first[1:]:
-            # A default image is for users' own code. The kinds that Dagwright brings need Dagwright's.
-            if (
-                at[1] == "defaults"
-                and isinstance(layer, dict)
-                and isinstance(task, dict)
-                and task.keys() & SERVICE_KINDS
-            ):
-                layer = {key: value for key, value in layer.items() if key != "image"}
-            task = merge(layer, task, "tasks") if layer and task is not None else task
+            if at[1] == "defaults" and isinstance(layer, dict) and isinstance(task, dict):
+                layer = _defaults_for(task, layer, self._groups)
+            task = merge(layer, task, TASK) if layer and task is not None else task
         return task
 
     def locate(self, problem: Problem) -> Problem:

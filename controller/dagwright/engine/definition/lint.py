@@ -1,4 +1,4 @@
-"""What is valid in a definition, but probably not meant."""
+"""Warns of what is valid in a definition, but probably not meant."""
 
 import re
 from collections.abc import Iterator
@@ -6,9 +6,10 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
-from dagwright.api.problems import Named, Problem
-from dagwright.api.task import POD_KINDS
+from dagwright.api.problems import Problem
+from dagwright.api.task import POD_KINDS, UNSET
 from dagwright.engine.definition.compile import Definition
+from dagwright.engine.definition.graph import Graph
 from dagwright.engine.schedule.timetable import schedule_warnings
 from dagwright.runner.protocol import AIRFLOW_CALLABLE, OUTPUT_VARIABLE
 
@@ -21,7 +22,8 @@ def warnings_of(definition: Definition) -> list[Problem]:
         return []
     found = chain(
         schedule_warnings(definition.spec.schedule, definition.timetable),
-        _doomed_joins(definition),
+        _doomed_joins(definition.graph),
+        *(_doomed_joins(node.members) for node in definition.nodes.values() if node.members),
         _habits(definition),
     )
     return [replace(problem, warning=True) for problem in islice(found, _MOST)]
@@ -34,18 +36,22 @@ def _holds_null(value: Any) -> bool:
 
 
 def _habits(definition: Definition) -> Iterator[Problem]:
-    """What works elsewhere, and here would do something else without a word."""
+    """Finds what works elsewhere, and here would do something else without a word."""
     spec = definition.spec
     for name, param in spec.params.items():
         if isinstance(param.default, str) and _A_TEMPLATE.search(param.default):
             yield Problem(("spec", "params", name, "default"), "is not a template, so the braces stay as they are")
     # Airflow's operators do render files.
-    runs_airflow = any(task.python and task.python.callable == AIRFLOW_CALLABLE for task in definition.tasks.values())
+    runs_airflow = any(
+        (call := node.task.python) and call.callable == AIRFLOW_CALLABLE for node in definition.nodes.values()
+    )
     for path, text in () if runs_airflow else spec.files.items():
         if not path.endswith((".py", ".j2", ".jinja")) and _A_TEMPLATE.search(text):
             yield Problem(("spec", "files", path), "is not a template; pass the value through env or an argument")
-    for name, task in definition.tasks.items():
-        at, kind = ("spec", "tasks", Named(name)), task.kinds[0]
+    for node in definition.nodes.values():
+        task, at, kind = node.task, node.field_path, node.task.kinds[0]
+        if _holds_null(task.pod_template):
+            yield Problem((*at, "podTemplate"), f"a null changes nothing; to take a field out, set it to {UNSET}")
         if not task.depends_on and task.trigger_rule.startswith(("one_", "all_failed", "all_skipped")):
             yield Problem((*at, "triggerRule"), "has no effect without dependsOn, so the task runs at once")
         if task.bash and task.templating and re.search(r"{%-? *(if|for|set) ", task.bash.script):
@@ -61,22 +67,22 @@ def _habits(definition: Definition) -> Iterator[Problem]:
             yield Problem((*at, kind), 'kubectl apply drops a key whose value is null; write "{{ none }}"')
 
 
-def _doomed_joins(definition: Definition) -> Iterator[Problem]:
-    """Tasks that need two sides of one branch to succeed."""
-    graph = definition.graph
-    for branch in (name for name, task in definition.tasks.items() if task.branch):
+def _doomed_joins(graph: Graph) -> Iterator[Problem]:
+    """Finds tasks that need two sides of one branch to succeed."""
+    for branch in (name for name, node in graph.nodes.items() if node.task.branch):
         options = set(graph.children[branch])
         # For each task, the side of the branch without which it is skipped.
         side = {name: name for name in options if options.isdisjoint(graph.parents[name])}
         for name in graph.order:
-            if name in side or definition.tasks[name].trigger_rule not in ("all_success", "none_skipped"):
+            task = graph.nodes[name].task
+            if name in side or task.teardown or task.trigger_rule not in ("all_success", "none_skipped"):
                 continue
             needed = list(dict.fromkeys(side[parent] for parent in graph.parents[name] if parent in side))
             if len(needed) == 1:
                 side[name] = needed[0]
             elif needed:
                 yield Problem(
-                    ("spec", "tasks", Named(name), "dependsOn"),
+                    (*graph.nodes[name].field_path, "dependsOn"),
                     f"is skipped unless {branch} chooses both {needed[0]} and {needed[1]}; "
                     "to join the sides of a branch, set triggerRule: none_failed_min_one_success",
                 )

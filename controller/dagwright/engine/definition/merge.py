@@ -1,49 +1,163 @@
-"""The one merge rule: maps by key, lists of named things by name, and anything else is replaced."""
+"""Merges one layer of settings over another: maps by key, the lists named here by their key, and all else whole."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from dagwright.api.task import KINDS
-
-# Their items are users' data, which may happen to have names.
-_REPLACED_LISTS = frozenset({"args", "documents", "default", "enum", "rows", "items", "forEach", "body", "sort"})
-# Several mounts can share a volume's name.
-_LIST_KEYS = {"volumeMounts": "mountPath"}
-# Setting one of these drops the others.
-_ALTERNATIVES = {
-    "env": {"value", "valueFrom"},
-    "schedule": {"cron", "every"},
-    "tasks": {to_camel(kind) for kind in KINDS},
-}
+from dagwright.api.fields import Json
+from dagwright.api.names import MAIN
+from dagwright.api.task import KINDS, UNSET, Callbacks
 
 
-def _keyed(items: Any, key: str) -> bool:
+@dataclass(eq=False)
+class Shape:
+    """A shape says how a value merges. What has none is users' data, whose lists are always replaced."""
+
+    fields: dict[str, "Shape"] = field(default_factory=dict)
+    # This is the shape of each item of a list, or of each value of a map with free keys.
+    each: "Shape | None" = None
+    # The items of a list are matched by this field.
+    key: str | None = None
+    # A list gets the items that it lacks added to it.
+    appends: bool = False
+    is_replaced: bool = False
+    # Setting one of these fields drops the others.
+    one_of: frozenset[str] = frozenset()
+    # The same holds for all fields but these, if any are given.
+    one_source_beside: frozenset[str] = frozenset()
+
+
+_DATA, _WHOLE = Shape(), Shape(is_replaced=True)
+
+
+def _by(key: str, each: Shape = _DATA) -> Shape:
+    return Shape(each=each, key=key)
+
+
+def _one_of(names: str, **fields: Shape) -> Shape:
+    return Shape(fields, one_of=frozenset(names.split()))
+
+
+_ONE_SOURCE = Shape(one_source_beside=frozenset({"name"}))
+_ENV = _by("name", _one_of("value valueFrom", valueFrom=_ONE_SOURCE))
+_HANDLER = _one_of("exec httpGet tcpSocket grpc sleep")
+_SECURITY = Shape({"seccompProfile": _WHOLE, "appArmorProfile": _WHOLE, "sysctls": _by("name")})
+_CONTAINER = Shape(
+    {
+        "env": _ENV,
+        "envFrom": Shape(appends=True),
+        "volumeMounts": _by("mountPath", _one_of("subPath subPathExpr")),
+        "volumeDevices": _by("devicePath"),
+        "ports": _by("name"),
+        "resources": Shape({"claims": _by("name")}),
+        "securityContext": _SECURITY,
+        "lifecycle": Shape({"postStart": _HANDLER, "preStop": _HANDLER}),
+        **dict.fromkeys(("livenessProbe", "readinessProbe", "startupProbe"), _HANDLER),
+    }
+)
+POD_SPEC = Shape(
+    {
+        **dict.fromkeys(("containers", "initContainers"), _by("name", _CONTAINER)),
+        **dict.fromkeys(("volumes", "resourceClaims"), _by("name", _ONE_SOURCE)),
+        **dict.fromkeys(("imagePullSecrets", "schedulingGates"), _by("name")),
+        "dnsConfig": Shape({"options": _by("name")}),
+        "securityContext": _SECURITY,
+    }
+)
+POD = Shape({"spec": POD_SPEC})
+TASK = Shape(
+    {
+        "env": _ENV,
+        "podTemplate": POD,
+        "waitFor": _one_of("time delay pipeline"),
+        "elasticsearch": _one_of("documents documentsFile"),
+    },
+    one_of=frozenset(map(to_camel, KINDS)),
+)
+_CALLBACKS = Shape(dict.fromkeys(Callbacks.model_fields, TASK))
+TASK.fields |= {"callbacks": _CALLBACKS, "group": Shape({"tasks": _by("name", TASK)})}
+PIPELINE = Shape(
+    {
+        "tasks": _by("name", TASK),
+        "templates": Shape(each=TASK),
+        "defaults": TASK,
+        "callbacks": _CALLBACKS,
+        "schedule": _one_of("cron every"),
+    }
+)
+
+
+def _has_keys(items: Any, key: str) -> bool:
     return isinstance(items, list) and all(isinstance(item, dict) and isinstance(item.get(key), str) for item in items)
 
 
-def merge(base: Any, over: Any, field: str = "") -> Any:
-    """`field` says what is being merged: the key that it stands under, or that the list it is an item of does."""
-    if over is None:
-        return base
-    if isinstance(base, dict) and isinstance(over, dict):
-        alternatives = _ALTERNATIVES.get(field, set())
-        chosen = {key for key in alternatives if over.get(key) is not None}
-        kept = {key: value for key, value in base.items() if not chosen or key in chosen or key not in alternatives}
-        return kept | {
-            key: merge(kept.get(key), value, "tasks" if field in ("templates", "callbacks") else key)
-            for key, value in over.items()
-        }
-    if field == "envFrom" and isinstance(base, list) and isinstance(over, list):
-        return base + [source for source in over if source not in base]
-    key = _LIST_KEYS.get(field, "name")
-    if field in _REPLACED_LISTS or not (_keyed(base, key) and _keyed(over, key)):
-        return over
+def _merge_maps(base: Json, over: Json, shape: Shape) -> Json:
+    rivals = base.keys() | over.keys() if shape.one_source_beside else shape.one_of
+    rivals = rivals - shape.one_source_beside
+    chosen = {key for key in rivals if over.get(key) is not None}
+    kept = {key: value for key, value in base.items() if not chosen or key in chosen or key not in rivals}
+    if UNSET not in over:
+        kept.pop(UNSET, None)
+    return kept | {key: merge(kept.get(key), over[key], shape.fields.get(key, shape.each or _DATA)) for key in over}
+
+
+def _merge_lists(base: list[Json], over: list[Json], key: str, each: Shape) -> list[Json]:
     # A name that is used twice stays so, to be reported.
     merged, places = list(base), {item[key]: place for place, item in enumerate(base)}
     for item in over:
         if (place := places.pop(item[key], None)) is None:
             merged.append(item)
         else:
-            merged[place] = merge(merged[place], item, field)
+            merged[place] = merge(merged[place], item, each)
     return merged
+
+
+def _map_at(value: Any, *keys: str) -> Json:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def _yielding(container: Json, task: Json) -> Json:
+    """Takes out of the `main` container of a farther pod template whatever a nearer task sets in its own fields."""
+    own = {"image": task.get("image")} | {key: _map_at(task, "container").get(key) for key in ("command", "args")}
+    kept = {key: value for key, value in container.items() if own.get(key) is None}
+    if _has_keys(task.get("env"), "name") and _has_keys(kept.get("env"), "name"):
+        kept["env"] = [each for each in kept["env"] if all(each["name"] != mine["name"] for mine in task["env"])]
+    for part in ("requests", "limits"):
+        if amounts := _map_at(kept, "resources", part):
+            rest = {name: amount for name, amount in amounts.items() if name not in _map_at(task, "resources", part)}
+            kept["resources"] = kept["resources"] | {part: rest}
+    return kept
+
+
+def _under_task(base: Json, task: Json) -> Json:
+    if not _has_keys(containers := (spec := _map_at(base, "podTemplate", "spec")).get("containers"), "name"):
+        return base
+    assert containers is not None
+    spec = spec | {"containers": [_yielding(each, task) if each["name"] == MAIN else each for each in containers]}
+    return base | {"podTemplate": base["podTemplate"] | {"spec": spec}}
+
+
+def merge(base: Any, over: Any, shape: Shape = _DATA) -> Any:
+    """Returns `over` merged over `base`. A null leaves the base as it is, since `kubectl apply` drops nulls."""
+    if over is None:
+        return base
+    if isinstance(base, dict) and isinstance(over, dict) and not shape.is_replaced:
+        return _merge_maps(_under_task(base, over) if shape is TASK else base, over, shape)
+    if shape.appends and isinstance(base, list) and isinstance(over, list):
+        return base + [item for item in over if item not in base]
+    if shape.key and _has_keys(base, shape.key) and _has_keys(over, shape.key):
+        return _merge_lists(base, over, shape.key, shape.each or _DATA)
+    return over
+
+
+def without_unset(value: Any) -> Any:
+    """Takes out of a pod that has all its layers the fields and list items that a template has unset."""
+    if isinstance(value, Mapping):
+        return {key: without_unset(each) for key, each in value.items() if each != UNSET}
+    if isinstance(value, list):
+        return [without_unset(each) for each in value if not (isinstance(each, Mapping) and UNSET in each)]
+    return value

@@ -1,4 +1,4 @@
-"""The little of a definition that is needed between its runs. It is kept in memory for every Pipeline."""
+"""An outline is the part of a definition that is needed between runs. One is in memory for every Pipeline."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,14 +8,14 @@ from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.params import Param
 from dagwright.api.schedule import History
-from dagwright.engine.definition.compile import define
+from dagwright.engine.definition.compile import Definition, define
 from dagwright.engine.definition.lint import warnings_of
 from dagwright.engine.schedule.timetable import Timetable
 
 
 @dataclass(frozen=True)
 class Outline:
-    # With its bases merged in.
+    # This has its bases merged in.
     spec: Json
     timetable: Timetable | None
     zone: tzinfo
@@ -25,14 +25,15 @@ class Outline:
     vars_from: list[str]
     files_from: list[str]
     tasks: tuple[str, ...]
-    # When the run or its first task is late, after its creation.
+    has_failure_callback: bool
+    # The run or its first task is late this long after the run's creation.
     late_after: timedelta | None
     warnings: list[str]
 
 
-def outline_of(spec: Json) -> Outline:
-    """Raises Invalid."""
-    definition = define(spec)
+def outline_of(spec: Json, definition: Definition | None = None) -> Outline:
+    """Compiles the spec, unless its definition is given. Raises Invalid."""
+    definition = definition or define(spec)
     parsed, warnings = definition.spec, [str(warning) for warning in warnings_of(definition)]
     return Outline(
         spec,
@@ -44,6 +45,7 @@ def outline_of(spec: Json) -> Outline:
         parsed.vars_from,
         parsed.files_from,
         tuple(definition.tasks),
+        ("", "failure") in definition.callbacks,
         min(filter(None, (parsed.late_after, *definition.late_after.values())), default=None),
         warnings,
     )

@@ -1,14 +1,18 @@
-"""What can be wrong with a task once it is merged."""
+"""Finds what is wrong with a spec once its tasks are merged and parsed."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pydantic.alias_generators import to_camel
 
-from dagwright.api import names
+from dagwright.api import limits, names
+from dagwright.api.fields import compact_json
 from dagwright.api.pipeline import PipelineSpec
 from dagwright.api.problems import FieldPath, Named, Problem
-from dagwright.api.task import KINDS, POD_KINDS, POD_SETTINGS, Task
+from dagwright.api.task import KINDS, POD_KINDS, POD_SETTINGS, UNSET, Task
+from dagwright.engine.definition.params import complaint
+from dagwright.engine.definition.parsing import Parsed
 from dagwright.kinds.base import PodKind
 from dagwright.runner.protocol import EXEC_STRING_BYTES
 
@@ -25,6 +29,25 @@ _FOR_CALLBACKS = {
     "disruption_retries",
     "timeout",
 }
+_FOR_GROUPS = {
+    *KINDS,
+    "name",
+    "extends",
+    "templating",
+    "depends_on",
+    "trigger_rule",
+    "when",
+    "for_each",
+    "allow_failure",
+    "timeout",
+    "late_after",
+    "callbacks",
+    "depends_on_past",
+    "wait_for_downstream",
+    "teardown",
+}
+_PAST = ("depends_on_past", "wait_for_downstream")
+_PLAIN_NAME = re.compile(r"[^./\[\]]+")
 
 
 def _kind_problems(task: Task) -> Iterator[Problem]:
@@ -46,7 +69,7 @@ def _kind_problems(task: Task) -> Iterator[Problem]:
 
 
 def exec_problems(task: Task) -> Iterator[Problem]:
-    """What Linux would not hand to a program. A rendered task is checked again."""
+    """Finds what Linux would not hand to a program. A rendered task is checked again."""
     texts: dict[FieldPath, str] = {("env", Named(each.name)): f"{each.name}={each.value}" for each in task.env}
     for field in ("command", "args") if task.container else ():
         texts |= {("container", field, index): word for index, word in enumerate(getattr(task.container, field))}
@@ -61,13 +84,13 @@ def exec_problems(task: Task) -> Iterator[Problem]:
             )
 
 
-def task_problems(task: Task, spec: PipelineSpec) -> Iterator[Problem]:
+def _task_problems(task: Task, spec: PipelineSpec) -> Iterator[Problem]:
     yield from _kind_problems(task)
     yield from exec_problems(task)
     if task.kinds and isinstance(task.body, PodKind) and task.body.names_a_workspace_file and not spec.workspace:
         yield Problem((task.kinds[0],), "names a file in the workspace, and spec.workspace is not set")
     for container in task.pod_template.get("spec", {}).get("containers", ()):
-        if container["name"] != names.MAIN and "image" not in container:
+        if container["name"] != names.MAIN and not container.keys() & {"image", UNSET}:
             message = f"{container['name']} has no image; the task's own container is named main"
             yield Problem(("podTemplate", "spec", "containers"), message)
     for name, count in Counter(variable.name for variable in task.env).items():
@@ -76,6 +99,75 @@ def task_problems(task: Task, spec: PipelineSpec) -> Iterator[Problem]:
 
 
 def callback_problems(task: Task, spec: PipelineSpec) -> Iterator[Problem]:
-    yield from task_problems(task, spec)
+    yield from _task_problems(task, spec)
     for field in sorted(task.model_fields_set - _FOR_CALLBACKS):
         yield Problem((to_camel(field),), "has no meaning in a callback, which is one pod and changes no outcome")
+
+
+def _placement_problems(task: Task, groups: Sequence[Task]) -> Iterator[Problem]:
+    """Finds the fields that have no meaning on a group, on a teardown, or within one of those."""
+
+    def refused(fields: Sequence[str], message: str) -> Iterator[Problem]:
+        return (Problem((to_camel(field),), message) for field in fields if getattr(task, field))
+
+    if task.group:
+        for field in sorted(task.model_fields_set - _FOR_GROUPS):
+            yield Problem((to_camel(field),), "has no meaning on a group; set it on the group's tasks")
+        if task.callbacks.retry:
+            yield Problem(("callbacks", "retry"), "never fires for a group; set it on the group's tasks")
+    if (task.group or groups) and not _PLAIN_NAME.fullmatch(task.name):
+        yield Problem(("name",), "cannot hold . / [ or ] in a group or as a group's name, as paths use them")
+    if task.teardown and "trigger_rule" in task.model_fields_set:
+        yield Problem(("triggerRule",), "has no meaning on a teardown, which runs however other tasks end")
+    if task.teardown:
+        yield from refused(("branch", "short_circuit", "latest_only"), "cannot be set on a teardown")
+    if task.teardown or any(group.teardown for group in groups):
+        yield from refused(_PAST, "could hold up a teardown for ever")
+    elif any(group.for_each for group in groups):
+        yield from refused(_PAST, "cannot be set within a group that has forEach; set it on that group")
+    if any(group.for_each for group in groups):
+        yield from refused(("late_after",), "cannot be set within a group that has forEach; set it on that group")
+
+
+def _count(parsed: Sequence[Parsed]) -> int:
+    return sum(1 + _count(each.members) for each in parsed)
+
+
+def _graph_problems(
+    parsed: Sequence[Parsed], at: FieldPath, spec: PipelineSpec, groups: list[Task]
+) -> Iterator[Problem]:
+    seen: set[str] = set()
+    group_names = {each.task.name for each in parsed if each.members}
+    teardowns = {each.task.name for each in parsed if each.task.teardown}
+    for index, each in enumerate(parsed):
+        task, locate = each.task, each.layers.locate
+        if task.name in seen:
+            yield Problem((*at, index, "name"), f"another task is already named {task.name!r}")
+        seen.add(task.name)
+        yield from map(locate, (*_task_problems(task, spec), *_placement_problems(task, groups)))
+        if group_names and (outer := re.split(r"[.\[]", task.name)[0]) in group_names and outer != task.name:
+            yield locate(Problem(("name",), f"would read as a path into the group {outer}"))
+        for other in teardowns.intersection(task.teardown.of) if task.teardown else ():
+            yield locate(Problem(("teardown", "of"), f"{other} is a teardown, and sets nothing up"))
+        if each.members and task.for_each and (size := _count(each.members)) > limits.TASKS_IN_AN_ITEM:
+            message = f"has {size:,} tasks, and with forEach the limit is {limits.TASKS_IN_AN_ITEM}"
+            yield locate(Problem(("group",), message))
+        if each.members:
+            yield from _graph_problems(each.members, each.members_at, spec, [*groups, task])
+
+
+def _name_bytes(parsed: Sequence[Parsed], prefix: int = 0) -> int:
+    """A group's task is named in full as its own entry, and alone in its group's."""
+    sizes = [(each, len(compact_json(each.task.name).encode())) for each in parsed]
+    return sum(prefix + size * (1 + bool(prefix)) + _name_bytes(each.members, prefix + size) for each, size in sizes)
+
+
+def spec_problems(spec: PipelineSpec, parsed: Sequence[Parsed]) -> Iterator[Problem]:
+    if _name_bytes(parsed) > limits.ALL_TASK_NAMES_BYTES:
+        yield Problem(("spec", "tasks"), f"the names come to more than {limits.ALL_TASK_NAMES_BYTES // 1024} KiB")
+    for name, param in spec.params.items():
+        if param.default is None and parsed and (spec.schedule.cron or spec.schedule.every):
+            yield Problem(("spec", "params", name), "needs a default, as scheduled runs give no parameters")
+        elif param.default is not None and (message := complaint(param, param.default)):
+            yield Problem(("spec", "params", name, "default"), message)
+    yield from _graph_problems(parsed, ("spec", "tasks"), spec, [])

@@ -1,95 +1,135 @@
-"""Callbacks and lateness. A callback's entry is written with the change that fires it, so it fires exactly once."""
+"""Fires callbacks. A callback's entry is written with the change that fires it, so it fires exactly once."""
 
-from dagwright.api.fields import format_duration
-from dagwright.api.run import FINAL, About, Phase, PipelineRunStatus, RunPhase, TaskStatus
-from dagwright.engine.agenda import WAITING_FOR_SLOT
-from dagwright.engine.board import Board
-from dagwright.engine.orders import MARKS
-from dagwright.engine.progress import move_waiting
-from dagwright.engine.run.slots import open_attempt
-from dagwright.engine.status.diff import changed_entries, retried_attempt
+import contextlib
+from datetime import datetime
+
+from dagwright.api.fields import compact_json, format_duration
+from dagwright.api.problems import Invalid
+from dagwright.api.run import FINAL, About, Phase, PipelineRunStatus, RunPhase, Saved, TaskStatus
+from dagwright.engine import effort
+from dagwright.engine.definition.compile import Definition
+from dagwright.engine.definition.graph import Node
+from dagwright.engine.run.draft import Draft
+from dagwright.engine.status.diff import retried_attempt
+from dagwright.engine.status.reasons import Reason
+from dagwright.engine.task import saving
 from dagwright.engine.task.attempts import changed
-from dagwright.engine.task.path import Instance, has_pod
+from dagwright.engine.task.instance import Instance, instance_at, of_node
+from dagwright.engine.task.path import Path
+from dagwright.runner.protocol import TaskError
 
-_AT_ONCE = 8
 _SETTLED_KEPT = 100
 _ERROR_CHARACTERS = 500
 
 
-def _fire(board: Board, event: str, owner: str, about: About, number: int) -> None:
-    """`owner` is the task whose callback it is, or empty for the Pipeline's. `number` tells firings apart."""
-    instance = Instance.of_callback(event, number, owner)
-    if (owner, event) in board.definition.callbacks and instance.key not in board.entries["callbacks"]:
-        about = about.model_copy(update={"error": about.error[:_ERROR_CHARACTERS]})
-        mocked = "*" in board.facts.mocks
-        board[instance] = TaskStatus(phase=Phase.SUCCEEDED if mocked else Phase.WAITING, about=about)
+def _scope_of_item(draft: Draft, owner: Instance, callback: Node) -> Saved | None:
+    """Keeps what the callback can read of its item, whose entries may be gone before it starts."""
+    reads = {name: node for name, node in callback.reads.items() if node.is_in_an_item}
+    # If the item cannot be kept, the callback still fires, and fails only if it reads it.
+    scope = {"item": None, "item_index": owner.indexes[-1], "outputs": dict.fromkeys(reads)}
+    with contextlib.suppress(Invalid, TaskError):
+        outputs = {name: draft.output(owner.near(node)) for name, node in reads.items()}
+        return saving.save(draft, draft.item_scope(owner) | {"outputs": outputs}, f"the item of {owner}")
+    return Saved(text=compact_json(scope))
 
 
-def _fire_for_task(board: Board, event: str, about: About) -> None:
-    """The Pipeline's `retry` and `late` stand in for a task that has none."""
-    if (about.task, event) in board.definition.callbacks or event in ("success", "failure"):
-        _fire(board, event, about.task, about, about.attempt)
-    else:
-        _fire(board, event, "", about, (board.definition.places[about.task] + 1) * 1000 + min(about.attempt, 999))
-
-
-def note_lateness(board: Board) -> None:
-    """Counted from the run's creation, so that time spent queued or blocked counts."""
-    status, created_at = board.facts.status, board.facts.run.created_at
-    if (after := board.definition.spec.late_after) and not status.late and board.has_come(created_at + after):
-        board.updates["late"] = True
-        _fire(
-            board, "late", "", About(error=f"the run has not ended after {format_duration(after)}: {status.message}"), 0
-        )
-    for name, after in board.definition.late_after.items():
-        task = board.tasks.get(name) or TaskStatus(phase=Phase.WAITING, message=status.message)
-        if task.phase not in FINAL and name not in status.late_tasks and board.has_come(created_at + after):
-            board.updates["late_tasks"] = [*board.updates.get("late_tasks", status.late_tasks), name]
-            error = f"{name} has not ended after {format_duration(after)}: {task.message or 'it is running'}"
-            _fire_for_task(board, "late", About(task=name, attempt=task.attempt, error=error))
-
-
-def fire_for_changes(board: Board, new: PipelineRunStatus) -> None:
-    if not board.definition.callbacks:
+def _fire(draft: Draft, event: str, owner: Instance | None, about: About, number: int, *, again: bool = False) -> None:
+    """An owner of None is the run. With `again`, it fires even if it has for this number before."""
+    if (callback := draft.definition.callbacks.get((owner.node.name if owner else "", event))) is None:
         return
-    for instance, before, after in changed_entries(board.facts.status, new):
-        if after.reason in MARKS:
+    while draft.get(path := Path.of_callback(event, number, str(owner or ""))):
+        if not again:
+            return
+        number += 1
+    scope = _scope_of_item(draft, owner, callback) if owner and owner.indexes else None
+    about = about.model_copy(update={"error": about.error[:_ERROR_CHARACTERS], "scope": scope})
+    phase = Phase.SUCCEEDED if "*" in draft.facts.mocks else Phase.WAITING
+    draft[Instance(path, callback)] = TaskStatus(phase=phase, about=about)
+
+
+def _fire_or_pass_up(draft: Draft, event: str, owner: Instance, about: About) -> None:
+    """The Pipeline's `retry` and `late` stand in for a task that has none."""
+    if (owner.node.name, event) in draft.definition.callbacks:
+        _fire(draft, event, owner, about, about.attempt)
+    else:
+        _fire(draft, event, None, about, (owner.node.place + 1) * 1000 + min(about.attempt, 999))
+
+
+def fire_for_changes(draft: Draft) -> None:
+    """Fires the callbacks of the tasks that have changed since the last call."""
+    changes, draft.changes = draft.changes, []
+    for instance, before, after in changes:
+        if failed := retried_attempt(before, after):
+            about = About(task=str(instance.whole), attempt=failed.attempt, error=failed.message or "")
+            _fire_or_pass_up(draft, "retry", instance.whole, about)
+        elif before.phase is not after.phase and not instance.is_item and after.reason != Reason.MARKED_SUCCEEDED:
+            about = About(task=str(instance), attempt=after.attempt, error=after.message or "")
+            if event := {Phase.SUCCEEDED: "success", Phase.FAILED: "failure"}.get(after.phase):
+                _fire(draft, event, instance, about, after.attempt, again=True)
+
+
+def fire_for_ending(draft: Draft) -> None:
+    """Fires the Pipeline's callback for a run that has just ended."""
+    status, about = draft.status, About()
+    if status.phase is RunPhase.FAILED:
+        failed = (name for name, entry in draft.table.section("tasks").items() if entry.phase is Phase.FAILED)
+        name = status.cause or next((each for each in failed if not draft.definition.tasks[each].allow_failure), "")
+        entry = draft.get(Path.of_task(name))
+        about = About(task=name, attempt=entry.attempt if entry else 0, error=str(status.message))
+    if status.phase is not RunPhase.CANCELLED:
+        _fire(draft, "failure" if status.phase is RunPhase.FAILED else "success", None, about, status.reopened)
+
+
+def note_lateness(draft: Draft) -> datetime | None:
+    """Counts from the run's creation, so that time spent queued counts. Returns when to look again."""
+    status, created_at, coming = draft.status, draft.run.created_at, []
+    if (after := draft.definition.spec.late_after) and not status.late:
+        if created_at + after > draft.now:
+            coming.append(created_at + after)
+        else:
+            draft.update(late=True)
+            error = f"the run has not ended after {format_duration(after)}: {status.message}"
+            _fire(draft, "late", None, About(error=error), 0)
+    late, tasks = dict.fromkeys(status.late_tasks), draft.table.section("tasks")
+    for name, after in draft.definition.late_after.items():
+        entry = tasks.get(name) or TaskStatus(phase=Phase.WAITING, message=status.message)
+        if entry.phase in FINAL or name in late:
             continue
-        if instance.group != "callbacks" and (failed := retried_attempt(before, after)):
-            _fire_for_task(
-                board, "retry", About(task=instance.task, attempt=failed.attempt, error=failed.message or "")
-            )
-        elif (
-            instance.group == "tasks" and before.phase != after.phase and after.phase in (Phase.SUCCEEDED, Phase.FAILED)
-        ):
-            about = About(task=instance.task, attempt=after.attempt, error=after.message or "")
-            _fire_for_task(board, "success" if after.phase is Phase.SUCCEEDED else "failure", about)
-    if new.phase is not board.facts.status.phase and new.phase in (RunPhase.SUCCEEDED, RunPhase.FAILED):
-        failed_tasks = (
-            name
-            for name, task in board.definition.tasks.items()
-            if new.tasks[name].phase is Phase.FAILED and not task.allow_failure
+        if created_at + after > draft.now or (effort.is_used_up() and len(late) > len(status.late_tasks)):
+            coming.append(created_at + after)
+            continue
+        late[name] = None
+        effort.spend(50)
+        error = f"{name} has not ended after {format_duration(after)}: {entry.message or 'it is running'}"
+        about = About(task=name, attempt=entry.attempt, error=error)
+        _fire_or_pass_up(draft, "late", of_node(draft.definition.nodes[name]), about)
+    if len(late) > len(status.late_tasks):
+        draft.update(late_tasks=list(late))
+    return min(coming, default=None)
+
+
+def forget_old(draft: Draft) -> None:
+    """Drops the oldest callbacks that have ended, those that succeeded first."""
+    table = draft.table
+    if table.size("callbacks") - table.unfinished_callbacks > _SETTLED_KEPT:
+        entries = table.section("callbacks").items()
+        ended = (
+            ((e.phase is not Phase.SUCCEEDED, e.finished_at or draft.now), key)
+            for key, e in entries
+            if e.phase in FINAL
         )
-        name = next(failed_tasks, "") if new.phase is RunPhase.FAILED else ""
-        error = str(new.message) if new.phase is RunPhase.FAILED else ""
-        about = About(task=name, attempt=new.tasks[name].attempt if name else 0, error=error)
-        _fire(board, "success" if new.phase is RunPhase.SUCCEEDED else "failure", "", about, new.reopened)
+        for _, key in sorted(ended)[:-_SETTLED_KEPT]:
+            if instance := table.instances.get(Path("callbacks", key)):
+                table.set(instance, None)
 
 
-def run_callbacks(board: Board) -> None:
-    """They have slots of their own, so that an alert never waits behind the tasks that it is about."""
-    entries = board.entries["callbacks"]
-    for key in [key for key, entry in entries.items() if entry.phase is Phase.WAITING]:
-        move_waiting(board, Instance("callbacks", key))
-    free = _AT_ONCE - sum(map(has_pod, entries.values()))
-    for place, instance in enumerate(board.due):
-        if place < free:
-            open_attempt(board, instance)
-        elif not board[instance].attempt:
-            board[instance] = changed(board[instance], reason=WAITING_FOR_SLOT, message="other callbacks go first")
-    board.due = []
-    settled = sorted(
-        (entry.phase is not Phase.SUCCEEDED, key) for key, entry in entries.items() if entry.phase in FINAL
-    )
-    for _, key in settled[:-_SETTLED_KEPT]:
-        del entries[key]
+def without_undefined(status: PipelineRunStatus, definition: Definition) -> PipelineRunStatus:
+    """Cancels the callbacks that have fired and that a newer definition no longer has."""
+    removed = {"phase": Phase.CANCELLED, "reason": Reason.REMOVED, "message": "it is no longer defined"}
+    kept = {
+        key: entry
+        if entry.phase in FINAL or instance_at(definition, Path("callbacks", key))
+        else changed(entry, **removed)
+        for key, entry in status.callbacks.items()
+    }
+    return status.model_copy(update={"callbacks": kept})

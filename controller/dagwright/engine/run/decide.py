@@ -1,128 +1,137 @@
-"""The next steps of a run, from what is known about it."""
+"""Takes a run from created to finished. The controller, `dagwright run`, previews and tests all call `decide`."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 
-from dagwright.api.fields import format_duration
-from dagwright.api.problems import Invalid
-from dagwright.api.run import FINAL, Phase, RunPhase, Stop, TaskStatus, Trigger
-from dagwright.engine.board import Board
-from dagwright.engine.orders import on_record
-from dagwright.engine.progress import follow_attempt, move_waiting
-from dagwright.engine.requests.answers import answer_approvals
-from dagwright.engine.run import callbacks
-from dagwright.engine.run.facts import Facts, Plan
-from dagwright.engine.run.readiness import Readiness
-from dagwright.engine.run.slots import SLOT_WAITS, start_due
-from dagwright.engine.run.verdict import summarised
-from dagwright.engine.schedule.siblings import WAITING_FOR_PAST
-from dagwright.engine.scopes import is_defined
-from dagwright.engine.task.attempts import changed, clipped
-from dagwright.engine.task.for_each import FanOut, expand, items_by_task
-from dagwright.engine.task.path import Group, Instance
-from dagwright.engine.task.results import finish, invalid
-from dagwright.engine.templating.rendering import condition_holds
-from dagwright.runner.protocol import TaskError
+from dagwright.api.run import PipelineRunStatus, RunPhase, Stop
+from dagwright.engine import effort
+from dagwright.engine.definition.outline import Outline
+from dagwright.engine.definition.revision import Revision
+from dagwright.engine.requests.answers import answer_requests
+from dagwright.engine.requests.restore import as_restored, is_restored
+from dagwright.engine.run import admission, callbacks, halts, verdict
+from dagwright.engine.run.draft import Draft
+from dagwright.engine.run.facts import Decision, Facts, Reservations
+from dagwright.engine.run.needs import Need
+from dagwright.engine.run.slots import Slots
+from dagwright.engine.status.migrate import migrate
+from dagwright.engine.status.reasons import Reason
+from dagwright.engine.task.states import visit
 
 
-def plan(facts: Facts, now: datetime) -> Plan:
-    """A run that is queued or has ended is planned only for its callbacks."""
-    board, running = Board(facts, now), facts.status.phase is RunPhase.RUNNING
-    _drop_undefined_callbacks(board)
-    if running:
-        board.halt = facts.status.stopping or facts.halt or _run_timeout(board)
-    _follow_attempts(board, ("tasks", "items"))
-    answer_approvals(board)
-    if running:
-        _walk_graph(board)
-        start_due(board)
-    status = summarised(board.status, facts.definition, board.tasks, board.halt, now) if running else board.status
-    if status.finished_at:
-        board.wake_at = None
-    elif not status.reopened:
-        callbacks.note_lateness(board)
-    _follow_attempts(board, ("callbacks",))
-    callbacks.fire_for_changes(board, status)
-    callbacks.run_callbacks(board)
-    status = status.model_copy(update=board.updates | {"callbacks": board.entries["callbacks"]})
-    return Plan(board.outputs.to_store, status, board.create, board.spawn, board.stop, board.wants, board.wake_at)
-
-
-def _follow_attempts(board: Board, groups: tuple[Group, ...]) -> None:
-    for instance, seen in board.facts.observations.items():
-        if instance.group in groups and is_defined(board.definition, instance):
-            follow_attempt(board, instance, seen)
-
-
-def _drop_undefined_callbacks(board: Board) -> None:
-    """A run that was late while it queued can start with a newer definition than its callback had."""
-    for key, entry in list(board.entries["callbacks"].items()):
-        if entry.phase not in FINAL and not is_defined(board.definition, instance := Instance("callbacks", key)):
-            board[instance] = changed(entry, phase=Phase.CANCELLED, reason="Removed", message="it is no longer defined")
-
-
-def _run_timeout(board: Board) -> Stop | None:
-    timeout, started_at = board.definition.spec.timeout, board.facts.status.started_at
-    if timeout and started_at and board.has_come(started_at + timeout):
-        message = f"the run took longer than its timeout of {format_duration(timeout)}"
-        return Stop(reason="RunTimeout", message=message, since=board.now)
-    return None
-
-
-def _walk_graph(board: Board) -> None:
-    """Parents first, so that one pass settles everything that needs no pod."""
-    readiness, items = Readiness(board.definition, board.tasks), items_by_task(board)
-    for name in board.tasks.walk(everything=board.halt is not None):
-        status, task = board.tasks[name], Instance.of_task(name)
-        is_through = (status.attempt and not status.cleared) or status.reason in SLOT_WAITS or board.halt
-        if not is_through and not _let_through(board, task, readiness):
-            continue
-        if board.tasks[name].for_each and board.tasks[name].phase is Phase.RUNNING:
-            FanOut(board, name, items[name]).advance()
-        elif board.tasks[name].phase is Phase.WAITING:
-            move_waiting(board, task)
-
-
-def _let_through(board: Board, instance: Instance, readiness: Readiness) -> bool:
-    """Whether the task goes on to run. If not, its status says why."""
-    facts, name, task = board.facts, instance.key, board.task(instance)
+def decide(facts: Facts, now: datetime) -> Decision | Need:
+    """Returns the run's next status and what to do about it, or what is lacking to tell. Its work is bounded."""
     try:
-        instead = readiness.obstacle(name) or _waiting_for_past(facts, name) or _skipped_by_when(board, instance)
-    except (Invalid, TaskError) as error:
-        finish(board, instance, invalid(error))
-        return False
-    if instead:
-        board[instance] = on_record(board[instance], instead)
-    elif name in facts.mocks:
-        finish(board, instance, facts.mocks[name])
-    elif task.for_each:
-        expand(board, name)
-        return True
-    elif task.empty or task.latest_only:
-        chosen: list[str] | None = None if task.empty or _is_latest(board) else []
-        board[instance] = TaskStatus(phase=Phase.SUCCEEDED, finished_at=board.now.replace(microsecond=0), chosen=chosen)
-    else:
-        return True
+        with effort.measured():
+            return _decide(facts, now)
+    except Need as need:
+        return need
+
+
+def _decide(facts: Facts, now: datetime) -> Decision:
+    # 1. A copy from a backup is held, and a status from an earlier release is brought up to date.
+    status = facts.status
+    if status.observed_generation != (generation := facts.body["metadata"].get("generation", -1)):
+        status = status.model_copy(update={"observed_generation": generation})
+    if restored := is_restored(facts.body):
+        status = as_restored(status, facts.body["spec"], now)
+    facts = replace(facts, status=status)
+    if not restored and (migrated := migrate(facts, now)):
+        return migrated
+
+    # 2. Requests are answered before anything else moves.
+    if answered := answer_requests(facts, now):
+        return answered
+    revision = facts.revision if isinstance(facts.revision, Revision) else None
+    halt = halts.halt_of(facts, now)
+    if restored and not status.stopping:
+        return Decision(status)
+
+    # 3. A run that is queued starts, stays so, or ends without starting.
+    queued = Decision(status)
+    if status.phase in (None, RunPhase.QUEUED) and not (halt and status.tasks):
+        queued = Decision(verdict.halted(status, halt, now)) if halt else admission.admit(facts, now)
+        if queued.is_partial:
+            return queued
+        if queued.status.phase is RunPhase.FAILED and not queued.status.revision:
+            outline = facts.world.outline(facts.run.pipeline)
+            if isinstance(outline, Outline) and outline.has_failure_callback:
+                queued = admission.for_callbacks(facts, queued.status, outline)
+        revision = queued.revision or revision
+
+    # 4. Its tasks and callbacks move on.
+    if queued.status.revision is None:
+        return queued
+    if revision is None:
+        return Decision(verdict.abandoned(queued.status, Reason.REVISION_LOST, str(facts.revision), now))
+    moved = _move(facts.after(queued), revision, halt, now, has_just_ended=_has_ended(status, queued.status))
+    return replace(moved, wake_at=_earliest(moved.wake_at, queued.wake_at, halts.deletion_deadline(facts.body)))
+
+
+def _has_ended(old: PipelineRunStatus, new: PipelineRunStatus) -> bool:
+    return new.finished_at is not None and old.finished_at is None
+
+
+def _earliest(*moments: datetime | None) -> datetime | None:
+    return min(filter(None, moments), default=None)
+
+
+def _work_through(draft: Draft, start_next: Callable[[], bool]) -> bool:
+    """Visits all that may move, and gives out a slot whenever that is done. Returns False if the effort runs out."""
+    work, has_worked = draft.table.work, False
+    while not (has_worked and effort.is_used_up()):
+        has_worked = True
+        if instance := work.pop():
+            try:
+                visit(draft, instance)
+                callbacks.fire_for_changes(draft)
+            except Need:
+                draft.table.wake(instance)
+                raise
+        elif not start_next():
+            return True
     return False
 
 
-def _waiting_for_past(facts: Facts, name: str) -> TaskStatus | None:
-    needed = facts.definition.needs_of_past.get(name)
-    if needed and (
-        message := (facts.previous and facts.previous.obstacle(needed, facts.definition.zone)) or facts.hold
-    ):
-        return TaskStatus(phase=Phase.WAITING, reason=WAITING_FOR_PAST, message=clipped(message))
-    return None
+def _move(facts: Facts, revision: Revision, halt: Stop | None, now: datetime, *, has_just_ended: bool) -> Decision:
+    before, table = facts.status, facts.cache.table(revision.definition, facts.status)
+    draft, work = Draft(facts, revision, table, now), table.work
+    draft.halt, slots = None if before.finished_at else halt, Slots(draft)
+    if table.judged_by != (judged_by := (before.phase, draft.halt and (draft.halt.reason, draft.halt.message))):
+        table.judged_by = judged_by
+        table.wake_all()
+    # A round that was begun is finished first, so that a stream of news cannot keep pods from starting.
+    if is_new_round := not work.is_mid_round:
+        for instance in work.due(now, draft.look_up):
+            table.wake(instance)
+    is_settled = _work_through(draft, slots.start_next)
 
+    if before.phase is RunPhase.RUNNING or (draft.halt and before.tasks):
+        verdict.sum_up(draft, is_settled=is_settled)
+    late_at = None if draft.status.finished_at or before.reopened else callbacks.note_lateness(draft)
+    if has_just_ended or _has_ended(before, draft.status):
+        callbacks.fire_for_ending(draft)
+    if is_settled and table.unfinished_callbacks:
+        is_settled = _work_through(draft, slots.start_next)
+    callbacks.forget_old(draft)
+    work.is_mid_round = not is_settled
 
-def _skipped_by_when(board: Board, instance: Instance) -> TaskStatus | None:
-    when = board.task(instance).when
-    if when is None or condition_holds(when, board.scopes.of(instance, board[instance])):
-        return None
-    return TaskStatus(phase=Phase.SKIPPED, reason="WhenFalse", message=clipped(f"{when:.200} is false"))
-
-
-def _is_latest(board: Board) -> bool:
-    status, timetable = board.facts.status, board.definition.timetable
-    if status.trigger not in (Trigger.SCHEDULE, Trigger.BACKFILL) or timetable is None or status.data_interval is None:
-        return True
-    return timetable.ticks.after(status.data_interval.end) > board.now
+    pools = [key[1] for key in table.open if isinstance(key, tuple) and key[0] == "pool"]
+    takes_slot_back = before.reason == Reason.WAITING_FOR_PAST != draft.status.reason
+    timeout_at = None if draft.halt else halts.timeout_at(draft.status, revision.definition)
+    return Decision(
+        draft.result(),
+        revision,
+        draft.store,
+        list(draft.create.values()),
+        list(draft.stop.values()),
+        draft.ask,
+        Reservations(
+            takes_slot_back, {pool: slots.pods_in(pool) for pool in pools}, slots.wants if is_settled else None
+        ),
+        open=[each for key in ("tasks", "callbacks") for each in table.open.get(key, {}).values()],
+        subscriptions={name for kind, name in work.facts_read if kind in ("pipeline", "past")},
+        wake_at=_earliest(work.next_time, late_at, timeout_at),
+        is_partial=not (is_settled and is_new_round),
+    )

@@ -1,84 +1,154 @@
-"""Everything that a plan is made from."""
+"""Describes all that goes into a decision, and all that comes out of one."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, Protocol
+from typing import NamedTuple
 
 from dagwright.api.fields import Json
-from dagwright.api.requests import Request
-from dagwright.api.run import PipelineRunStatus, Stop
+from dagwright.api.run import PipelineRunStatus
 from dagwright.api.state import PipelineStateSpec
 from dagwright.engine.definition.compile import Definition
 from dagwright.engine.definition.outline import Outline
-from dagwright.engine.schedule.siblings import Hold, Previous
+from dagwright.engine.definition.revision import Revision
+from dagwright.engine.run.cache import RunCache
+from dagwright.engine.run.view import RunView
+from dagwright.engine.schedule.siblings import Previous
+from dagwright.engine.schedule.timetable import Timetable
+from dagwright.engine.status.reasons import Hold, Reason
+from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.observations import Ended, Observation
-from dagwright.engine.task.path import Instance
+from dagwright.engine.task.outputs import Stored
 from dagwright.engine.templating.rendering import RunIdentity
+from dagwright.runner.protocol import TaskError
 
 
-@dataclass(frozen=True)
-class Neighbour:
-    """Another pipeline of the namespace."""
+class Neighbour(NamedTuple):
+    """A neighbour is another pipeline of the namespace."""
 
-    # None if it is missing or not valid.
+    # This is None if it is missing or not valid.
     outline: Outline | None
     state: PipelineStateSpec
-    # The names and statuses of its unfinished runs.
-    runs: Sequence[tuple[str, Json]]
+    unfinished_runs: Sequence[Json]
 
 
-class World(Protocol):
-    """What lies outside the run. It answers at once from what is already known, and changes nothing in a cluster."""
+class World:
+    """Answers at once, and with no side effect, what lies outside the run. This base class knows no cluster."""
+
+    def outline(self, pipeline: str) -> Outline | Hold:
+        """Returns the outline of a Pipeline that can be run, or why it cannot."""
+        return Hold(Reason.PIPELINE_NOT_FOUND, f"there is no Pipeline named {pipeline!r}")
 
     def neighbour(self, pipeline: str) -> Neighbour:
-        """Raises TaskError where there is no way to know."""
+        raise TaskError(f"the runs of {pipeline} are known only on a cluster; stand in for this task with --mock")
 
-    def has_pipeline(self, pipeline: str) -> bool: ...
+    def state(self) -> PipelineStateSpec:
+        return PipelineStateSpec()
 
-    def child(self, name: str) -> Json | None:
-        """The status of a run that this one started."""
+    def run(self, name: str) -> Json | None:
+        """Returns another PipelineRun, such as a child or the parent."""
+        return None
+
+    def backfill(self) -> Json | None:
+        """Returns the unfinished Backfill that made the run."""
+        return None
+
+    def run_slot_hold(self) -> Hold | None:
+        """Returns why the other runs of the pipeline keep this one from going on."""
+        return None
+
+    def deadlock(self) -> Sequence[str]:
+        """Returns the runs that hold the slot of this queued child, if they will never give it up."""
+        return ()
+
+    def previous(self, date: datetime, timetable: Timetable | None) -> Previous | None:
+        """Returns the run of the logical date before this one."""
+        return None
 
     def pool_hold(self, pool: str, priority: int, own_pods: Collection[str]) -> Hold | None:
-        """Why this run, which holds slots for those pods, cannot take one more."""
+        """Returns why this run, which holds slots for those pods, cannot take one more."""
+        return None
 
-    def approval(self, task: str) -> Ended | None:
-        """An answer that needs no request."""
+    def approval(self, instance: Instance) -> Ended | None:
+        """Returns an answer that needs no request."""
+        return None
+
+
+class Pinned(NamedTuple):
+    revision: Revision
+    # This names the PersistentVolumeClaim.
+    workspace: str | None = None
 
 
 @dataclass(frozen=True)
 class Facts:
+    # This is the PipelineRun. Its status is not read.
+    body: Json
     run: RunIdentity
-    definition: Definition
-    variables: Mapping[str, str]
     status: PipelineRunStatus
-    world: World
-    # What became of open attempts, and of child runs that could not be created.
-    observations: Mapping[Instance, Observation] = field(default_factory=dict)
-    # The large outputs that unfinished tasks read, by the name of their ConfigMap.
-    stored_outputs: Mapping[str, str] = field(default_factory=dict)
-    requests: Sequence[Request] = ()
-    # Set if the run is to be stopped from outside.
-    halt: Stop | None = None
-    # The run of the previous logical date, if a task depends on it.
-    previous: Previous | None = None
-    # Why a run that gave up its slot while it waited for the past cannot go on yet.
-    hold: str | None = None
-    # Endings that stand in for running a task.
+    world: World = field(default_factory=World)
+    # This is what `status.revision` names, or why that could not be read.
+    revision: Revision | str | None = None
+    # This answers NeedsPin.
+    latest: Pinned | Hold | None = None
+    # This tells what became of open attempts by the name of the pod, and of refused children by that of the run.
+    observations: Mapping[str, Observation] = field(default_factory=dict)
+    stored: Stored = field(default_factory=dict)
+    # The API server has just refused to create these ConfigMaps, with these answers.
+    refused: Mapping[str, str] = field(default_factory=dict)
+    # These endings stand in for running a task. With the key `*`, callbacks do not run either.
     mocks: Mapping[str, Ended] = field(default_factory=dict)
-    # The agenda, parsed outputs and lists of items, which the caller may keep from one plan to the next to save work.
-    memo: dict[Any, Any] = field(default_factory=dict, compare=False)
+    cache: RunCache = field(default_factory=RunCache, compare=False)
+
+    def after(self, decision: "Decision") -> "Facts":
+        """Returns the facts once that decision has been recorded."""
+        stored = {**self.stored, **decision.store} if decision.store else self.stored
+        return replace(self, status=decision.status, revision=decision.revision or self.revision, stored=stored)
+
+    @property
+    def definition(self) -> Definition | None:
+        return self.revision.definition if isinstance(self.revision, Revision) else None
+
+    @property
+    def view(self) -> RunView:
+        assert isinstance(self.revision, Revision)
+        return RunView(self.run, self.revision, self.status, self.stored, self.cache)
 
 
 @dataclass(frozen=True)
-class Plan:
-    """To be carried out in this order: store the outputs, record the status, then create, spawn and stop."""
+class Reservations:
+    """The caller must note these with nothing awaited since the decision, so that no other run takes the same."""
 
-    store: Mapping[str, str]
+    run_slot: bool = False
+    # For each pool, these are the pods that hold its slots, and the priorities of what waits only for one.
+    # Both are None if the decision did not get as far as giving out slots.
+    pods: Mapping[str, Collection[str]] | None = None
+    wants: Mapping[str, list[int]] | None = None
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A decision is carried out in this order: store the ConfigMaps, record the status, and then act."""
+
     status: PipelineRunStatus
-    create: list[Instance]
-    spawn: list[Instance]
-    stop: list[Instance]
-    # For each pool, the priorities of what waits only for one of its slots.
-    wants: Mapping[str, list[int]]
-    wake_at: datetime | None
+    # This is what the new status has pinned.
+    revision: Revision | None = None
+    store: Mapping[str, str] = field(default_factory=dict)
+    # These get a pod or a child run.
+    create: Sequence[Instance] = ()
+    # Their pods or child runs are to be stopped.
+    stop: Sequence[Instance] = ()
+    # These are requests to add to child runs, by the run's name.
+    ask: Mapping[str, Json] = field(default_factory=dict)
+    reservations: Reservations = Reservations()
+    # The next decision needs an observation of each of these attempts. It is None if they were not looked at.
+    open: Sequence[Instance] | None = None
+    # The run is to be decided again when anything happens to one of these pipelines, and at this time.
+    subscriptions: Collection[str] = ()
+    wake_at: datetime | None = None
+    # Work is left, so `decide` is to be called again at once. A decision with no actions need not be recorded first.
+    is_partial: bool = False
+
+    @property
+    def has_actions(self) -> bool:
+        return bool(self.create or self.stop or self.ask)

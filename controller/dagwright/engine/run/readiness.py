@@ -1,85 +1,173 @@
-"""Whether the graph lets a task start, holds it back, or ends it without running it."""
+"""Decides whether a waiting instance may start, must wait on, or ends without running."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from dagwright.api.problems import listing
-from dagwright.api.run import FINAL, Phase, TaskStatus
-from dagwright.api.task import Task
-from dagwright.engine.agenda import WAITING_FOR_UPSTREAM, Agenda
-from dagwright.engine.definition.compile import Definition
-from dagwright.engine.orders import MARKS
+from dagwright.api.run import FINAL, Awaited, Phase, TaskStatus
+from dagwright.engine import effort
+from dagwright.engine.definition.graph import Node
+from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.trigger_rules import FAILURES, SEE_ALLOWED_FAILURES, Verdict, verdict
+from dagwright.engine.status.reasons import MARKS, Hold, Reason
+from dagwright.engine.task.instance import Instance
+from dagwright.engine.task.path import Path
 
 _PAST_TENSE = {
     Phase.SUCCEEDED: "succeeded",
     Phase.FAILED: "failed",
     Phase.SKIPPED: "was skipped",
     Phase.UPSTREAM_FAILED: "could not run",
+    Phase.CANCELLED: "was cancelled",
 }
 
 
-def _waiting(names: list[str]) -> TaskStatus:
-    return TaskStatus(phase=Phase.WAITING, reason=WAITING_FOR_UPSTREAM, message=f"waiting for {listing(names)}")
+class NotRun(NamedTuple):
+    phase: Phase
+    reason: Reason
+    message: str
 
 
-def _choice(branch: Task, state: TaskStatus) -> list[str] | None:
-    """A branch that was marked, and so made no choice, must not send the run down every side."""
-    passed = state.phase is Phase.SUCCEEDED or branch.allow_failure
-    return [] if state.chosen is None and branch.branch and state.reason in MARKS and passed else state.chosen
+Obstacle = Hold | NotRun | None
 
 
-def _skipped(reason: str, message: str) -> TaskStatus:
-    return TaskStatus(phase=Phase.SKIPPED, reason=reason, message=message)
+def _waiting(names: list[str]) -> Hold:
+    return Hold(Reason.WAITING_FOR_UPSTREAM, f"waiting for {listing(names)}")
 
 
-class Readiness:
-    def __init__(self, definition: Definition, tasks: Agenda) -> None:
-        self._definition, self._tasks = definition, tasks
+def _skipped(reason: Reason, message: str) -> NotRun:
+    return NotRun(Phase.SKIPPED, reason, message)
 
-    def obstacle(self, name: str) -> TaskStatus | None:
-        """The status that the task gets instead of starting, or None if it is certain to run."""
-        graph = self._definition.graph
-        if tripped := graph.first_upstream(name, self._tasks.tripped):
-            return _skipped("ShortCircuit", f"{tripped} skipped everything downstream")
-        undecided = [armed] if (armed := graph.first_upstream(name, self._tasks.armed)) else []
-        for branch in self._definition.branches_above[name]:
-            state = self._tasks[branch]
-            chosen = _choice(self._definition.tasks[branch], state)
-            if state.phase not in FINAL:
+
+class _Siblings:
+    """Looks at the other tasks of an instance's graph."""
+
+    def __init__(self, draft: Draft, instance: Instance) -> None:
+        self.draft, self.instance, self.graph, self.name = draft, instance, instance.node.graph, instance.task.name
+        self.group = instance.parent.path if instance.parent else None
+        self.parents = self.graph.parents[self.name]
+
+    def __getitem__(self, name: str) -> TaskStatus:
+        entry = self.draft.get(self.group.member(name) if self.group else Path("tasks", name))
+        assert entry
+        return entry
+
+    def _tell(self, names: Iterable[str]) -> str:
+        return " and ".join(f"{name} {_PAST_TENSE[self[name].phase]}" for name in names)
+
+    def _choice(self, name: str) -> list[str] | None:
+        """A branch that was marked, and so made no choice, must not send the run down every side."""
+        entry, branch = self[name], self.graph.nodes[name].task
+        passed = entry.phase is Phase.SUCCEEDED or branch.allow_failure
+        return [] if entry.chosen is None and branch.branch and entry.reason in MARKS and passed else entry.chosen
+
+    def _endings(self) -> tuple[dict[Phase, str], list[str]]:
+        """Returns one parent for each ending that occurs, and the parents that have not ended."""
+        effort.spend(len(self.parents))
+        forgiving = self.instance.task.trigger_rule not in SEE_ALLOWED_FAILURES
+        endings: dict[Phase, str] = {}
+        unfinished = []
+        for parent in self.parents:
+            phase = self[parent].phase
+            if phase not in FINAL:
+                unfinished.append(parent)
+            elif phase is Phase.FAILED and forgiving and self.graph.nodes[parent].task.allow_failure:
+                endings.setdefault(Phase.SUCCEEDED, parent)
+            else:
+                endings.setdefault(Phase.UPSTREAM_FAILED if phase is Phase.CANCELLED else phase, parent)
+        return endings, unfinished
+
+    def by_edges(self) -> Obstacle:
+        graph, table, name = self.graph, self.draft.table, self.name
+        if tripped := graph.first_upstream(name, table.tripped.get(self.group, 0)):
+            return _skipped(Reason.SHORT_CIRCUIT, f"{tripped} skipped everything downstream")
+        undecided = [armed] if (armed := graph.first_upstream(name, table.armed.get(self.group, 0))) else []
+        for branch in (parent for parent in self.parents if parent in graph.branches) if graph.branches else ():
+            if self[branch].phase not in FINAL:
                 undecided.append(branch)
-            elif chosen is not None and not graph.follows_any(name, chosen):
-                if self._definition.tasks[branch].latest_only:
-                    return _skipped("NotLatest", f"{branch} found that a later interval is due")
-                return _skipped("BranchNotTaken", f"{branch} chose {listing(chosen) or 'no task'}")
+            elif (chosen := self._choice(branch)) is not None and not graph.follows_any(name, chosen):
+                if graph.nodes[branch].task.latest_only:
+                    return _skipped(Reason.NOT_LATEST, f"{branch} found that a later interval is due")
+                return _skipped(Reason.BRANCH_NOT_TAKEN, f"{branch} chose {listing(chosen) or 'no task'}")
 
-        rule = self._definition.tasks[name].trigger_rule
-        endings, unfinished = self._upstream(name)
+        rule, (endings, unfinished) = self.instance.task.trigger_rule, self._endings()
         decided = verdict(rule, frozenset(endings), len(unfinished))
         if decided is Verdict.SKIP:
-            return _skipped("TriggerRuleNotMet", f"{self._tell(endings.values())}, and the rule is {rule}")
+            return _skipped(Reason.TRIGGER_RULE_NOT_MET, f"{self._tell(endings.values())}, and the rule is {rule}")
         # A branch or a short circuit skips a task whatever its rule says, so nothing else is certain before them.
         if decided is None or undecided:
             return _waiting(unfinished if decided is None else undecided)
         if decided is Verdict.UPSTREAM_FAILED:
             message = self._tell(parent for phase, parent in endings.items() if phase in FAILURES)
-            return TaskStatus(phase=Phase.UPSTREAM_FAILED, reason="UpstreamFailed", message=message)
-        unread = [source for source in self._definition.reads[name] if self._tasks[source].phase not in FINAL]
-        return _waiting(unread) if unread else None
+            return NotRun(Phase.UPSTREAM_FAILED, Reason.UPSTREAM_FAILED, message)
+        return None
 
-    def _upstream(self, name: str) -> tuple[dict[Phase, str], list[str]]:
-        """One upstream task for each ending that occurs, and the upstream tasks that have not ended."""
-        forgiving = self._definition.tasks[name].trigger_rule not in SEE_ALLOWED_FAILURES
-        endings: dict[Phase, str] = {}
-        unfinished = []
-        for parent in self._definition.graph.parents[name]:
-            phase = self._tasks[parent].phase
-            if phase not in FINAL:
-                unfinished.append(parent)
-            elif phase is Phase.FAILED and forgiving and self._definition.tasks[parent].allow_failure:
-                endings.setdefault(Phase.SUCCEEDED, parent)
-            else:
-                endings.setdefault(phase, parent)
-        return endings, unfinished
+    def by_lifetimes(self) -> Obstacle:
+        """Keeps a set-up from running before its teardown has, and a task from running without its set-up."""
+        for lifetime in self.graph.lifetimes_over(self.name):
+            teardown = self[lifetime.teardown]
+            if self.name in lifetime.set_ups and teardown.teardown and teardown.teardown.again:
+                if teardown.phase in FINAL:
+                    message = f"{self._tell([lifetime.teardown])}, so what was set up before may still be there"
+                    return NotRun(Phase.UPSTREAM_FAILED, Reason.UPSTREAM_FAILED, message)
+                awaited = Awaited(task=str(self.instance.sibling(lifetime.teardown)))
+                return Hold(Reason.WAITING_FOR_TEARDOWN, f"waiting for {lifetime.teardown} to tear down first", awaited)
+            for set_up in (each for each, users in lifetime.users.items() if users.get(self.name)):
+                if self[set_up].phase is Phase.SKIPPED:
+                    return _skipped(Reason.TRIGGER_RULE_NOT_MET, f"its set-up {self._tell([set_up])}")
+                if self[set_up].phase in FAILURES:
+                    return NotRun(Phase.UPSTREAM_FAILED, Reason.UPSTREAM_FAILED, f"its set-up {self._tell([set_up])}")
+        return None
 
-    def _tell(self, names: Iterable[str]) -> str:
-        return " and ".join(f"{name} {_PAST_TENSE[self._tasks[name].phase]}" for name in names)
+    def for_teardown(self) -> Obstacle:
+        """A teardown waits for the last of its tasks. Before a cleared set-up, it waits only for what is under way."""
+        owed = self.draft[self.instance].teardown
+        for count, parent in enumerate(reversed(self.parents)):
+            entry = self[parent]
+            is_due_first = entry.teardown and entry.teardown.again and entry.phase not in FINAL
+            if entry.is_under_way or is_due_first if owed and owed.again else entry.phase not in FINAL:
+                effort.spend(count)
+                return _waiting([parent])
+        return None if owed else _skipped(Reason.NOTHING_TO_TEAR_DOWN, "nothing has been set up")
+
+
+def _by_inputs(draft: Draft, instance: Instance) -> Obstacle:
+    node = instance.node
+    if instance.is_item or instance.is_teardown:
+        needs: Iterable[Node] = (*node.reads.values(), *(() if instance.is_item else node.list_reads.values()))
+    else:
+        needs = node.needs
+    unfinished = [source.name for source in needs if draft.input_version(instance, source) is None]
+    return _waiting(unfinished) if unfinished else None
+
+
+def _by_past(draft: Draft, instance: Instance) -> Obstacle:
+    task, graph = instance.task, instance.node.graph
+    if not (task.depends_on_past or task.wait_for_downstream):
+        return None
+    previous, lent_slot = draft.watch(instance, "past", draft.run.pipeline)
+    nodes = (graph.nodes[name] for name in (task.name, *(graph.children[task.name] * task.wait_for_downstream)))
+    needed = {node.name: node.task.allow_failure for node in nodes}
+    if previous and (message := previous.obstacle(needed, draft.definition.zone)):
+        return Hold(
+            Reason.WAITING_FOR_PAST, message, Awaited(pipeline=draft.run.pipeline, date=previous.date, run=previous.run)
+        )
+    return lent_slot and Hold(Reason.WAITING_FOR_PAST, lent_slot.message, lent_slot.awaited)
+
+
+def _by_condition(draft: Draft, instance: Instance) -> Obstacle:
+    when = instance.task.when
+    if when is None or instance.is_item != instance.node.when_sees_item or draft.condition_holds(instance):
+        return None
+    return _skipped(Reason.WHEN_FALSE, f"{when:.200} is false")
+
+
+def obstacle(draft: Draft, instance: Instance) -> Obstacle:
+    """Returns None if the instance is certain to run. Raises Invalid or TaskError."""
+    if instance.is_callback:
+        return None
+    if instance.is_item:
+        return _by_inputs(draft, instance) or _by_condition(draft, instance)
+    siblings = _Siblings(draft, instance)
+    by_graph = siblings.for_teardown() if instance.is_teardown else siblings.by_edges() or siblings.by_lifetimes()
+    return by_graph or _by_inputs(draft, instance) or _by_past(draft, instance) or _by_condition(draft, instance)

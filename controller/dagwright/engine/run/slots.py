@@ -1,84 +1,95 @@
-"""Who among those that are due gets a pod now: by priority, within the run's limit, a `forEach`'s and a pool's."""
+"""Gives pods to the instances in line: by priority, and within the limits of the run, a `forEach` and a pool."""
 
-from collections import Counter, defaultdict
+from dagwright.api.run import Awaited, TaskStatus
+from dagwright.engine import effort
+from dagwright.engine.run.draft import Draft
+from dagwright.engine.run.line import Limits
+from dagwright.engine.status.reasons import FOR_A_SLOT, Hold, Reason
+from dagwright.engine.task import attempts, teardown
+from dagwright.engine.task.instance import Instance
 
-from dagwright.api.run import Phase, TaskStatus
-from dagwright.engine.agenda import WAITING_FOR_SLOT
-from dagwright.engine.board import Board
-from dagwright.engine.schedule.siblings import Hold
-from dagwright.engine.task import attempts
-from dagwright.engine.task.attempts import changed
-from dagwright.engine.task.path import Instance, open_in
-
-WAITING_FOR_POOL = "WaitingForPool"
-POOL_NOT_FOUND = "PoolNotFound"
-SLOT_WAITS = (WAITING_FOR_SLOT, WAITING_FOR_POOL, POOL_NOT_FOUND)
-
-
-def new_item(board: Board, item: Instance) -> TaskStatus:
-    fan = board.tasks[item.task].for_each
-    return TaskStatus(phase=Phase.WAITING, attempt=fan.attempts_before if fan else 0)
+# Callbacks have slots of their own, so that an alert never waits behind the tasks that it is about.
+_CALLBACKS_AT_ONCE = 8
+# This many in each queue are told exactly which limit holds them.
+_TOLD = 100
 
 
-def open_attempt(board: Board, instance: Instance) -> str:
-    status = board.entries[instance.group].get(instance.key) or new_item(board, instance)
-    pod = instance.pod_name(board.facts.run.name, board.facts.run.uid, status.attempt + 1)
-    task = board.task(instance)
-    opened = attempts.opened(status, pod, keep_history=task.sensor is None)
-    board[instance] = changed(opened, pool=task.pool, opened_at=board.now.replace(microsecond=0))
-    board.create.append(instance)
-    return pod
+def _entry_in_line(draft: Draft, instance: Instance) -> TaskStatus:
+    return attempts.archived(draft[instance], keep_history=instance.task.sensor is None)
 
 
-class _Slots:
-    def __init__(self, board: Board) -> None:
-        self._board = board
-        self._free = board.definition.spec.max_active_tasks
-        self._items: Counter[str] = Counter()
-        self._pooled: defaultdict[str, set[str]] = defaultdict(set)
-        for instance, entry in (*board.tasks.open_attempts(), *open_in("items", board.entries["items"])):
-            self.take(instance, str(entry.pod), entry.pool)
+def join_line(draft: Draft, instance: Instance) -> None:
+    if draft[instance].reason not in FOR_A_SLOT:
+        if pool := instance.task.pool:
+            hold = Hold(Reason.WAITING_FOR_POOL, f"waiting for a slot in the pool {pool}", Awaited(pool=pool))
+        elif instance.is_callback:
+            hold = Hold(Reason.WAITING_FOR_SLOT, "other callbacks go first")
+        else:
+            hold = _run_is_full(draft)
+        draft.hold(instance, hold, _entry_in_line(draft, instance))
+    draft.table.line.add(instance)
 
-    def take(self, instance: Instance, pod: str, pool: str | None) -> None:
-        self._free -= 1
-        self._items[instance.task] += 1
-        if pool:
-            self._pooled[pool].add(pod)
 
-    def hold_on(self, instance: Instance) -> Hold | None:
-        board, task = self._board, self._board.task(instance)
-        if self._free <= 0:
-            return Hold(WAITING_FOR_SLOT, f"maxActiveTasks is {board.definition.spec.max_active_tasks}")
-        if task.for_each and task.for_each.max_active and self._items[task.name] >= task.for_each.max_active:
-            return Hold(WAITING_FOR_SLOT, f"forEach.maxActive is {task.for_each.max_active}")
-        if task.pool and (hold := board.facts.world.pool_hold(task.pool, task.priority, self._pooled[task.pool])):
+def _run_is_full(draft: Draft) -> Hold:
+    return Hold(Reason.WAITING_FOR_SLOT, f"maxActiveTasks is {draft.definition.spec.max_active_tasks}")
+
+
+class Slots:
+    """Gives out the slots of one decision. No slot comes free while it does."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft, self._table = draft, draft.table
+        self._full: set[Limits] = set()
+        self.wants: dict[str, list[int]] = {}
+
+    def _open(self, key: object) -> int:
+        return len(self._table.open.get(key, ()))
+
+    def pods_in(self, pool: str) -> set[str]:
+        return {str(self._table[each].pod) for each in self._table.open.get(("pool", pool), {}).values()}
+
+    def _hold(self, limits: Limits, first: Instance) -> Hold | None:
+        if limits.is_callback:
+            is_full = self._open("callbacks") >= _CALLBACKS_AT_ONCE
+            return Hold(Reason.WAITING_FOR_SLOT, "other callbacks go first") if is_full else None
+        if (free := self._draft.definition.spec.max_active_tasks - self._open("tasks")) <= 0:
+            return _run_is_full(self._draft)
+        if (most := first.task.for_each and first.task.for_each.max_active) and (
+            free := min(free, most - self._open(limits.for_each))
+        ) <= 0:
+            return Hold(Reason.WAITING_FOR_SLOT, f"forEach.maxActive is {most}")
+        if limits.pool and (
+            hold := self._draft.world.pool_hold(limits.pool, first.task.priority, self.pods_in(limits.pool))
+        ):
             # A place in the pool's queue is worth having only for what the run could start.
-            wants = board.wants.setdefault(task.pool, [])
-            spare = ((task.for_each and task.for_each.max_active) or self._free + self._items[task.name]) - self._items[
-                task.name
-            ]
-            if len(wants) < min(self._free, spare):
-                wants.append(task.priority)
+            priorities = [each.task.priority for each in self._table.line.first(limits, free)]
+            if first.is_item and (fan := self._table[first.whole].for_each):
+                priorities += [first.task.priority] * min(free - len(priorities), fan.count - fan.next)
+            self.wants.setdefault(limits.pool, []).extend(priorities)
             return hold
         return None
 
+    def start_next(self) -> bool:
+        """Opens the attempt that is next in line. Returns False if none can be opened."""
+        draft, line = self._draft, self._table.line
+        for limits in line.queues():
+            if limits in self._full:
+                continue
+            effort.spend(20)
+            [first] = line.first(limits, 1)
+            if (hold := self._hold(limits, first)) is None:
+                self._open_attempt(first)
+                return True
+            self._full.add(limits)
+            for each in line.first(limits, _TOLD) if limits.pool or limits.for_each else ():
+                draft.hold(each, hold)
+        return False
 
-def start_due(board: Board) -> None:
-    if not board.due:
-        return
-    slots, tasks, place = _Slots(board), board.definition.tasks, board.definition.places
-    for instance in sorted(board.due, key=lambda each: (-tasks[each.task].priority, place[each.task])):
-        if (hold := slots.hold_on(instance)) is None:
-            slots.take(instance, open_attempt(board, instance), tasks[instance.task].pool)
-        elif instance.key in board.entries[instance.group]:
-            status = attempts.archived(board[instance], keep_history=tasks[instance.task].sensor is None)
-            board[instance] = changed(status, reason=hold.reason, message=hold.message)
-        elif (
-            hold.reason != WAITING_FOR_SLOT
-            and (parent := board.tasks[instance.task]).phase is Phase.RUNNING
-            and not parent.reason
-        ):
-            board.tasks[instance.task] = changed(
-                parent, reason=hold.reason, message=f"{parent.message}; {hold.message}"
-            )
-    board.due = []
+    def _open_attempt(self, instance: Instance) -> None:
+        draft, before = self._draft, self._draft[instance]
+        pod = instance.path.pod_name(draft.run.name, draft.run.uid, before.attempt + 1)
+        opened = attempts.opened(before, pod, keep_history=instance.task.sensor is None)
+        own = {"pool": instance.task.pool, "opened_at": draft.second, "inputs": draft.inputs(instance)}
+        draft[instance] = opened.model_copy(update=own)
+        teardown.note_start(draft, instance)
+        draft.create[instance.path] = instance

@@ -1,4 +1,4 @@
-"""Airflow's trigger rules, made independent of the order in which tasks finish."""
+"""These are Airflow's trigger rules, made independent of the order in which tasks finish."""
 
 from collections.abc import Callable
 from enum import Enum
@@ -22,7 +22,7 @@ _SUCCEEDED, _SKIPPED = Phase.SUCCEEDED, Phase.SKIPPED
 FAILURES = frozenset({Phase.FAILED, Phase.UPSTREAM_FAILED})
 _ENDINGS = FAILURES | {_SUCCEEDED, _SKIPPED}
 
-# What each rule says once every upstream task has ended, given the endings that occur among them.
+# This is what each rule says once every upstream task has ended, given the endings that occur among them.
 _RULES: dict[TriggerRule, Callable[[Endings], Verdict]] = {
     "all_success": lambda seen: _FAIL if seen & FAILURES else _SKIP if _SKIPPED in seen else _RUN,
     "all_failed": lambda seen: _RUN if seen <= FAILURES else _SKIP,
@@ -44,7 +44,7 @@ SEE_ALLOWED_FAILURES = ("one_failed", "all_failed", "one_success")
 
 
 def verdict(rule: TriggerRule, seen: Endings, unfinished: int) -> Verdict | None:
-    """What the rule says however the unfinished upstream tasks end, or None if that is still open."""
+    """Returns what the rule says however the unfinished upstream tasks end, or None if that is still open."""
     return _verdict(rule, seen, min(unfinished, len(_ENDINGS)))
 
 

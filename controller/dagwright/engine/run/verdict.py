@@ -1,131 +1,18 @@
-"""The status of a run as a whole: its start, its verdict and its conditions."""
+"""Sums a run up: what it is doing, or how it has ended and why."""
 
-from collections.abc import Mapping
+import heapq
+from collections import Counter
+from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import TypeVar
 
-from dagwright.api.backfill import BackfillStatus
-from dagwright.api.conditions import updated_conditions
-from dagwright.api.fields import Json, compact_json
 from dagwright.api.problems import listing
-from dagwright.api.run import (
-    FINAL,
-    OPEN,
-    Phase,
-    PipelineRunStatus,
-    RunPhase,
-    Stop,
-    TaskStatus,
-)
-from dagwright.engine.agenda import WAITING_FOR_UPSTREAM, Agenda
-from dagwright.engine.definition.compile import Definition
-from dagwright.engine.definition.params import resolve_params
-from dagwright.engine.orders import CANCELLED, MARKS
+from dagwright.api.run import FINAL, OPEN, Phase, PipelineRunStatus, RunPhase, Stop
+from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.trigger_rules import FAILURES
-from dagwright.engine.schedule.siblings import WAITING_FOR_PAST
-from dagwright.engine.task.attempts import clipped
-from dagwright.engine.task.path import GROUPS
-
-RESTORED = "Restored"
-REOPENED = "Reopened"
-S = TypeVar("S", PipelineRunStatus, BackfillStatus)
-
-
-def in_phase(status: S, phase: RunPhase, reason: str, message: str, now: datetime, *, stalled: bool = False) -> S:
-    stalled = stalled or phase in (RunPhase.FAILED, RunPhase.CANCELLED)
-    holds = {
-        "Ready": phase is RunPhase.SUCCEEDED,
-        "Reconciling": not phase.final and not stalled,
-        "Stalled": stalled,
-        "Finished": phase.final,
-    }
-    message = clipped(message) or ""
-    return status.model_copy(
-        update={
-            "phase": phase,
-            "reason": reason,
-            "message": message,
-            "conditions": updated_conditions(status.conditions, holds, reason, message, now),
-            "finished_at": now.replace(microsecond=0) if phase.final else None,
-        }
-    )
-
-
-def started(status: PipelineRunStatus, definition: Definition, given: Json, now: datetime) -> PipelineRunStatus:
-    """Pins the parameters of a run that has its dates. Raises Invalid."""
-    params = resolve_params(definition.spec.params, given)
-    pinned = {
-        "phase": RunPhase.RUNNING,
-        "started_at": now,
-        "params": compact_json(params) if params else None,
-        "tasks": dict.fromkeys(definition.tasks, TaskStatus.waiting()),
-    }
-    return status.model_copy(update=pinned)
-
-
-def abandoned(status: PipelineRunStatus, reason: str, message: str, now: datetime) -> PipelineRunStatus:
-    """Ends a run that cannot be planned any further."""
-    cancelled = {"phase": Phase.CANCELLED, "reason": reason, "message": message, "retry_at": None}
-    groups: Json = {
-        group: {
-            key: e if e.phase in FINAL else e.model_copy(update=cancelled) for key, e in getattr(status, group).items()
-        }
-        for group in GROUPS
-    }
-    status = status.model_copy(update=groups)
-    return status if status.finished_at else in_phase(status, RunPhase.FAILED, reason, message, now)
-
-
-def halted(status: PipelineRunStatus, halt: Stop, now: datetime) -> PipelineRunStatus:
-    phase = RunPhase.CANCELLED if halt.reason == CANCELLED else RunPhase(MARKS.get(halt.reason, Phase.FAILED))
-    return in_phase(status, phase, halt.reason, halt.message, now)
-
-
-def _failures(definition: Definition, tasks: Mapping[str, TaskStatus]) -> list[str]:
-    """The tasks that make the run fail."""
-    return [
-        name
-        for name, task in definition.tasks.items()
-        if tasks[name].phase in FAILURES
-        and not task.allow_failure
-        and (definition.spec.verdict == "AnyTask" or not definition.graph.children[name])
-    ]
-
-
-def _activity(tasks: Mapping[str, TaskStatus]) -> tuple[str, str]:
-    """What the run is doing, or what holds it up."""
-    waits: dict[str, str] = {}
-    for name, task in tasks.items():
-        if task.phase in FINAL or task.reason in (None, "Starting", WAITING_FOR_UPSTREAM):
-            continue
-        if task.phase in OPEN or task.spent:
-            return ("WaitingToRetry" if task.retry_at else str(task.reason)), f"{name}: {task.message}"
-        waits.setdefault(str(task.reason), f"{name}: {task.message}")
-    if running := listing(name for name, task in tasks.items() if task.phase in OPEN):
-        return "Running", f"running {running}"
-    # Only a run that waits for nothing else gives up its slot to the past.
-    return min(waits.items(), key=lambda wait: wait[0] == WAITING_FOR_PAST, default=("Running", ""))
-
-
-def summarised(
-    status: PipelineRunStatus, definition: Definition, tasks: Agenda, halt: Stop | None, now: datetime
-) -> PipelineRunStatus:
-    ended = tasks.ended
-    status = status.model_copy(update={"progress": f"{ended}/{len(tasks)}", "stopping": halt})
-    if ended < len(tasks):
-        return in_phase(status, RunPhase.RUNNING, *_activity({name: tasks[name] for name in tasks.astir()}), now)
-    if halt and (halt.reason in MARKS or any(task.phase is Phase.CANCELLED for task in tasks.values())):
-        return halted(status, halt, now)
-    if failures := _failures(definition, tasks):
-        causes = [name for name in tasks if tasks[name].phase is Phase.FAILED]
-        causes = [name for name in causes if not definition.tasks[name].allow_failure] or causes or failures
-        others = f" (also failed: {listing(causes[1:])})" if causes[1:] else ""
-        message = f"{causes[0]} failed: {tasks[causes[0]].message}{others}"
-        return in_phase(status, RunPhase.FAILED, "TaskFailed", message, now)
-    counts = {word: sum(task.phase is phase for task in tasks.values()) for phase, word in _COUNTED.items()}
-    message = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
-    return in_phase(status, RunPhase.SUCCEEDED, "Succeeded", message, now)
-
+from dagwright.engine.status.phases import in_phase
+from dagwright.engine.status.reasons import MARKS, Reason
+from dagwright.engine.task.instance import Instance
+from dagwright.engine.task.path import SECTIONS
 
 _COUNTED = {
     Phase.SUCCEEDED: "succeeded",
@@ -133,3 +20,87 @@ _COUNTED = {
     Phase.FAILED: "failed",
     Phase.UPSTREAM_FAILED: "could not run",
 }
+
+
+def abandoned(status: PipelineRunStatus, reason: Reason, message: str, now: datetime) -> PipelineRunStatus:
+    """Ends a run for which nothing more can be decided."""
+    cancelled = {"phase": Phase.CANCELLED, "reason": reason, "message": message, "retry_at": None, "pool": None}
+    sections = {
+        str(section): {
+            key: e if e.phase in FINAL else e.model_copy(update=cancelled)
+            for key, e in getattr(status, section).items()
+        }
+        for section in SECTIONS
+    }
+    status = status.model_copy(update=sections)
+    return status if status.finished_at else in_phase(status, RunPhase.FAILED, reason, message, now)
+
+
+def halted(status: PipelineRunStatus, halt: Stop, now: datetime, more: str = "") -> PipelineRunStatus:
+    phase = RunPhase.CANCELLED if halt.reason == Reason.CANCELLED else RunPhase(MARKS.get(halt.reason, Phase.FAILED))
+    return in_phase(status, phase, halt.reason, halt.message + more, now)
+
+
+def first_causes(draft: Draft, tasks: Sequence[Instance]) -> list[Instance]:
+    """Returns the failures of a graph that has ended, the first cause first. It is empty if the graph has passed."""
+    unsuccessful = [each for each in tasks if draft[each].phase in (*FAILURES, Phase.CANCELLED)]
+    counted = [each for each in unsuccessful if not each.task.allow_failure]
+    by_leaves = draft.definition.spec.verdict == "Leaves"
+    if not any(each.is_teardown or not (by_leaves and each.node.graph.children[each.task.name]) for each in counted):
+        return []
+    graph = tasks[0].node.graph
+    failed = [each for each in unsuccessful if draft[each].phase is Phase.FAILED]
+    causes = [each for each in failed if not each.task.allow_failure] or failed or counted
+    among = sum(graph.bit[each.task.name] for each in causes)
+
+    def lateness(cause: Instance) -> tuple[bool, datetime, int]:
+        follows_another = graph.first_upstream(cause.task.name, among) is not None
+        return follows_another, draft[cause].finished_at or draft.now, cause.node.index
+
+    return sorted(causes, key=lateness)
+
+
+def tell_failures(draft: Draft, causes: Sequence[Instance], name_of: Callable[[Instance], str] = str) -> str:
+    others = f" (also failed: {listing(map(name_of, causes[1:]))})" if causes[1:] else ""
+    return f"{name_of(causes[0])} failed: {draft[causes[0]].message}{others}"
+
+
+def _tell_activity(draft: Draft) -> None:
+    """Says what holds the run up, or else what it is doing."""
+    table, cause = draft.table, None
+    urgency, _, path = min(table.held.get(None, {}).values(), default=(3, (), None))
+    reason, message = str(Reason.RUNNING), ""
+    # A run lends its slot to the past only if it has no pod and waits for nothing else.
+    if urgency and (running := table.open.get("tasks")):
+        first = heapq.nsmallest(3, running.values(), key=lambda each: each.order)
+        message = f"running {', '.join(map(str, first))}" + f" and {len(running) - 3} more" * (len(running) > 3)
+    elif path:
+        entry, cause = table[table.instances[path]], str(path)
+        is_retry = entry.retry_at and entry.spent and entry.phase not in OPEN
+        reason, message = Reason.WAITING_TO_RETRY if is_retry else str(entry.reason), f"{path}: {entry.message}"
+    draft.status = in_phase(draft.status, RunPhase.RUNNING, reason, message, draft.now, cause=cause)
+
+
+def _tell_ending(draft: Draft) -> None:
+    table, halt, now = draft.table, draft.halt, draft.now
+    tasks = [each for each in table.instances.values() if each.parent is None and not each.is_callback]
+    phases = Counter(table[each].phase for each in tasks)
+    if halt and (halt.reason in MARKS or phases[Phase.CANCELLED]):
+        left = [each for each in table.owed.get(None, {}).values() if table[each].phase is not Phase.SKIPPED]
+        more = f"; the teardown {left[0]} is {table[left[0]].phase}: {table[left[0]].message}" if left else ""
+        draft.status = halted(draft.status, halt, now, more)
+    elif causes := first_causes(draft, tasks):
+        message = tell_failures(draft, causes)
+        draft.status = in_phase(draft.status, RunPhase.FAILED, Reason.TASK_FAILED, message, now, cause=str(causes[0]))
+    else:
+        message = ", ".join(f"{phases[phase]} {word}" for phase, word in _COUNTED.items() if phases[phase])
+        draft.status = in_phase(draft.status, RunPhase.SUCCEEDED, Reason.SUCCEEDED, message, now)
+
+
+def sum_up(draft: Draft, *, is_settled: bool) -> None:
+    """Sets the run's phase, reason and message. It can end only if nothing is left to visit."""
+    draft.update(progress=f"{draft.table.ended_tasks}/{draft.table.size('tasks')}", stopping=draft.halt)
+    if is_settled and None not in draft.table.unfinished:
+        _tell_ending(draft)
+    elif draft.status.phase is RunPhase.RUNNING and (is_settled or draft.status.reason != Reason.WAITING_FOR_PAST):
+        _tell_activity(draft)

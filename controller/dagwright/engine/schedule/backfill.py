@@ -11,11 +11,11 @@ from dagwright.api.backfill import BackfillSpec, BackfillStatus
 from dagwright.api.problems import Invalid, Problem
 from dagwright.api.run import RunPhase
 from dagwright.api.state import PipelineStateSpec
-from dagwright.engine.run.verdict import in_phase
 from dagwright.engine.schedule import coverage
 from dagwright.engine.schedule.dates import parse_end, parse_start
 from dagwright.engine.schedule.position import first_date_after
 from dagwright.engine.schedule.timetable import Interval, Timetable
+from dagwright.engine.status.phases import in_phase
 
 # Keeps one pass short when a long stretch needs no run.
 _DATES_PER_PASS = 5000

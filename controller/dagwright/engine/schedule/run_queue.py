@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TypeVar
 
+from dagwright.api.run import Awaited
 from dagwright.engine.schedule.deadlock import Obstacles
-from dagwright.engine.schedule.siblings import Hold, Sibling
+from dagwright.engine.schedule.siblings import Sibling
+from dagwright.engine.status.reasons import Hold, Reason
 
 Order = tuple[datetime, str, str]
 K = TypeVar("K")
@@ -163,21 +165,17 @@ class RunQueue:
         elif (not run.claims_date and len(self._runs) <= run.limit) or name in self.admitted():
             return None
         elif holder := self._date_holder(run):
-            return Hold("WaitingForSameDate", f"{holder.name} is running for the same logical date")
-        return Hold("WaitingForRunSlot", f"maxActiveRuns is {run.limit}")
+            return Hold(
+                Reason.WAITING_FOR_SAME_DATE,
+                f"{holder.name} is running for the same logical date",
+                Awaited(run=holder.name),
+            )
+        return Hold(Reason.WAITING_FOR_RUN_SLOT, f"maxActiveRuns is {run.limit}")
 
     def obstacles(self, run: Sibling) -> Obstacles:
         """Returns the running runs that have this one's date or count against its limit."""
         same_date = [] if run.running else [other.name for other in self._all_running() if _shares_date(run, other)]
         return Obstacles(same_date, [other.name for other in self._rivals(run)], run.limit)
-
-    def holders(self, name: str) -> list[str]:
-        """Returns the names of the running runs that keep this one waiting."""
-        if self.hold_on(name) is None:
-            return []
-        run = self._runs[name]
-        obstacles = self.obstacles(run)
-        return obstacles.same_date if not run.running and self._date_holder(run) else obstacles.rivals
 
     def has_other_children(self, run: Sibling) -> bool:
         """Tells whether the run's parent has another unfinished child here for the same date."""

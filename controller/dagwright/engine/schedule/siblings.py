@@ -11,8 +11,6 @@ from dagwright.engine.schedule import coverage
 from dagwright.engine.schedule.dates import SECOND, shown
 from dagwright.engine.schedule.timetable import Timetable
 
-WAITING_FOR_PAST = "WaitingForPast"
-
 
 @dataclass(frozen=True)
 class Sibling:
@@ -32,12 +30,6 @@ class Sibling:
     blocked: bool
     # The UID of the run that started it. Children of one run do not wait for each other's date.
     parent: str = ""
-
-
-@dataclass(frozen=True)
-class Hold:
-    reason: str
-    message: str
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,15 @@
-"""What the difference between two statuses of a run means."""
+"""Tells what the difference between two statuses of a run means."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from dagwright.api.backfill import BackfillStatus
-from dagwright.api.run import Attempt, Phase, PipelineRunStatus, RunPhase, Spent, TaskStatus
-from dagwright.engine.schedule.siblings import WAITING_FOR_PAST
-from dagwright.engine.task.path import GROUPS, Instance
+from dagwright.api.fields import Json
+from dagwright.api.run import Attempt, Phase, PipelineRunStatus, RunPhase, Spent, TaskStatus, Trigger
+from dagwright.engine.status.reasons import Reason
+from dagwright.engine.task.path import SECTIONS, Path
 
-_UNKNOWN = TaskStatus.waiting()
+_UNKNOWN = TaskStatus(phase=Phase.WAITING)
 _NOTHING_SPENT = Spent()
 _BLOCK = 64
 
@@ -20,7 +21,7 @@ class Notice(NamedTuple):
 
 
 def changed_keys(old: Mapping[str, TaskStatus], new: Mapping[str, TaskStatus]) -> list[str]:
-    """Of the entries that are not the same objects. Comparing slices of lists skips the others at C's speed."""
+    """Returns the keys whose entries are not the same objects. Comparing slices skips the others quickly."""
     if old is new:
         return []
     if (keys := list(new)) != list(old):
@@ -30,18 +31,16 @@ def changed_keys(old: Mapping[str, TaskStatus], new: Mapping[str, TaskStatus]) -
     return [key for part in slices if before[part] != after[part] for key in keys[part] if old[key] is not new[key]]
 
 
-def changed_entries(
-    old: PipelineRunStatus, new: PipelineRunStatus
-) -> Iterator[tuple[Instance, TaskStatus, TaskStatus]]:
-    for group in GROUPS:
-        earlier, later = getattr(old, group), getattr(new, group)
+def changed_entries(old: PipelineRunStatus, new: PipelineRunStatus) -> Iterator[tuple[Path, TaskStatus, TaskStatus]]:
+    for section in SECTIONS:
+        earlier, later = getattr(old, section), getattr(new, section)
         for key in changed_keys(earlier, later):
             if (before := earlier.get(key, _UNKNOWN)) != later[key]:
-                yield Instance(group, key), before, later[key]
+                yield Path(section, key), before, later[key]
 
 
 def retried_attempt(before: TaskStatus, after: TaskStatus) -> Attempt | None:
-    """The attempt that has just failed and will be followed by another, not counting pods that never ran."""
+    """Returns the attempt that has just failed and will be followed by another, not counting pods that never ran."""
     old, new = before.spent or _NOTHING_SPENT, after.spent or _NOTHING_SPENT
     if new.retries + new.disruptions <= old.retries + old.disruptions:
         return None
@@ -51,13 +50,14 @@ def retried_attempt(before: TaskStatus, after: TaskStatus) -> Attempt | None:
 
 
 def is_urgent(old: PipelineRunStatus, new: PipelineRunStatus) -> bool:
-    """Whether anything waits for this change to be recorded, or it could not be worked out again."""
+    """Tells whether anything waits for this change to be recorded, or it could not be worked out again."""
     if any(getattr(old, field) != getattr(new, field) for field in ("phase", "stopping", "requests", "revision")):
         return True
-    return (old.reason != new.reason and WAITING_FOR_PAST in (old.reason, new.reason)) or any(
+    return (old.reason != new.reason and Reason.WAITING_FOR_PAST in (old.reason, new.reason)) or any(
         (before.phase != after.phase and after.phase is not Phase.RUNNING)
         or any(
-            getattr(before, field) != getattr(after, field) for field in ("attempt", "stopping", "for_each", "about")
+            getattr(before, field) != getattr(after, field)
+            for field in ("attempt", "stopping", "for_each", "about", "teardown", "child")
         )
         for _, before, after in changed_entries(old, new)
     )
@@ -66,16 +66,22 @@ def is_urgent(old: PipelineRunStatus, new: PipelineRunStatus) -> bool:
 def notices(old: PipelineRunStatus, new: PipelineRunStatus) -> Iterator[Notice]:
     if new.started_at and not old.started_at:
         yield Notice("Started", f"running the definition pinned in {new.revision}")
-    for instance, before, after in changed_entries(old, new):
-        if instance.group == "items":
+    for path, before, after in changed_entries(old, new):
+        if path.section == "items" and not after.teardown:
             continue
         if after.phase is Phase.FAILED and before.phase is not Phase.FAILED:
-            reason = "CallbackFailed" if instance.group == "callbacks" else "TaskFailed"
-            yield Notice(reason, f"{instance.title}: {after.message}", warning=True)
+            reason = (
+                "CallbackFailed"
+                if path.section == "callbacks"
+                else "TeardownFailed"
+                if after.teardown
+                else "TaskFailed"
+            )
+            yield Notice(reason, f"{path}: {after.message}", warning=True)
         elif failed := retried_attempt(before, after):
-            yield Notice("TaskRetrying", f"{instance.title}, attempt {failed.attempt}: {failed.message}", warning=True)
-        elif after.reason == "WaitingForApproval" != before.reason:
-            yield Notice(after.reason, f"{instance.title}: {after.message}")
+            yield Notice("TaskRetrying", f"{path}, attempt {failed.attempt}: {failed.message}", warning=True)
+        elif after.reason == Reason.WAITING_FOR_APPROVAL != before.reason and after.phase is Phase.WAITING:
+            yield Notice(Reason.WAITING_FOR_APPROVAL, f"{path}: {after.message}")
     for name in new.late_tasks[len(old.late_tasks) :]:
         yield Notice("Late", f"{name} has not ended in time", warning=True)
     if new.late and not old.late:
@@ -90,3 +96,10 @@ def notices(old: PipelineRunStatus, new: PipelineRunStatus) -> Iterator[Notice]:
 def phase_notice(status: PipelineRunStatus | BackfillStatus) -> Notice:
     stalled = any(condition.type == "Stalled" and condition.status == "True" for condition in status.conditions)
     return Notice(str(status.reason), str(status.message), warning=stalled)
+
+
+def ends_its_date(run: Json, old: PipelineRunStatus, new: PipelineRunStatus) -> bool:
+    """Tells whether the run has just ended, with an outcome to remember. One that is being deleted has none."""
+    has_ended = new.finished_at and (new.phase, new.reopened) != (old.phase, old.reopened)
+    counts = new.stands_until and (new.started_at or new.trigger in (Trigger.SCHEDULE, Trigger.PIPELINE))
+    return bool(has_ended and counts and "deletionTimestamp" not in run["metadata"])

@@ -1,4 +1,4 @@
-"""A run's status as it is written: small enough for etcd, and at a cost that does not grow with the run."""
+"""Encodes a run's status for writing: small enough for etcd, and at a cost that does not grow with the run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,22 +10,21 @@ from dagwright.api import limits
 from dagwright.api.fields import Json
 from dagwright.api.packing import PACKED, page_of
 from dagwright.api.run import OPEN, Phase, PipelineRunStatus, TaskStatus
-from dagwright.engine.agenda import WAITING_FOR_SLOT, WAITING_FOR_UPSTREAM
-from dagwright.engine.task.path import GROUPS
+from dagwright.engine.status.reasons import ROUTINE
+from dagwright.engine.task.path import SECTIONS
 
 _PAGE = 64
-_ROUTINE_WAITS = (None, WAITING_FOR_UPSTREAM, WAITING_FOR_SLOT)
-_DETAILS = ("history", "message", "about")
+_DETAILS = ("history", "message", "waitsFor", "inputs", "about")
 
 
 def _stays_in_view(entry: TaskStatus) -> bool:
-    held = entry.phase is Phase.WAITING and entry.reason not in _ROUTINE_WAITS
+    held = entry.phase is Phase.WAITING and entry.reason not in ROUTINE
     return held or entry.phase in OPEN or entry.phase is Phase.FAILED
 
 
 def _fits(status: Json) -> bool:
-    """Measured only if it may not, as that takes as long as sending it."""
-    entries, packed = sum(len(status.get(group, ())) for group in GROUPS), sum(map(len, status.get(PACKED, ())))
+    """Measures the status only if it may not fit, as that takes as long as sending it."""
+    entries, packed = sum(len(status.get(section, ())) for section in SECTIONS), sum(map(len, status.get(PACKED, ())))
     surely = entries < 50 and packed < limits.STATUS_BYTES // 5
     return surely or len(to_json(status)) <= limits.STATUS_BYTES
 
@@ -49,7 +48,7 @@ def _page(names: list[str], entries: list[TaskStatus]) -> _Page:
 
 
 class StatusWriter:
-    """It keeps the pages that it made, so that a write packs only those that have changed."""
+    """A writer keeps the pages that it made, so that a write packs only those that have changed."""
 
     def __init__(self) -> None:
         self._pages: dict[int, _Page] = {}
@@ -65,7 +64,7 @@ class StatusWriter:
         return {"tasks": in_view, PACKED: [page.packed for page in pages]}
 
     def json_of(self, status: PipelineRunStatus) -> Json:
-        """A run that has ended is written out in full if that fits, as it is written no more."""
+        """Writes a run that has ended out in full if that fits, as it is written no more."""
         if len(status.tasks) <= limits.UNPACKED_TASKS or status.finished_at:
             written = status.to_json()
         else:
@@ -77,10 +76,14 @@ def _squeezed(status: PipelineRunStatus) -> Json:
     """Packs nearly everything, and then gives up detail, but never an outcome."""
     whole = status.to_json()
     for count in range(len(_DETAILS) + 1):
-        lean = {group: _without(_DETAILS[:count], whole.get(group, {})) for group in GROUPS}
+        lean = {section: _without(_DETAILS[:count], whole.get(section, {})) for section in SECTIONS}
         tasks = lean["tasks"]
-        # Pools count their slots from the entries that are in view.
-        in_view = {name: entry for name, entry in tasks.items() if "pool" in entry}
+        # Pools count their slots from the entries that are in view, and children look for the task that waits for them.
+        in_view = {
+            name: entry
+            for name, entry in tasks.items()
+            if "pool" in entry or ("child" in entry and "finishedAt" not in entry)
+        }
         in_view |= islice(((name, entry) for name, entry in tasks.items() if entry["phase"] == Phase.FAILED), 20)
         written = whole | lean | {"tasks": in_view, PACKED: [page_of(tasks | dict.fromkeys(in_view))]}
         if _fits(written):

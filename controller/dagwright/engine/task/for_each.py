@@ -1,157 +1,161 @@
-"""`forEach`: a task whose items each run on their own. Only live items have entries; the rest are ranges."""
+"""Runs a `forEach`. Only live items have entries: those that have ended are ranges, and what they gave is gathered."""
 
-from collections import defaultdict
-from itertools import islice
+from itertools import chain
+from typing import Any
 
 from dagwright.api import limits
-from dagwright.api.problems import Invalid
-from dagwright.api.run import FINAL, ForEachStatus, Phase, Stop, TaskStatus
-from dagwright.engine import ranges
-from dagwright.engine.board import Board
-from dagwright.engine.orders import obeying
-from dagwright.engine.progress import move_waiting
-from dagwright.engine.run.slots import new_item
+from dagwright.api.fields import compact_json
+from dagwright.api.run import FINAL, ForEachStatus, Phase, TaskStatus
+from dagwright.engine import effort, ranges
+from dagwright.engine.requests.clear import resume
+from dagwright.engine.run.draft import Draft
+from dagwright.engine.status.reasons import Reason
+from dagwright.engine.task import items, outputs, saving
 from dagwright.engine.task.attempts import changed, clipped
-from dagwright.engine.task.path import Instance
-from dagwright.engine.task.results import finish, invalid
+from dagwright.engine.task.instance import Instance
+from dagwright.engine.task.outputs import RANGES
 from dagwright.runner.protocol import TaskError
 
-# How many failed items keep their entry, and with it their message.
+# This many failed items keep their entries, and with them their messages.
 _FAILURES_KEPT = 20
-_RANGES = {Phase.SUCCEEDED: "succeeded", Phase.SKIPPED: "skipped", Phase.FAILED: "failed"}
+# While this many callbacks have not ended, no item starts that could fire more.
+_CALLBACK_BACKLOG = 100
 
 
-def expand(board: Board, name: str) -> None:
-    task = Instance.of_task(name)
-    try:
-        count = len(board.scopes.items(name))
-    except (Invalid, TaskError) as error:
-        finish(board, task, invalid(error))
+def _kept_of(fan: ForEachStatus, old: list[Any], new: list[Any]) -> ForEachStatus:
+    """Forgets each item whose value is no longer the same."""
+    saving.size_of(new)
+    same = {n for n, pair in enumerate(zip(old, new, strict=False)) if len(set(map(compact_json, pair))) == 1}
+
+    def kept(text: str) -> str:
+        return ranges.of_spans(
+            (n, n) for first, last in ranges.spans(text) for n in range(first, last + 1) if n in same
+        )
+
+    update: dict[str, Any] = {field: kept(getattr(fan, field)) for field in (*RANGES.values(), "resumable")}
+    ended = sum(ranges.size(update[field]) for field in RANGES.values())
+    return fan.model_copy(update=update | {"ended": ended, "count": len(new), "next": 0})
+
+
+def with_list(draft: Draft, instance: Instance) -> ForEachStatus:
+    """Returns the items' status for a start of the task, with its list pinned. Raises Invalid or TaskError."""
+    entry = draft[instance]
+    if (fan := entry.for_each) is None or fan.relist:
+        new = draft.current_list(instance)
+        saved = saving.save(draft, new, f"the list of {instance}")
+        if fan and fan.items != saved:
+            before, old = fan, draft.items(instance) or []
+            fan = draft.cache.value(
+                ("kept", instance.path), (fan, saved), lambda: _kept_of(before, old, new), keep=False
+            )
+        fan = fan or ForEachStatus(count=len(new), of_groups=instance.node.members is not None)
+        fan = fan.model_copy(update={"items": saved, "relist": False})
+    return fan.model_copy(update={"attempts_before": entry.item_attempts})
+
+
+def _has_room(draft: Draft, instance: Instance) -> bool:
+    table, most = draft.table, instance.task.for_each and instance.task.for_each.max_active
+    if instance.path not in table.unfinished:
+        # Each task may always have one item, so that others cannot take all the room.
+        return True
+    if instance.path in table.line.within:
+        return False
+    if most and not instance.node.has_pod:
+        effort.spend(len(live := table.children(instance)))
+        if sum(table[item].phase not in FINAL for item in live) >= most:
+            return False
+    if table.size("items") >= limits.LIVE_ITEMS:
+        table.work.add_next_round(instance)
+        return False
+    return True
+
+
+def start_next_item(draft: Draft, instance: Instance) -> None:
+    """Gives one more item its entry, unless one that has an entry is still waiting for a slot. Raises TaskError."""
+    fan = draft[instance].for_each
+    assert fan
+    if fan.next >= fan.count or not _has_room(draft, instance):
         return
-    old = board[task]
-    # Clearing only what failed keeps the items that succeeded.
-    fan = old.for_each if old.for_each and old.for_each.count == count else ForEachStatus(count=count)
-    board[task] = TaskStatus(
-        phase=Phase.RUNNING,
-        attempt=old.attempt + 1,
-        started_at=board.now.replace(microsecond=0),
-        history=old.history,
-        item_attempts=old.item_attempts,
-        output_bytes=old.output_bytes,
-        for_each=fan.model_copy(update={"attempts_before": old.item_attempts}),
+    if instance.node.members and draft.table.unfinished_callbacks >= _CALLBACK_BACKLOG:
+        draft.table.work.add_next_round(instance)
+        return
+    position = fan.next
+    for _ in range(100):
+        effort.spend(10)
+        if (
+            beyond := max(ranges.first_outside(getattr(fan, field), position) for field in RANGES.values())
+        ) == position:
+            break
+        position = beyond
+    else:
+        items.update(draft, instance, next=position)
+        return
+    if position < fan.count and draft.get((item := instance.item(position)).path) is None and items.unfold(draft, item):
+        resume(draft, item)
+    items.update(draft, instance, next=min(position + 1, fan.count))
+
+
+def _record(draft: Draft, item: Instance) -> None:
+    """Keeps what the tasks of an item have done, so that it can be read, and cleared in part."""
+    tasks = {each.path: draft[each] for each in draft.table.descendants(item) if each.indexes == item.indexes}
+    effort.spend(20 * len(tasks))
+    saving.gather(draft, item, outputs.record_of(item.path, tasks))
+
+
+def fold(draft: Draft, item: Instance) -> None:
+    """Moves an item that has ended into the ranges of its `forEach`."""
+    whole, position, entry = item.whole, item.indexes[-1], draft[item]
+    fan = draft[whole].for_each
+    if fan is None or item.path in draft.table.unfinished or outputs.phase_of_item(fan, position):
+        return
+    is_recorded = False
+    if fan.of_groups and (entry.reason != Reason.WHEN_FALSE or fan.attempts_before):
+        try:
+            _record(draft, item)
+            is_recorded = True
+        except TaskError as error:
+            # Its entries stay, as they are now all there is.
+            draft[item] = entry = changed(entry, phase=Phase.FAILED, reason=Reason.INVALID_OUTPUT, message=str(error))
+    within = [entry, *map(draft.table.__getitem__, draft.table.descendants(item))]
+    highest = max(chain([draft[whole].item_attempts], *((each.attempt, each.item_attempts) for each in within)))
+    if field := RANGES.get(entry.phase):
+        items.update(draft, whole, ended=fan.ended + 1, **{field: ranges.add(getattr(fan, field), [position])})
+    elif is_recorded:
+        items.update(draft, whole, resumable=ranges.add(fan.resumable, [position]))
+    if entry.phase is not Phase.FAILED or not _is_worth_keeping(draft, whole):
+        draft[whole] = changed(
+            draft[whole], output_bytes=draft[whole].output_bytes + sum(e.output_bytes for e in within)
+        )
+        draft.remove(item)
+    draft[whole] = changed(draft[whole], item_attempts=highest)
+
+
+def _is_worth_keeping(draft: Draft, for_each: Instance) -> bool:
+    effort.spend(len(live := draft.table.children(for_each)))
+    fan = draft[for_each].for_each
+    kept = sum(
+        fan is not None and draft[each].phase is Phase.FAILED and ranges.holds(fan.failed, each.indexes[-1])
+        for each in live
     )
+    return kept <= (_FAILURES_KEPT if draft.table.size("items") < limits.LIVE_ITEMS // 2 else 1)
 
 
-def items_by_task(board: Board) -> defaultdict[str, list[Instance]]:
-    grouped: defaultdict[str, list[Instance]] = defaultdict(list)
-    for key in board.entries["items"]:
-        item = Instance("items", key)
-        grouped[item.task].append(item)
-    return grouped
+def has_items_to_start(entry: TaskStatus) -> bool:
+    return entry.for_each is not None and entry.for_each.next < entry.for_each.count
 
 
-class FanOut:
-    def __init__(self, board: Board, name: str, items: list[Instance]) -> None:
-        self._board, self._name, self._task = board, name, board.definition.tasks[name]
-        self._items = sorted(items, key=lambda item: item.position)
-
-    @property
-    def _fan(self) -> ForEachStatus:
-        fan = self._board.tasks[self._name].for_each
-        assert fan
-        return fan
-
-    @property
-    def _halt(self) -> Stop | None:
-        return self._board.tasks[self._name].stopping or self._board.halt
-
-    def advance(self) -> None:
-        board = self._board
-        for item in self._items:
-            if board[item].phase is Phase.WAITING:
-                move_waiting(board, item)
-        self._fold()
-        while not self._halt and (fresh := self._next_items()):
-            if self._task.has_pod:
-                # They get an entry only if they get a pod.
-                board.due += fresh
-                break
-            for item in fresh:
-                board[item] = new_item(board, item)
-                move_waiting(board, item)
-            self._items += fresh
-            self._fold()
-        self._conclude()
-
-    def _live(self) -> list[Instance]:
-        return [item for item in self._items if self._board[item].phase not in FINAL]
-
-    def _next_items(self) -> list[Instance]:
-        fan, task, known = self._fan, self._task, {item.position for item in self._items}
-        assert task.for_each
-        room = limits.LIVE_ITEMS - len(self._board.entries["items"])
-        if task.has_pod:
-            room = min(room, self._board.definition.spec.max_active_tasks)
-        elif task.for_each.max_active:
-            room = min(room, task.for_each.max_active - len(self._live()))
-        unstarted = (n for n in ranges.gaps((fan.succeeded, fan.skipped, fan.failed), fan.count) if n not in known)
-        # Each task may always have one, so that failures kept for show cannot take all the room.
-        return [Instance.of_item(self._name, n) for n in islice(unstarted, max(room, 0 if self._live() else 1))]
-
-    def _fold(self) -> None:
-        """Moves the items that have ended into the ranges."""
-        board, fan, ended = self._board, self._fan, defaultdict(list)
-        for item in self._items:
-            if (phase := board[item].phase) in FINAL:
-                ended[phase].append(item)
-        update = {
-            field: ranges.add(getattr(fan, field), (item.position for item in ended[phase]))
-            for phase, field in _RANGES.items()
-            if ended[phase]
-        }
-        highest = max(board.tasks[self._name].item_attempts, *(board[item].attempt for item in self._items), 0)
-        spare = len(board.entries["items"]) < limits.LIVE_ITEMS // 2
-        kept = ended[Phase.FAILED][: _FAILURES_KEPT if spare else 1]
-        gone = {item for items in ended.values() for item in items} - set(kept)
-        for item in gone:
-            del board.entries["items"][item.key]
-        self._items = [item for item in self._items if item not in gone]
-        board[Instance.of_task(self._name)] = changed(
-            board.tasks[self._name], for_each=fan.model_copy(update=update), item_attempts=highest
+def ending(draft: Draft, instance: Instance) -> tuple[Phase, Reason | None, str | None]:
+    """Returns how a `forEach` ends once all its items have."""
+    fan = draft[instance].for_each
+    assert fan
+    if fan.failed:
+        first = min(draft.table.children(instance), key=lambda item: item.order, default=None)
+        detail = f"; item {first.indexes[-1]}: {draft[first].message}" if first else ""
+        return (
+            Phase.FAILED,
+            Reason.ITEM_FAILED,
+            clipped(f"{ranges.size(fan.failed):,} of {fan.count:,} items failed{detail}"),
         )
-
-    def _conclude(self) -> None:
-        board, fan, live, task = self._board, self._fan, self._live(), Instance.of_task(self._name)
-        done, failed = (
-            sum(map(ranges.size, each)) for each in ((fan.succeeded, fan.skipped, fan.failed), (fan.failed,))
-        )
-        if live or (done < fan.count and not self._halt):
-            troubled = next((item for item in live if board[item].reason not in (None, "Starting")), None)
-            told = f"; item {troubled.position}: {board[troubled].message}" if troubled else ""
-            message = clipped(f"{done:,} of {fan.count:,} items have ended{told}")
-            board[task] = changed(board[task], reason=troubled and board[troubled].reason, message=message)
-            return
-        phase, reason, message = Phase.SUCCEEDED, None, None
-        if (stop := self._halt) and (done < fan.count or board[task].stopping):
-            for item in self._items:
-                del board.entries["items"][item.key]
-            stopped = changed(
-                board[task], reason=stop.reason, message=stop.message, finished_at=board.now.replace(microsecond=0)
-            )
-            board[task] = obeying(stopped, stop, had_begun=True)
-            # A task that was cleared goes again in the next plan.
-            board.wake_at = board.now
-            return
-        if failed:
-            first = self._items[0]
-            told = f"{failed:,} of {fan.count:,} items failed; item {first.position}: {board[first].message}"
-            phase, reason, message = Phase.FAILED, "ItemFailed", clipped(told)
-        elif not fan.succeeded:
-            phase, reason, message = (
-                Phase.SKIPPED,
-                "NoItems",
-                "every item was skipped" if fan.count else "the list is empty",
-            )
-        board.outputs.seal(self._name)
-        finished_at = board.now.replace(microsecond=0)
-        board[task] = changed(board[task], phase=phase, reason=reason, message=message, finished_at=finished_at)
+    if not fan.succeeded:
+        return Phase.SKIPPED, Reason.NO_ITEMS, "every item was skipped" if fan.count else "the list is empty"
+    return Phase.SUCCEEDED, None, None

@@ -1,17 +1,21 @@
-"""What the edge of the system can tell the engine about an open attempt."""
+"""An observation is what the edge of the system tells the engine about an open attempt."""
 
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
+
+from dagwright.api.run import Awaited
+from dagwright.engine.status.reasons import Reason
 
 
 @dataclass(frozen=True)
 class NotCreated:
     """Nothing was ever started for the attempt. With `retry_at`, that was tried and must wait."""
 
-    reason: str = "Starting"
+    reason: str = Reason.STARTING
     message: str = "the pod is starting"
     retry_at: datetime | None = None
+    awaited: Awaited | None = None
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Starting:
     created_at: datetime
     reason: str
     message: str
+    awaited: Awaited | None = None
 
 
 @dataclass(frozen=True)
@@ -51,11 +56,11 @@ class Outcome(Enum):
     SUCCEEDED = auto()
     SKIPPED = auto()
     FAILED = auto()
-    # Ended from outside, perhaps after doing some of its work.
+    # It was ended from outside, perhaps after doing some of its work.
     INTERRUPTED = auto()
-    # Certain not to have run.
+    # It is certain not to have run.
     NEVER_RAN = auto()
-    # Cannot be started as it is written, so a retry would not help.
+    # It cannot be started as it is written, so a retry would not help.
     INVALID = auto()
 
 
@@ -66,9 +71,9 @@ class Ended:
     message: str | None = None
     started_at: datetime | None = None
     finished_at: datetime | None = None
-    # JSON text.
+    # This is JSON text.
     output: str | None = None
-    # The branch annotation, if the task put one on its own pod.
+    # This is the branch annotation, if the task put one on its own pod.
     branch: str | None = None
     # The runner vouches that the work ran to its end.
     vouched: bool = False

@@ -1,146 +1,160 @@
-"""Where an output is kept, and the decisions that branches and short circuits make with theirs."""
+"""Reads outputs, pinned lists and what is kept of items that have ended. It needs a status, and no definition."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from dagwright.api import limits
-from dagwright.api.fields import compact_json
-from dagwright.api.names import digest, slug
-from dagwright.api.problems import listing, suggestion
-from dagwright.api.run import FINAL, TaskStatus
-from dagwright.engine.agenda import ENTRY_BYTES, Agenda
-from dagwright.engine.definition.compile import Definition
-from dagwright.engine.templating.rendering import RunIdentity
+from dagwright.api.fields import Json, compact_json
+from dagwright.api.run import FINAL, ForEachStatus, Phase, Saved, TaskStatus
+from dagwright.engine import effort, ranges
+from dagwright.engine.run.needs import NeedsConfigMaps
+from dagwright.engine.task.path import Path
 from dagwright.runner.protocol import TaskError
 
-# In the memo: the ConfigMaps that the API server would not create, each with its answer.
-REFUSED = "refused"
 OUTPUT_KEY = "output.json"
+RANGES = {Phase.SUCCEEDED: "succeeded", Phase.SKIPPED: "skipped", Phase.FAILED: "failed"}
+
+# This has the text of each ConfigMap that has been read, or None if it was deleted.
+Stored = Mapping[str, str | None]
+Entries = Callable[[Path], TaskStatus | None]
+# A source says where an output is. Two that are equal give the same value.
+Source = Saved | ForEachStatus | dict[str, Any] | None
+
+# These are the fields of an item's task that are kept once the item has ended.
+_RECORDED = {"phase", "reason", "message", "attempt", "inputs", "output", "output_config_map", "output_bytes"}
+_RECORDED |= {"chosen", "short_circuited", "for_each", "members", "teardown", "child", "cleared", "item_attempts"}
+_USUAL = {"phase": "Succeeded", "attempt": 1}
 
 
-def places_of(status: TaskStatus) -> list[str]:
-    """The ConfigMaps that hold a task's output."""
-    return status.for_each.stored if status.for_each else [status.output_config_map] if status.output_config_map else []
+def version_of(entry: TaskStatus) -> int:
+    """Returns the attempt that gave a task's result, or 0 if it ended without one."""
+    return 0 if entry.cleared else entry.attempt
 
 
-def output_of(name: str, status: TaskStatus, stored: Mapping[str, str]) -> Any:
-    if not all(place in stored for place in places_of(status)):
-        raise TaskError(f"the output of {name} is gone, as its ConfigMap was deleted")
-    parts = [json.loads(stored[place]) for place in places_of(status)]
-    if (fan := status.for_each) is None:
-        return parts[0] if parts else json.loads(status.output or "null")
-    gathered = {position: value for part in parts for position, value in part.items()}
-    gathered |= {position: json.loads(text) for position, text in fan.outputs.items()}
-    return [gathered.get(str(position)) for position in range(fan.count)]
+def source_of(path: Path, entries: Entries) -> Source:
+    """Returns None, which reads as null, for a task that has not ended or has no output."""
+    if (entry := entries(path)) is None or entry.phase not in FINAL:
+        return None
+    if entry.output or entry.output_config_map:
+        return Saved(text=entry.output, stored=list(filter(None, [entry.output_config_map])))
+    if entry.started_at is None:
+        return None
+    return (
+        entry.for_each
+        or (entry.members and {name: source_of(path.member(name), entries) for name in entry.members})
+        or None
+    )
 
 
-class Outputs:
-    """A run's outputs during one pass. `stored` has the text of large ones, by the name of their ConfigMap."""
-
-    def __init__(self, run: RunIdentity, tasks: Agenda, stored: Mapping[str, str], memo: dict[Any, Any]) -> None:
-        self._run, self._tasks, self._stored, self._memo = run, tasks, stored, memo
-        self.to_store: dict[str, str] = {}
-
-    def version(self, name: str) -> Any:
-        """Changes when the output does."""
-        status = self._tasks.get(name)
-        if status is None or status.phase not in FINAL:
-            return None
-        gathered = status.for_each and (status.for_each.count, *status.for_each.outputs.items())
-        return status.output, gathered, *places_of(status)
-
-    def read(self, name: str) -> Any:
-        if (version := self.version(name)) is None:
-            return None
-        if (key := ("output", name, version)) not in self._memo:
-            self._memo[key] = self._parse(name, self._tasks[name])
-        return self._memo[key]
-
-    def _parse(self, name: str, status: TaskStatus) -> Any:
-        return output_of(name, status, {**self._stored, **self.to_store})
-
-    def _fits_inline(self, size: int) -> bool:
-        return size <= min(limits.INLINE_OUTPUT_BYTES, limits.ALL_INLINE_OUTPUTS_BYTES - self._tasks.inline_bytes)
-
-    def _store(self, text: str) -> str:
-        size = len(text.encode())
-        if size > limits.INPUT_BYTES:
-            raise TaskError("the output is over 1,000 KiB as JSON; write the data to the workspace")
-        if self._tasks.stored_bytes + size > limits.ALL_STORED_OUTPUTS_BYTES:
-            raise TaskError(
-                f"the outputs of this run would pass their limit of {limits.ALL_STORED_OUTPUTS_BYTES // limits.MIB} "
-                "MiB; write the data to the workspace or a bucket, and output where it is"
-            )
-        # Named by its content, as a plan that is made again after a crash may gather other items.
-        place = f"{slug(self._run.name, 20)}-output-{digest(self._run.uid, text, length=14)}"
-        if place in self._memo.get(REFUSED, ()):
-            raise TaskError(f"the output could not be stored: {self._memo[REFUSED][place]}")
-        self.to_store[place] = text
-        return place
-
-    def keep(self, text: str) -> dict[str, Any]:
-        """The fields of a task's status that hold or refer to the output."""
-        size = len(text.encode())
-        return (
-            {"output": text}
-            if self._fits_inline(size)
-            else {"output_config_map": self._store(text), "output_bytes": size}
-        )
-
-    def gather(self, name: str, position: int, text: str) -> None:
-        """Adds an item's output to its task's. They collect in status, and are stored many at a time."""
-        status = self._tasks[name]
-        assert status.for_each
-        fan, outputs = status.for_each, status.for_each.outputs | {str(position): text}
-        size = sum(len(each.encode()) + ENTRY_BYTES for each in outputs.values())
-        if size <= limits.GATHERED_INLINE_BYTES and self._fits_inline(len(text.encode())):
-            self._tasks[name] = status.model_copy(update={"for_each": fan.model_copy(update={"outputs": outputs})})
-            return
-        if len(fan.stored) >= limits.GATHERED_PARTS:
-            raise TaskError(f"the items' outputs need over {limits.GATHERED_PARTS} ConfigMaps; use the workspace")
-        place = self._store("{" + ",".join(f'"{key}":{each}' for key, each in outputs.items()) + "}")
-        fan = fan.model_copy(update={"outputs": {}, "stored": [*fan.stored, place]})
-        self._tasks[name] = status.model_copy(update={"for_each": fan, "output_bytes": status.output_bytes + size})
-
-    def seal(self, name: str) -> None:
-        """Shows a small gathered output like any other."""
-        status = self._tasks[name]
-        if status.for_each and not status.for_each.stored and status.for_each.count < limits.INLINE_OUTPUT_BYTES:
-            text = compact_json(self._parse(name, status))
-            if self._fits_inline(len(text.encode())):
-                self._tasks[name] = status.model_copy(update={"output": text})
+def require(names: Iterable[str], stored: Stored) -> None:
+    if missing := [name for name in names if name not in stored]:
+        raise NeedsConfigMaps(missing)
 
 
-def _names_in(decision: Any, definition: Definition) -> Any:
-    if isinstance(decision, dict) and "branch" in decision:
-        decision = decision["branch"]
-    if decision is None:
-        return []
-    if not isinstance(decision, str):
-        return decision
-    if decision in definition.tasks:
-        return [decision]
-    if decision.lstrip().startswith("["):
-        try:
-            return json.loads(decision)
-        except (ValueError, RecursionError):
-            return [decision]
-    return [line.strip() for line in decision.splitlines() if line.strip()]
+def _parse(text: str) -> Any:
+    effort.spend(len(text) // 30)
+    return json.loads(text)
 
 
-def branch_choice(definition: Definition, branch: str, decision: Any) -> list[str]:
-    """The tasks chosen by a name, a list, or one name a line."""
-    names = _names_in(decision, definition)
-    options = definition.graph.children[branch]
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise TaskError(f"a branch must give a task's name or a list of names, not {compact_json(decision):.100}")
-    for name in names:
-        if name not in definition.tasks or not definition.graph.is_upstream(branch, name):
-            hint = suggestion(name[:300], options) or f"; it can choose {listing(options, 5) or 'no task'}"
-            raise TaskError(f"the branch chose {name!r:.260}, which is not a task downstream of it{hint}")
-    return list(dict.fromkeys(names))
+def _texts(names: Sequence[str], stored: Stored, what: str) -> list[str]:
+    require(names, stored)
+    if gone := [name for name in names if stored[name] is None]:
+        raise TaskError(f"{what} is gone, as the ConfigMap {gone[0]} was deleted")
+    return [str(stored[name]) for name in names]
 
 
-def branch_annotation(chosen: list[str]) -> str:
-    return chosen[0] if len(chosen) == 1 else compact_json(chosen)
+def saved_value(saved: Saved, stored: Stored, what: str) -> Any:
+    return _parse(saved.text or "".join(_texts(saved.stored, stored, what)) or "null")
+
+
+def gathered(fan: ForEachStatus, stored: Stored, what: str) -> Json:
+    """Returns the latest that was kept of each item, by its position as text."""
+    found: Json = {}
+    for text in _texts(fan.stored, stored, what):
+        found |= _parse(text)
+    effort.spend(2 * len(fan.outputs))
+    return found | {position: json.loads(text) for position, text in fan.outputs.items()}
+
+
+def record_of(item: Path, entries: Mapping[Path, TaskStatus]) -> str:
+    """Returns what is kept of the tasks of an item that has ended, as JSON text."""
+    record = {}
+    for path, entry in entries.items():
+        fields = _RECORDED | ({"started_at"} if entry.members or entry.for_each else set())
+        kept = {"attempt": 0} | entry.model_dump(mode="json", by_alias=True, exclude_defaults=True, include=fields)
+        if set(entry.inputs.values()) == {1}:
+            del kept["inputs"]
+        record[path.key.removeprefix(f"{item}.")] = {k: v for k, v in kept.items() if (k, v) not in _USUAL.items()}
+    return compact_json(record)
+
+
+def entries_in(item: Path, record: Json | None) -> dict[Path, TaskStatus]:
+    effort.spend(10 * len(record or ()))
+    return {item.member(name): TaskStatus.model_validate(_USUAL | kept) for name, kept in (record or {}).items()}
+
+
+def _items_value(fan: ForEachStatus, stored: Stored, what: str) -> list[Any]:
+    effort.spend(fan.count)
+    kept, values = gathered(fan, stored, what), list[Any]([None] * fan.count)
+    sources: dict[str, Source] = {}
+    for first, last in ranges.spans(fan.succeeded):
+        for position in range(first, last + 1):
+            values[position] = kept.get(str(position))
+            if fan.of_groups and values[position]:
+                entries = entries_in(item := Path("items", "item"), values[position])
+                members = (name for name in values[position] if "." not in name)
+                sources[str(position)] = {name: source_of(item.member(name), entries.get) for name in members}
+    for key, value in value_of(sources, stored, what).items():
+        values[int(key)] = value
+    return values
+
+
+def value_of(source: Source, stored: Stored, what: str) -> Any:
+    """`what` names the output in an error. Raises TaskError or NeedsConfigMaps."""
+    if isinstance(source, dict):
+        values, missing = {}, list[str]()
+        for name, each in source.items():
+            try:
+                values[name] = value_of(each, stored, what)
+            except NeedsConfigMaps as need:
+                missing += need.names
+        require(missing, stored)
+        return values
+    if isinstance(source, ForEachStatus):
+        return _items_value(source, stored, what)
+    return source and saved_value(source, stored, what)
+
+
+def phase_of_item(fan: ForEachStatus, position: int) -> Phase | None:
+    """Returns how an item ended, or None if it has not."""
+    return next((phase for phase, field in RANGES.items() if ranges.holds(getattr(fan, field), position)), None)
+
+
+def entries_along(path: Path, entries: Entries, stored: Stored) -> Entries:
+    """Returns a lookup that also knows the items on the way to this path that have ended, and their tasks.
+
+    Raises TaskError or NeedsConfigMaps.
+    """
+    found: dict[Path, TaskStatus] = {}
+
+    def look_up(each: Path) -> TaskStatus | None:
+        return entries(each) or found.get(each)
+
+    name, steps = path.steps()
+    at = Path.of_task(name)
+    for step in steps:
+        parent, at = look_up(at), at.step(step)
+        fan = parent and parent.for_each
+        if isinstance(step, str) or not (parent and fan and step < fan.count) or entries(at):
+            continue
+        phase = phase_of_item(fan, step)
+        has_kept = phase is Phase.SUCCEEDED or (fan.of_groups and (phase or ranges.holds(fan.resumable, step)))
+        kept = gathered(fan, stored, f"what was kept of {at}").get(str(step)) if has_kept else None
+        entry = TaskStatus(phase=phase or (Phase.CANCELLED if parent.phase in FINAL else Phase.WAITING))
+        if fan.of_groups and kept:
+            found |= entries_in(at, kept)
+            own: Json = {"members": [each for each in kept if "." not in each], "started_at": parent.started_at}
+        else:
+            own = {"output": None if kept is None else compact_json(kept)}
+        found[at] = entry.model_copy(update=own)
+    return look_up

@@ -1,70 +1,96 @@
-"""The things in a run that have attempts: tasks, the items of a `forEach`, and callbacks."""
+"""Names each thing in a run that has attempts: a task, an item, a task of an item, or a callback."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from dagwright.api.fields import Json
 from dagwright.api.names import INSTANCE, pod_name
-from dagwright.api.run import OPEN, PipelineRunStatus, TaskStatus
+from dagwright.api.run import PipelineRunStatus, TaskStatus
 
-Group = Literal["tasks", "items", "callbacks"]
-GROUPS: tuple[Group, ...] = ("tasks", "items", "callbacks")
+Section = Literal["tasks", "items", "callbacks"]
+SECTIONS: tuple[Section, ...] = ("tasks", "items", "callbacks")
+
+INDEX = re.compile(r"\[(\d{1,9})\]", re.ASCII)
 
 
-class Instance(NamedTuple):
-    """An entry of one of the maps in a run's status. The task's name comes last in a key, as it can be any text."""
+class Path(NamedTuple):
+    """A path is the place of an entry in a run's status. People write it like `customer[3].load`.
 
-    group: Group
+    A task outside any group can have any name, so its name comes last in the keys `3/customer` and `failure/1/load`.
+    The names of groups and of their tasks are plain, so deeper keys are the written path itself.
+    """
+
+    section: Section
     key: str
 
     @classmethod
-    def of_task(cls, name: str) -> "Instance":
+    def of_task(cls, name: str) -> "Path":
         return cls("tasks", name)
 
     @classmethod
-    def of_item(cls, task: str, position: int) -> "Instance":
-        return cls("items", f"{position}/{task}")
+    def of_callback(cls, event: str, number: int, owner: str) -> "Path":
+        """The owner is a written path, or empty for a callback of the whole run."""
+        return cls("callbacks", f"{event}/{number}/{owner}")
 
     @classmethod
-    def of_callback(cls, event: str, attempt: int, task: str) -> "Instance":
-        """The task is empty for a callback of the run as a whole."""
-        return cls("callbacks", f"{event}/{attempt}/{task}")
+    def of_pod(cls, pod: Json) -> "Path":
+        section, _, key = pod["metadata"]["annotations"].get(INSTANCE, "").partition("/")
+        return cls(section, key)
 
-    @classmethod
-    def of_pod(cls, pod: Json) -> "Instance":
-        group, _, key = pod["metadata"]["annotations"].get(INSTANCE, "").partition("/")
-        return cls(group, key)
+    def item(self, index: int) -> "Path":
+        return Path("items", f"{index}/{self.key}" if self.section == "tasks" else f"{self}[{index}]")
+
+    def member(self, name: str) -> "Path":
+        return Path(self.section, f"{self}.{name}")
+
+    def step(self, step: int | str) -> "Path":
+        return self.item(step) if isinstance(step, int) else self.member(step)
+
+    def steps(self) -> tuple[str, list[int | str]]:
+        """Returns the entry of `status.tasks` that an item lies in, and the indexes and names that lead on from it."""
+        if self.section != "items":
+            return self.key, []
+        index, slash, name = self.key.partition("/")
+        if slash:
+            return name, [int(index)]
+        name, _, rest = self.key.partition("[")
+        return name, [int(index) if index else word for index, word in re.findall(r"(\d+)\]|\.([^.\[]+)", rest)]
 
     @property
     def task(self) -> str:
-        return self.key.split("/", GROUPS.index(self.group))[-1]
+        """Returns the name with no indexes, such as `customer.load`. For a callback it is that of its owner."""
+        if self.section == "callbacks":
+            return self.key.split("/", 2)[2]
+        name, steps = self.steps()
+        return ".".join([name, *(step for step in steps if isinstance(step, str))])
 
     @property
-    def position(self) -> int:
-        return int(self.key.partition("/")[0])
+    def indexes(self) -> tuple[int, ...]:
+        return tuple(step for step in self.steps()[1] if isinstance(step, int))
 
     @property
     def event(self) -> str:
         return self.key.partition("/")[0]
 
     @property
-    def title(self) -> str:
-        if self.group == "callbacks":
+    def number(self) -> int:
+        """Tells the firings of one callback apart."""
+        return int(self.key.split("/")[1])
+
+    def __str__(self) -> str:
+        if self.section == "callbacks":
             return f"{self.task} on {self.event}".strip()
-        return f"{self.task}[{self.position}]" if self.group == "items" else self.key
+        index, slash, name = self.key.partition("/")
+        return f"{name}[{index}]" if slash and self.section == "items" else self.key
 
     def pod_name(self, run_name: str, run_uid: str, attempt: int) -> str:
-        return pod_name(run_name, run_uid, self.title, attempt, "" if self.group == "tasks" else str(tuple(self)))
+        return pod_name(run_name, run_uid, str(self), attempt, "" if self.section == "tasks" else str(tuple(self)))
 
-    def status_in(self, status: PipelineRunStatus) -> TaskStatus:
-        found: TaskStatus = getattr(status, self.group)[self.key]
+    def entry_in(self, status: PipelineRunStatus) -> TaskStatus | None:
+        found: TaskStatus | None = getattr(status, self.section).get(self.key)
         return found
 
 
-def has_pod(entry: TaskStatus) -> bool:
-    """Whether an attempt is open. A `forEach` is running while its items are, but has none itself."""
-    return entry.phase in OPEN and entry.for_each is None
-
-
-def open_in(group: Group, entries: Mapping[str, TaskStatus]) -> list[tuple[Instance, TaskStatus]]:
-    return [(Instance(group, key), entry) for key, entry in entries.items() if has_pod(entry)]
+def entries_of(status: PipelineRunStatus) -> Iterator[tuple[Path, TaskStatus]]:
+    return ((Path(section, key), entry) for section in SECTIONS for key, entry in getattr(status, section).items())

@@ -1,4 +1,4 @@
-"""From the way an attempt ended to the task's next status: its output, its decision, and whether it goes again."""
+"""Turns the way an attempt ended into the next entry: its output, its decision, and whether it goes again."""
 
 import json
 from dataclasses import replace
@@ -9,99 +9,106 @@ from dagwright.api.fields import format_duration
 from dagwright.api.repeats import Sensor
 from dagwright.api.run import Phase, TaskStatus
 from dagwright.api.task import Task
-from dagwright.engine.board import Board
-from dagwright.engine.orders import CLEARED, MARKS, obeying
-from dagwright.engine.task import attempts
+from dagwright.engine import effort
+from dagwright.engine.run.draft import Draft
+from dagwright.engine.status.reasons import MARKS, RESTARTS, Reason
+from dagwright.engine.task import attempts, saving
 from dagwright.engine.task.attempts import changed
+from dagwright.engine.task.branches import branch_choice
+from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.observations import Ended, Outcome
-from dagwright.engine.task.outputs import branch_choice
-from dagwright.engine.task.path import Instance
+from dagwright.engine.task.stopping import stopped
 from dagwright.engine.templating.text import is_true
+from dagwright.kinds.base import PodKind
 from dagwright.runner.protocol import TaskError
 
-NOT_YET = "NotYet"
-SENSOR_TIMEOUT = "SensorTimeout"
 # Without it, a sensor with no interval would start pods as fast as it could.
 _SHORTEST_INTERVAL = timedelta(seconds=1)
 
 
 def invalid(error: Exception) -> Ended:
-    return Ended(Outcome.INVALID, "InvalidTask", str(error))
+    return Ended(Outcome.INVALID, Reason.INVALID_TASK, str(error))
 
 
-def _decision(board: Board, task: Task, ended: Ended) -> dict[str, Any]:
-    if not (task.branch or task.short_circuit):
+def _output(ended: Ended) -> Any:
+    effort.spend(len(ended.output or "") // 30)
+    return json.loads(ended.output or "null")
+
+
+def _results(draft: Draft, instance: Instance, ended: Ended) -> dict[str, Any]:
+    if instance.is_callback:
         return {}
-    output = json.loads(ended.output or "null")
-    if task.branch:
-        return {"chosen": branch_choice(board.definition, task.name, output if ended.branch is None else ended.branch)}
-    return {"short_circuited": not is_true(output)}
-
-
-def _results(board: Board, instance: Instance, task: Task, ended: Ended) -> dict[str, Any]:
-    if instance.group == "callbacks":
+    if instance.is_item:
+        # After a clear, a null must replace what an earlier attempt gave.
+        if ended.output or ((fan := draft[instance.whole].for_each) and fan.attempts_before):
+            saving.gather(draft, instance, ended.output or "null")
         return {}
-    results = _decision(board, task, ended)
-    if ended.output is None:
-        return results
-    if instance.group == "items":
-        board.outputs.gather(instance.task, instance.position, ended.output)
-        return results
-    return results | board.outputs.keep(ended.output)
+    results: dict[str, Any] = {}
+    if instance.task.branch:
+        results["chosen"] = branch_choice(instance.node, _output(ended) if ended.branch is None else ended.branch)
+    elif instance.task.short_circuit:
+        results["short_circuited"] = not is_true(_output(ended))
+    return results if ended.output is None else results | saving.keep_output(draft, ended.output)
 
 
-def _was_found(task: Task, ended: Ended) -> bool:
-    """Whether a check that ran to its end found what the sensor waits for."""
-    output = json.loads(ended.output or "null")
-    if task.sql and output:
-        return is_true(next(iter(output[0].values()), None))
-    if task.python or task.sql or (task.elasticsearch and task.elasticsearch.action == "search"):
-        return is_true(output)
-    return True
-
-
-def sensor_timed_out(sensor: Sensor, status: TaskStatus) -> TaskStatus:
-    last = (status.message or "").removeprefix("not yet: ")
-    message = f"gave up after {format_duration(sensor.timeout)} and {status.attempt} checks; the last said: {last}"
+def sensor_timed_out(task: Task, sensor: Sensor, entry: TaskStatus) -> TaskStatus:
+    last = (entry.message or "").removeprefix("not yet: ")
+    message = f"gave up after {format_duration(sensor.timeout)} and {entry.attempt} checks; the last said: {last}"
     phase = Phase.SKIPPED if sensor.skip_on_timeout else Phase.FAILED
-    return changed(status, phase=phase, reason=SENSOR_TIMEOUT, message=attempts.clipped(message), retry_at=None)
+    ending = {
+        "reason": Reason.SENSOR_TIMEOUT,
+        "message": attempts.clipped(message),
+        "retry_at": None,
+        "waits_for": None,
+    }
+    return _without_decision(task, changed(entry, phase=phase, **ending))
 
 
-def _next_check(board: Board, sensor: Sensor, before: TaskStatus, failed: TaskStatus) -> TaskStatus:
-    first = before.first_check_at or failed.started_at or board.now
+def _next_check(draft: Draft, sensor: Sensor, before: TaskStatus, failed: TaskStatus) -> TaskStatus:
+    first = before.first_check_at or failed.started_at or draft.now
     delay = attempts.backed_off(sensor.interval, sensor.backoff, sensor.max_interval, before.checks)
     message = attempts.clipped(f"not yet: {failed.message}")
-    waiting = {"phase": Phase.WAITING, "reason": NOT_YET, "message": message, "checks": before.checks + 1}
-    return changed(failed, first_check_at=first, retry_at=board.now + max(delay, _SHORTEST_INTERVAL), **waiting)
+    waiting = {"phase": Phase.WAITING, "reason": Reason.NOT_YET, "message": message, "checks": before.checks + 1}
+    return changed(failed, first_check_at=first, retry_at=draft.now + max(delay, _SHORTEST_INTERVAL), **waiting)
 
 
-def finish(board: Board, instance: Instance, ended: Ended) -> None:
-    task, before, results = board.task(instance), board[instance], {}
-    halt = board.halt_for(instance)
-    ordered = before.stopping if before.stopping and before.stopping.reason in (CLEARED, *MARKS) else None
+def _without_decision(task: Task, entry: TaskStatus) -> TaskStatus:
+    """Makes a branch or a short circuit that was allowed to fail let nothing through."""
+    if entry.phase is not Phase.FAILED or not task.allow_failure:
+        return entry
+    return changed(entry, chosen=[] if task.branch else None, short_circuited=task.short_circuit)
+
+
+def finish(draft: Draft, instance: Instance, ended: Ended) -> None:
+    """Closes the attempt."""
+    task, before, results = instance.task, draft[instance], {}
+    halt = draft.stop_from_outside(instance)
+    ordered = before.stopping if before.stopping and before.stopping.reason in (*RESTARTS, *MARKS) else None
     if stop := ordered or (halt if halt and ended.reason == halt.reason else None):
-        stopped = replace(ended, outcome=Outcome.FAILED, reason=stop.reason, message=stop.message)
-        board[instance] = obeying(attempts.closed(before, stopped, board.now), stop, had_begun=True)
+        ended = replace(ended, outcome=Outcome.FAILED, reason=stop.reason, message=stop.message)
+        draft[instance] = stopped(attempts.closed(before, ended, draft.now), stop)
         return
-    if ended.outcome is Outcome.SUCCEEDED and task.sensor and before.attempt and not _was_found(task, ended):
+    is_a_check = ended.outcome is Outcome.SUCCEEDED and task.sensor and before.has_open_pod
+    if is_a_check and isinstance(task.body, PodKind) and not is_true(task.body.found(_output(ended))):
         ended = replace(ended, outcome=Outcome.FAILED, message=f"the check gave {ended.output or 'nothing':.100}")
     if ended.outcome is Outcome.SUCCEEDED:
         try:
-            results = _results(board, instance, task, ended)
+            results = _results(draft, instance, ended)
         except TaskError as error:
             outcome = Outcome.INVALID if task.sensor else Outcome.FAILED
-            ended = replace(ended, outcome=outcome, reason="InvalidOutput", message=str(error))
-    status = changed(attempts.closed(before, ended, board.now), **results)
-    if status.phase is Phase.FAILED and ended.outcome is not Outcome.INVALID:
+            ended = replace(ended, outcome=outcome, reason=Reason.INVALID_OUTPUT, message=str(error))
+    entry = changed(attempts.closed(before, ended, draft.now), **results)
+    if entry.phase is Phase.FAILED and ended.outcome is not Outcome.INVALID:
         if task.sensor:
-            status = _next_check(board, task.sensor, before, status)
+            entry = _next_check(draft, task.sensor, before, entry)
         else:
-            status = attempts.retried(task, before, status, ended.outcome, board.now)
-    board[instance] = without_decision(task, status)
+            entry = attempts.retried(task, before, entry, ended.outcome, draft.now)
+    draft[instance] = _without_decision(task, entry)
 
 
-def without_decision(task: Task, status: TaskStatus) -> TaskStatus:
-    """A branch or check that was allowed to fail has cleared nothing to run."""
-    if status.phase is not Phase.FAILED or not task.allow_failure:
-        return status
-    return changed(status, chosen=[] if task.branch else None, short_circuited=task.short_circuit)
+def withdraw(draft: Draft, instance: Instance) -> None:
+    """Closes an attempt that has handed nothing over yet, as an output that it reads is no longer the same."""
+    before = draft[instance]
+    ended = Ended(Outcome.INVALID, Reason.INPUT_CHANGED, "an output that it reads was cleared before it had begun")
+    lasting = {field: getattr(before, field) for field in ("spent", "first_check_at", "checks")}
+    draft[instance] = changed(attempts.closed(before, ended, draft.now), phase=Phase.WAITING, child=None, **lasting)

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
 from typing import Any
 
+from dagwright.engine import effort
+
 _STEPS = 2_000_000
 _CHARACTERS_PER_STEP = 16
 _LARGEST_INTEGER = 10**300
@@ -22,6 +24,7 @@ class Budget:
 
     def spend(self, characters: int) -> None:
         self._left -= 1 + characters // _CHARACTERS_PER_STEP
+        effort.spend(2 + characters // 100)
         if self._left < 0:
             raise TemplateError("the templates of this task take too much time or memory; do this work in a task")
 

@@ -1,12 +1,12 @@
-"""What can be known about a task's templates before it runs: that they parse, and read only what they may."""
+"""Checks before a run that a task's templates parse and read only what they may, and finds what they read."""
 
+from collections import ChainMap
 from collections.abc import Collection
 from dataclasses import replace
 
 from dagwright.api.pipeline import PipelineSpec
 from dagwright.api.problems import FieldPath, Problem, suggestion
-from dagwright.api.task import Task
-from dagwright.engine.definition.graph import Graph
+from dagwright.engine.definition.graph import Node
 from dagwright.engine.templating.budget import TemplateError
 from dagwright.engine.templating.expressions import Expression, Reference
 from dagwright.engine.templating.rendering import DATA, DATES_AND_IDS
@@ -14,6 +14,7 @@ from dagwright.engine.templating.slots import Slot, fill_items, fill_slots
 from dagwright.engine.templating.text import host_is_settled, parse_condition, parse_template
 from dagwright.engine.templating.vocabulary import DATE_FORMATS, MACROS
 
+_ITEM = ("item", "item_index")
 _FROM_AIRFLOW = {
     "execution_date": "logical_date",
     "next_ds": "data_interval_end | ds",
@@ -32,24 +33,42 @@ _FROM_AIRFLOW = {
 
 
 class TemplateChecks:
-    def __init__(self, task: Task, spec: PipelineSpec, graph: Graph, *, is_callback: bool = False) -> None:
-        self._task, self._params, self._graph, self._is_callback = task, spec.params, graph, is_callback
+    def __init__(self, node: Node, spec: PipelineSpec, *, is_callback: bool = False) -> None:
+        self._node, self._task, self._params, self._is_callback = node, node.task, spec.params, is_callback
+        task, in_an_item = node.task, node.is_in_an_item
         self.problems: list[Problem] = []
-        self.outputs_read: dict[str, None] = {}
-        # Names that exist, but not here.
-        self._absent = dict.fromkeys(("item", "item_index"), "exists only in the other fields of a task with forEach")
+        self.reads: dict[str, Node] = {}
+        self.when_sees_item = False
+        # These names exist, but not here.
+        self._absent = (
+            {} if in_an_item else dict.fromkeys(_ITEM, "exists only in the other fields of a task with forEach")
+        )
         self._absent |= {} if spec.vars_from else {"vars": "is empty, as spec.varsFrom names no ConfigMap"}
         self._absent |= {} if spec.workspace else {"workspace": "needs spec.workspace"}
         self._absent |= {} if is_callback else {"error": "exists only in a callback"}
         fill_items(task, self._check_slot)
-        if task.when is not None:
-            try:
-                self._check_expression(parse_condition(task.when), ("when",), None)
-            except TemplateError as error:
-                self.problems.append(Problem(("when",), str(error)))
-        if task.for_each:
+        self.list_reads, self.reads = self.reads, {}
+        if task.for_each and not in_an_item:
             del self._absent["item"], self._absent["item_index"]
+        if task.when is not None:
+            self._check_when(task.when)
         fill_slots(task, self._check_slot)
+
+    def _check_when(self, when: str) -> None:
+        try:
+            condition = parse_condition(when)
+        except TemplateError as error:
+            self.problems.append(Problem(("when",), str(error)))
+            return
+        self._check_expression(condition, ("when",), None)
+        self.when_sees_item = bool(self._task.for_each) and any(each.name in _ITEM for each in condition.references)
+        if self._task.for_each and not self.when_sees_item:
+            # It is evaluated once, like the list, and no item needs what it reads.
+            self.list_reads, self.reads = self.list_reads | self.reads, {}
+
+    def _beside(self, name: str) -> Node | None:
+        """Returns this task or the nearest group around it whose graph has a task of that name."""
+        return next((each for each in self._node.with_groups() if name in each.graph.nodes), None)
 
     def _check_slot(self, slot: Slot) -> None:
         try:
@@ -61,13 +80,14 @@ class TemplateChecks:
             self.problems.append(Problem(slot.path, str(error)))
 
     def _check_expression(self, expression: Expression, path: FieldPath, slot: Slot | None) -> None:
+        for name in (each.key for each in expression.references if each.name == "outputs" and each.key is not None):
+            if beside := self._beside(name):
+                self.reads[name] = beside.graph.nodes[name]
         for reference in expression.references:
             message = self._unknown(reference, expression) or (slot and self._unsafe(reference, expression, slot))
             if message:
                 self.problems.append(Problem(path, message, near=expression.source))
                 return
-            if reference.name == "outputs" and reference.key is not None:
-                self.outputs_read[reference.key] = None
 
     def _unknown(self, reference: Reference, expression: Expression) -> str | None:
         name, key = reference.name, reference.key
@@ -85,20 +105,21 @@ class TemplateChecks:
             return f"{name} {self._absent[name]}"
         if name == "outputs" and key is None:
             return "outputs must be followed by a task's name, as in outputs.extract or outputs['load-data']"
-        declared: dict[str, Collection[str]] = {"params": self._params, "outputs": self._graph.parents}
+        tasks = ChainMap(*(each.graph.nodes for each in self._node.with_groups()))
+        declared: dict[str, Collection[str]] = {"params": self._params, "outputs": tasks}
         known = declared.get(name)
         if known is not None and key is not None and key not in known:
             for whole in known:
                 if whole.startswith(key) and f"{name}.{whole}" in expression.source:
                     return f"write {name}[{whole!r}], as the name is not a plain word"
             return f"there is no {'parameter' if name == 'params' else 'task'} named {key!r}{suggestion(key, known)}"
-        if (
-            name == "outputs"
-            and key is not None
-            and not self._is_callback
-            and not self._graph.is_upstream(key, self._task.name)
-        ):
-            return f"reads the output of {key!r}, which is not upstream of this task; add it to dependsOn"
+        beside = self._beside(key) if name == "outputs" and key is not None and not self._is_callback else None
+        if beside and not beside.graph.is_upstream(str(key), beside.task.name):
+            if beside is self._node:
+                return f"reads the output of {key!r}, which is not upstream of this task; add it to dependsOn"
+            return (
+                f"reads the output of {key!r}, which is not upstream of {beside.name}; add it to that group's dependsOn"
+            )
         return None
 
     def _unsafe(self, reference: Reference, expression: Expression, slot: Slot) -> str | None:
@@ -124,3 +145,9 @@ class TemplateChecks:
         if slot.trusted and name != "vars":
             return f"{shown} could be any text, and decides what runs or where it connects. Use a fixed value{confine}"
         return None
+
+
+def mentions_item(*texts: str) -> bool:
+    """Tells whether any of these texts has a template that reads the item."""
+    parts = (part for text in texts if "{{" in text for part in parse_template(text))
+    return any(each.name in _ITEM for part in parts if isinstance(part, Expression) for each in part.references)

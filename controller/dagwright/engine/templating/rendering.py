@@ -1,4 +1,4 @@
-"""A task with its templates filled in for one attempt."""
+"""Fills in a task's templates for one attempt."""
 
 import json
 from collections.abc import Mapping
@@ -7,18 +7,19 @@ from datetime import datetime, tzinfo
 from typing import Any
 
 import pendulum
+from pydantic.alias_generators import to_snake
 
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid, Problem, parse
-from dagwright.api.run import PipelineRunStatus
+from dagwright.api.run import DataInterval, PipelineRunStatus
 from dagwright.api.task import Task
 from dagwright.engine.templating.budget import Budget, TemplateError
-from dagwright.engine.templating.slots import TEMPLATED_FIELDS, Slot, fill_items, fill_slots
+from dagwright.engine.templating.slots import Slot, fill_items, fill_slots
 from dagwright.engine.templating.text import is_true, parse_condition, render_text, render_url, render_value
 from dagwright.engine.templating.vocabulary import DATE_FORMATS
 
-# What no one who starts a run or a task can choose freely.
+# No one who starts a run or a task can choose these freely.
 DATES_AND_IDS = frozenset(
     {
         *DATE_FORMATS,
@@ -48,9 +49,9 @@ class RunIdentity:
     uid: str
     created_at: datetime
     url: str = ""
-    # Where the workspace is, as a task sees it.
+    # Tasks see the workspace at this path.
     workspace: str = "/workspace"
-    # How many runs lie between this one and one that no run started.
+    # This many runs lie above this one.
     depth: int = 0
 
     @classmethod
@@ -61,25 +62,20 @@ class RunIdentity:
         return cls(*known, depth=int(depth) if depth.isdecimal() else 0)
 
 
-def build_scope(
-    run: RunIdentity,
-    status: PipelineRunStatus,
-    zone: tzinfo,
-    variables: Mapping[str, str],
-    outputs: Mapping[str, Any],
-) -> Scope:
-    assert status.logical_date
-    assert status.data_interval
+def build_scope(run: RunIdentity, status: PipelineRunStatus, zone: tzinfo, variables: Mapping[str, str]) -> Scope:
+    """Returns the names that are the same for every task. A run that failed for its date gets that of its creation."""
+    date = status.logical_date or run.created_at
+    interval = status.data_interval or DataInterval(start=date, end=date)
 
     def local(moment: datetime) -> datetime:
         return pendulum.instance(moment).in_timezone(str(zone))
 
-    logical_date, success = local(status.logical_date), status.previous_success
+    logical_date, success = local(date), status.previous_success
     return {
         **{name: format_date(logical_date) for name, format_date in DATE_FORMATS.items()},
         "logical_date": logical_date,
-        "data_interval_start": local(status.data_interval.start),
-        "data_interval_end": local(status.data_interval.end),
+        "data_interval_start": local(interval.start),
+        "data_interval_end": local(interval.end),
         "prev_data_interval_start_success": success and local(success.start),
         "prev_data_interval_end_success": success and local(success.end),
         "pipeline": run.pipeline,
@@ -87,15 +83,16 @@ def build_scope(
         "run_url": run.url,
         "workspace": run.workspace,
         "params": json.loads(status.params or "{}"),
-        "outputs": outputs,
         "vars": variables,
     }
 
 
 def render_task(task: Task, scope: Scope) -> Task:
-    budget = Budget()
+    """Only the fields that hold templates are checked again. Raises Invalid."""
+    budget, templated = Budget(), set[str]()
 
     def render(slot: Slot) -> Any:
+        templated.add(str(slot.path[0]))
         try:
             return (render_url if slot.url else render_value if slot.keeps_type else render_text)(
                 slot.text, scope, budget
@@ -103,8 +100,11 @@ def render_task(task: Task, scope: Scope) -> Task:
         except TemplateError as error:
             raise Invalid([Problem(slot.path, str(error))]) from None
 
-    rendered = parse(Task, {"name": task.name, **fill_slots(task, render)}, at=())
-    return task.model_copy(update={field: getattr(rendered, field) for field in TEMPLATED_FIELDS})
+    filled = fill_slots(task, render)
+    if not templated:
+        return task
+    rendered = parse(Task, {"name": task.name} | {field: filled[field] for field in templated}, at=())
+    return task.model_copy(update={field: getattr(rendered, field) for field in map(to_snake, templated)})
 
 
 def render_items(task: Task, scope: Scope) -> list[Any]:

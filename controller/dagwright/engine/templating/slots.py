@@ -1,4 +1,4 @@
-"""The places in a task that can hold a template, and what each place does with the result."""
+"""Finds the places in a task that hold a template, and what each place does with the result."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -54,12 +54,12 @@ def _fill(task: Task, fields: Any, at: FieldPath, fill: Callable[[Slot], Any]) -
 
 
 def fill_slots(task: Task, fill: Callable[[Slot], Any]) -> Json:
-    """The task's templated fields, with each text that holds a template replaced by what `fill` makes of it."""
+    """Returns the task's templated fields, with each text that holds a template replaced by what `fill` makes of it."""
     fields = task.model_dump(include=set(TEMPLATED_FIELDS), by_alias=True, exclude_unset=True)
     filled: Json = _fill(task, fields, (), fill)
     return filled
 
 
 def fill_items(task: Task, fill: Callable[[Slot], Any]) -> Any:
-    """The same for the list of a `forEach`, which is filled once and not for each item."""
+    """Does the same for the list of a `forEach`, which is filled once and not for each item."""
     return _fill(task, task.for_each.items if task.for_each else None, ("forEach",), fill)

@@ -1,49 +1,42 @@
-"""The one allocator of pool slots, and the Pool reconciler that reports on it."""
+"""Hands out the slots of every Pool."""
 
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from datetime import datetime, timedelta
 from typing import Generic, TypeVar
 
 from dagwright.api import names
-from dagwright.api.conditions import updated_conditions
 from dagwright.api.fields import Json
-from dagwright.api.pool import PoolSpec, PoolStatus
-from dagwright.api.problems import Invalid, parse
-from dagwright.engine.run.slots import POOL_NOT_FOUND, WAITING_FOR_POOL
-from dagwright.engine.schedule.siblings import Hold
-from dagwright.engine.task.path import GROUPS
+from dagwright.api.run import Awaited
+from dagwright.engine.status.reasons import Hold, Reason
+from dagwright.engine.task.path import SECTIONS
 from dagwright.kube.cache import Key, key_of
-from dagwright.kube.client import POOLS
 from dagwright.operator.caches.cluster import Cluster, annotations, labels
 from dagwright.pods.release import is_live
 
-# Higher priority first, then the earlier logical date, then the run's name.
+# A higher priority goes first, then the earlier logical date, then the run's name.
 Rank = tuple[int, str, str]
 V = TypeVar("V")
-
-_REPORT_EVERY = timedelta(seconds=1)
 
 
 def _pods_by_pool(status: Json) -> dict[str, Collection[str]]:
     found: defaultdict[str, set[str]] = defaultdict(set)
-    for group in GROUPS:
-        for entry in status.get(group, {}).values():
+    for section in SECTIONS:
+        for entry in status.get(section, {}).values():
             if "pool" in entry:
                 found[entry["pool"]].add(entry["pod"])
     return dict(found)
 
 
 class _Table(Generic[V]):
-    """A value for each pair of a pool and a run, which can be replaced for a whole run at once."""
+    """Holds a value for each pair of a pool and a run, which can be replaced for a whole run at once."""
 
     def __init__(self) -> None:
         self.by_pool: defaultdict[Key, dict[str, V]] = defaultdict(dict)
         self._pools_of: dict[Key, list[str]] = {}
 
     def replace(self, run: Key, values: Mapping[str, V]) -> set[Key]:
-        """The pools for which something changed."""
+        """Returns the pools for which something changed."""
         namespace, name = run
         old = {pool: self.by_pool[namespace, pool].pop(name) for pool in self._pools_of.pop(run, ())}
         for pool, value in values.items():
@@ -58,7 +51,7 @@ class Pools:
     def __init__(self, cluster: Cluster, wake_run: Callable[[Key], None], wake_pool: Callable[[Key], None]) -> None:
         self._cluster, self._wake_run, self._wake_pool = cluster, wake_run, wake_pool
         self._recorded: _Table[Collection[str]] = _Table()
-        # What a plan has taken, from the moment it is made until its write is in the cache.
+        # This is what a decision has taken, from the moment it is made until its write is in the cache.
         self._reserved: _Table[Collection[str]] = _Table()
         self._waiting: _Table[list[Rank]] = _Table()
         self._live_pods = cluster.pods.index(lambda pod: labels(pod).get(names.POOL) if is_live(pod) else None)
@@ -88,7 +81,7 @@ class Pools:
         return body["spec"]["slots"] if body else None
 
     def holders(self, pool: Key, but: str | None = None) -> dict[str, str]:
-        """The run of each pod that holds a slot. Of the run `but`, only its live pods count."""
+        """Returns the run of each pod that holds a slot. Of the run `but`, only its live pods count."""
         pods = self._live_pods[pool[0], names.label_value(pool[1])]
         held = {pod["metadata"]["name"]: annotations(pod).get(names.RUN, "") for pod in pods}
         for table in (self._recorded, self._reserved):
@@ -100,15 +93,21 @@ class Pools:
 
     def hold(self, pool: Key, rank: Rank, own_pods: Collection[str]) -> Hold | None:
         if (slots := self._slots(pool)) is None:
-            return Hold(POOL_NOT_FOUND, f"there is no Pool named {pool[1]}")
+            return Hold(Reason.POOL_NOT_FOUND, f"there is no Pool named {pool[1]}", Awaited(pool=pool[1]))
         free = slots - len(self.holders(pool, but=rank[2]).keys() | set(own_pods))
         if free > 0 and sum(other < rank and other[2] != rank[2] for other in self.waiting(pool)) < free:
             return None
-        return Hold(WAITING_FOR_POOL, f"waiting for a slot in the pool {pool[1]}, which has {slots}")
+        return Hold(
+            Reason.WAITING_FOR_POOL,
+            f"waiting for a slot in the pool {pool[1]}, which has {slots}",
+            Awaited(pool=pool[1]),
+        )
 
-    def settle(self, run: Key, taken: Mapping[str, Collection[str]], wanted: Mapping[str, list[Rank]]) -> None:
-        """Called with nothing awaited since the plan was made."""
-        self._pass_on(self._reserved.replace(run, taken) | self._waiting.replace(run, wanted))
+    def settle(self, run: Key, taken: Mapping[str, Collection[str]], wanted: Mapping[str, list[Rank]] | None) -> None:
+        """Reserves the slots that a decision has taken. With no `wanted`, the run waits for what it did before."""
+        self._pass_on(
+            self._reserved.replace(run, taken) | (set() if wanted is None else self._waiting.replace(run, wanted))
+        )
 
     def release_reservation(self, run: Key) -> None:
         self._pass_on(self._reserved.replace(run, {}))
@@ -119,34 +118,3 @@ class Pools:
             if (free := (self._slots(pool) or 0) - len(self.holders(pool))) > 0:
                 for rank in heapq.nsmallest(free, self.waiting(pool)):
                     self._wake_run((pool[0], rank[2]))
-
-
-class PoolReconciler:
-    def __init__(self, cluster: Cluster, pools: Pools) -> None:
-        self._cluster, self._pools = cluster, pools
-        self._reported_at: dict[Key, datetime] = {}
-
-    async def __call__(self, key: Key) -> datetime | None:
-        now = self._cluster.now()
-        if (pool := self._cluster.pools.get(key)) is None:
-            self._reported_at.pop(key, None)
-            return None
-        if key in self._reported_at and (due := self._reported_at[key] + _REPORT_EVERY) > now:
-            return due
-        previous, holders = PoolStatus.model_validate(pool.get("status", {})), self._pools.holders(key)
-        try:
-            reason, message = "Valid", f"has {parse(PoolSpec, pool['spec']).slots} slots"
-        except Invalid as invalid:
-            reason, message = "InvalidSpec", str(invalid)
-        holds = {"Ready": reason == "Valid", "Stalled": reason != "Valid"}
-        status = PoolStatus(
-            observed_generation=pool["metadata"]["generation"],
-            conditions=updated_conditions(previous.conditions, holds, reason, message, now),
-            used=len(holders),
-            waiting=len(self._pools.waiting(key)),
-            holders=sorted(set(holders.values()))[:20],
-        )
-        if status != previous:
-            self._cluster.pools.refresh(await self._cluster.client.put_status(POOLS, pool, status.to_json()))
-            self._reported_at[key] = now
-        return None

@@ -14,8 +14,9 @@ from dagwright.engine.schedule import coverage
 from dagwright.engine.schedule.deadlock import Awaited, Obstacles, deadlock
 from dagwright.engine.schedule.run_dates import dated
 from dagwright.engine.schedule.run_queue import RunQueue
-from dagwright.engine.schedule.siblings import WAITING_FOR_PAST, Hold, Previous, Sibling, previous_of
+from dagwright.engine.schedule.siblings import Previous, Sibling, previous_of
 from dagwright.engine.schedule.timetable import Timetable
+from dagwright.engine.status.reasons import Hold, Reason
 from dagwright.kube.cache import Key, key_of
 from dagwright.operator.caches.catalog import Catalog
 from dagwright.operator.caches.cluster import Cluster, annotations, is_open, is_unfinished, pipeline_key
@@ -94,7 +95,7 @@ class RunSlots:
             # With its Pipeline gone, a live run has no limit left to keep.
             limit or (outline.max_active_runs if outline else sys.maxsize),
             running=running or reserved,
-            blocked=running and status.get("reason") == WAITING_FOR_PAST and not reserved,
+            blocked=running and status.get("reason") == Reason.WAITING_FOR_PAST and not reserved,
             parent=annotations(run).get(names.PARENT_UID, ""),
         )
 
@@ -123,10 +124,6 @@ class RunSlots:
     def hold_on(self, run: Json) -> Hold | None:
         """Returns what keeps a queued or blocked run from going on."""
         return self.queue(pipeline_key(run)).hold_on(run["metadata"]["name"])
-
-    def holders(self, run: Json) -> list[str]:
-        """Returns the names of the running runs that keep this one waiting."""
-        return self.queue(pipeline_key(run)).holders(run["metadata"]["name"])
 
     def next_in_line(self, pipeline: Key) -> list[Key]:
         """Returns the queued runs that may start now."""

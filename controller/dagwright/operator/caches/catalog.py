@@ -1,4 +1,4 @@
-"""The outline of each Pipeline, worked out once for each change to it or to its bases."""
+"""Works out the outline of each Pipeline, once for each change to it or to its bases."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,8 +6,10 @@ from itertools import islice
 
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid, suggestion
+from dagwright.api.run import Awaited
 from dagwright.engine.definition.extends import flatten
 from dagwright.engine.definition.outline import Outline, outline_of
+from dagwright.engine.status.reasons import Hold, Reason
 from dagwright.kube.cache import Key, key_of
 from dagwright.kube.lookup import with_bases
 from dagwright.operator.caches.cluster import Cluster
@@ -17,10 +19,7 @@ from dagwright.operator.caches.cluster import Cluster
 class Held(Exception):
     """Something must be put right before the work can start."""
 
-    reason: str
-    message: str
-    # Nothing that is watched will tell when it has been.
-    recheck: bool = False
+    hold: Hold
 
 
 class Catalog:
@@ -47,7 +46,7 @@ class Catalog:
         return islice((name for space, name in keys if space == namespace), 1000)
 
     def outline(self, pipeline: Json) -> Outline | str:
-        """Or what is wrong with the Pipeline."""
+        """Returns the outline, or what is wrong with the Pipeline."""
         namespace, name = key = key_of(pipeline)
         if key not in self._known:
 
@@ -70,17 +69,15 @@ class Catalog:
         """Raises Held."""
         namespace, name = key
         if (pipeline := self._cluster.pipelines.get(key)) is None:
-            raise Held(
-                "PipelineNotFound",
-                f"there is no Pipeline named {name!r}{suggestion(name, self._neighbours(namespace))}",
-            )
+            message = f"there is no Pipeline named {name!r}{suggestion(name, self._neighbours(namespace))}"
+            raise Held(Hold(Reason.PIPELINE_NOT_FOUND, message, Awaited(pipeline=name)))
         if isinstance(outline := self.outline(pipeline), str):
-            raise Held("PipelineInvalid", f"the Pipeline {name} is not valid: {outline}")
+            raise Held(Hold(Reason.PIPELINE_INVALID, f"the Pipeline {name} is not valid: {outline}"))
         if not outline.tasks:
-            raise Held("PipelineInvalid", f"the Pipeline {name} has no tasks")
+            raise Held(Hold(Reason.PIPELINE_INVALID, f"the Pipeline {name} has no tasks"))
         return outline
 
     async def catch_up(self, key: Key) -> None:
-        """A Pipeline applied a moment before its run must be the one that runs, even if the watch is behind."""
+        """Reads the Pipeline afresh, so that one applied a moment before its run is the one that runs."""
         for pipeline in (await with_bases(self._cluster.client, *key)).values():
             self._cluster.pipelines.put(pipeline)

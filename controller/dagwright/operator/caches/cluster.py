@@ -1,4 +1,4 @@
-"""What the reconcilers share: the client, and the caches with their indexes."""
+"""Holds what the reconcilers share: the client, and the caches with their indexes."""
 
 import re
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.run import FINAL
-from dagwright.engine.requests.answers import unanswered
+from dagwright.engine.requests.listing import unanswered
 from dagwright.engine.requests.restore import is_restored
 from dagwright.engine.templating.rendering import RunIdentity
 from dagwright.kube.cache import Cache, key_of
@@ -30,13 +30,13 @@ def is_active(pod: Json) -> bool:
     return names.ACTIVE in labels(pod)
 
 
-def _has_teardown(body: Json) -> bool:
+def has_teardown_finalizer(body: Json) -> bool:
     return names.TEARDOWN_FINALIZER in body["metadata"].get("finalizers", ())
 
 
 def is_unfinished(body: Json) -> bool:
     """Tells whether a run or a backfill has yet to end. A deleted run has, while its teardown is running."""
-    gone = "deletionTimestamp" in body["metadata"] and not _has_teardown(body)
+    gone = "deletionTimestamp" in body["metadata"] and not has_teardown_finalizer(body)
     return not gone and "finishedAt" not in body.get("status", {})
 
 
@@ -50,7 +50,7 @@ def needs_work(run: Json) -> bool:
     status = run.get("status", {})
     calling = any(entry["phase"] not in FINAL for entry in status.get("callbacks", {}).values())
     busy = "finishedAt" not in status or calling or bool(unanswered(run["spec"], status.get("requests", {})))
-    return _has_teardown(run) or (busy and "deletionTimestamp" not in run["metadata"])
+    return has_teardown_finalizer(run) or (busy and "deletionTimestamp" not in run["metadata"])
 
 
 def pipeline_key(body: Json) -> tuple[str, str]:

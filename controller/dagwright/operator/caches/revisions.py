@@ -1,38 +1,53 @@
-"""The immutable ConfigMaps that pin what a run executes."""
+"""Keeps the immutable ConfigMaps that pin what a run executes."""
 
+import asyncio
 import contextlib
+import logging
 from collections import OrderedDict
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from weakref import WeakValueDictionary
 
-from dagwright.api import names
+from dagwright.api import limits, names
 from dagwright.api.problems import Invalid
 from dagwright.engine.definition.revision import Revision, read_revision, revision_name
+from dagwright.kube.cache import Key, key_of
 from dagwright.kube.client import CONFIG_MAPS, ApiError
 from dagwright.operator.caches.cluster import Cluster
 
+log = logging.getLogger(__name__)
+
 _KEPT_IN_MEMORY = 512
+# A larger definition is compiled in a thread.
+_QUICK_BYTES = 8 * limits.KIB
 # A run pins its revision a moment before its status refers to it.
 _SAFE_AFTER_PINNING = timedelta(minutes=10)
+_WATCH_PAUSE_SECONDS = 5
 
 
 class Revisions:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        # A name is a hash of the content, so one entry serves every namespace.
-        self._known: OrderedDict[str, Revision] = OrderedDict()
+        # A name is a hash of the content, so one entry serves every namespace. Live runs keep theirs known.
+        self._known: WeakValueDictionary[str, Revision] = WeakValueDictionary()
+        self._recent: OrderedDict[str, Revision] = OrderedDict()
+        self._users = cluster.runs.index(lambda run: run.get("status", {}).get("revision"))
 
-    def read(self, data: Mapping[str, str]) -> Revision:
+    async def read(self, data: Mapping[str, str]) -> Revision:
         """Raises Invalid."""
-        name = revision_name(data)
-        self._known[name] = self._known.pop(name) if name in self._known else read_revision(data)
-        if len(self._known) > _KEPT_IN_MEMORY:
-            self._known.popitem(last=False)
-        return self._known[name]
+        if (revision := self._known.get(name := revision_name(data))) is None:
+            is_quick = len(data.get(names.REVISION_KEY, "")) <= _QUICK_BYTES
+            compiled = read_revision(data) if is_quick else await asyncio.to_thread(read_revision, data)
+            revision = self._known.setdefault(name, compiled)
+        self._recent[name] = revision
+        self._recent.move_to_end(name)
+        if len(self._recent) > _KEPT_IN_MEMORY:
+            self._recent.popitem(last=False)
+        return revision
 
-    async def pin(self, namespace: str, data: Mapping[str, str]) -> None:
-        client, name = self._cluster.client, revision_name(data)
-        # To the minute, so that most patches change nothing and cost etcd no write.
+    async def pin(self, namespace: str, revision: Revision) -> None:
+        client, name, data = self._cluster.client, revision.name, revision.data
+        # It is stamped to the minute, so that most patches change nothing and cost etcd no write.
         stamp = {"annotations": {names.PINNED_AT: self._cluster.now().isoformat(timespec="minutes")}}
         existing = await client.patch(CONFIG_MAPS, namespace, name, {"metadata": stamp})
         if existing is None:
@@ -41,23 +56,51 @@ class Revisions:
         elif existing.get("data") != data or not existing.get("immutable"):
             raise ApiError(403, f"the ConfigMap {name} holds something else; delete it")
 
-    async def load(self, namespace: str, name: str) -> Revision | None:
-        if name in self._known:
-            return self._known[name]
-        data = (await self._cluster.client.get(CONFIG_MAPS, namespace, name) or {}).get("data", {})
-        with contextlib.suppress(Invalid):
-            return self.read(data) if revision_name(data) == name else None
-        return None
+    async def load(self, namespace: str, name: str) -> Revision | str:
+        """Returns the revision, or why it cannot be read."""
+        if revision := self._known.get(name):
+            return revision
+        if (found := await self._cluster.client.get(CONFIG_MAPS, namespace, name)) is None:
+            return f"the ConfigMap {name}, which pinned the definition, was deleted"
+        if revision_name(data := found.get("data", {})) != name:
+            return f"the ConfigMap {name}, which pinned the definition, holds something else now"
+        try:
+            return await self.read(data)
+        except Invalid as invalid:
+            return f"the definition that is pinned in {name} cannot be read by this release: {invalid}"
 
-    async def delete_unused(self) -> None:
-        """Not by owner references: a run that adds itself as an owner can lose a race with the garbage collector."""
+    async def _write_again(self, key: Key) -> None:
+        """Pins a revision again that is gone, if a run refers to it and it is still known."""
+        if self._users.count(key) and (revision := self._known.get(key[1])):
+            # A namespace that is being deleted refuses it. After any other error, the next housekeeping tries again.
+            with contextlib.suppress(ApiError):
+                await self.pin(key[0], revision)
+                log.warning("the ConfigMap %s/%s pins a definition and was deleted, so it was written again", *key)
+
+    async def watch_deletions(self, namespace: str | None) -> None:
+        client = self._cluster.client
+        while True:
+            async for event in client.watch(CONFIG_MAPS, namespace, "", True, labelSelector=names.REVISION):
+                if event["type"] == "DELETED":
+                    await self._write_again(key_of(event["object"]))
+            await asyncio.sleep(_WATCH_PAUSE_SECONDS)
+
+    async def clean_up(self) -> None:
+        """Deletes the revisions that no run uses, and writes those again whose deletion the watch has missed.
+
+        They have no owner references, as a run that adds itself as an owner can lose a race with the garbage collector.
+        """
         cluster = self._cluster
         for namespace in cluster.namespaces:
             listed = cluster.client.list(CONFIG_MAPS, namespace, metadata_only=True, labelSelector=names.REVISION)
-            found = [config_map["metadata"] async for config_map in listed]
-            used = {(r["metadata"]["namespace"], r.get("status", {}).get("revision")) for r in cluster.runs.all()}
-            for meta in found:
+            found = {key_of(config_map): config_map["metadata"] async for config_map in listed}
+            for key in {key for run in cluster.runs.all() if (key := self._users.key_for(run))} - found.keys():
+                if namespace in (None, key[0]):
+                    await self._write_again(key)
+            for key, meta in found.items():
                 pinned_at = meta.get("annotations", {}).get(names.PINNED_AT, meta["creationTimestamp"])
-                key = meta["namespace"], meta["name"]
-                if key not in used and datetime.fromisoformat(pinned_at) + _SAFE_AFTER_PINNING < cluster.now():
+                if (
+                    not self._users.count(key)
+                    and datetime.fromisoformat(pinned_at) + _SAFE_AFTER_PINNING < cluster.now()
+                ):
                     await cluster.client.delete(CONFIG_MAPS, *key, resourceVersion=meta["resourceVersion"])

@@ -1,4 +1,4 @@
-"""Letting go of pods whose attempt is not open."""
+"""Lets go of pods whose attempt is not open."""
 
 import asyncio
 import contextlib
@@ -8,33 +8,46 @@ from datetime import datetime, timedelta
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.run import FINAL, OPEN, Phase, PipelineRunStatus, TaskStatus
-from dagwright.engine import ranges
 from dagwright.engine.task.attempts import HISTORY
-from dagwright.engine.task.path import GROUPS, Instance
+from dagwright.engine.task.outputs import phase_of_item
+from dagwright.engine.task.path import SECTIONS, Path
 from dagwright.kube.cache import Key, key_of
 from dagwright.kube.client import CONFIG_MAPS, PODS, RUNS, ApiError, Client
-from dagwright.operator.caches.cluster import Cluster, annotations, labels
+from dagwright.operator.caches.cluster import Cluster, annotations, has_teardown_finalizer, labels
 from dagwright.operator.services import Services
 from dagwright.pods.delivery import INPUT_VOLUME
+from dagwright.pods.observe import main_state
 from dagwright.pods.release import has_passed, is_live, log_tail_map, may_keep_log, release_patch
 from dagwright.pods.reports import reports_to
+from dagwright.runner.protocol import SKIP_EXIT_CODE
 
-# How long a pod whose runner has reported may take to end, so that its log is kept.
+# A pod whose runner has reported may take this long to end, so that its log is kept.
 _TIME_TO_END = timedelta(seconds=30)
 
 
+def _of_ended_item(status: PipelineRunStatus, path: Path, pod: Json, attempt: int) -> TaskStatus | None:
+    """Stands in for the entry of a pod whose item has ended, and so has no entries any more."""
+    name, steps = path.steps()
+    at = Path.of_task(name)
+    for step in steps:
+        whole, at = at.entry_in(status), at.step(step)
+        if isinstance(step, int) and whole and whole.for_each and not at.entry_in(status):
+            phase = phase_of_item(whole.for_each, step) if attempt <= whole.item_attempts else None
+            code = main_state(pod).get("terminated", {}).get("exitCode")
+            if phase and at != path and code is not None:
+                phase = Phase.SUCCEEDED if code in (0, SKIP_EXIT_CODE) else Phase.FAILED
+            return TaskStatus(phase=phase, pod=pod["metadata"]["name"]) if phase else None
+    return None
+
+
 def _record(status: PipelineRunStatus | None, pod: Json) -> TaskStatus | None:
-    """The status of the pod's task, if the run knows of the pod's attempt."""
-    instance, attempt = Instance.of_pod(pod), labels(pod).get(names.ATTEMPT, "")
-    if status is None or instance.group not in GROUPS:
+    """Returns the entry of the pod's task, if the run knows of the pod's attempt."""
+    path, attempt = Path.of_pod(pod), labels(pod).get(names.ATTEMPT, "")
+    if status is None or path.section not in SECTIONS or not attempt.isdecimal():
         return None
-    entry: TaskStatus | None = getattr(status, instance.group).get(instance.key)
-    if entry is None and instance.group == "items":
-        fan = (task := status.tasks.get(instance.task)) and task.for_each
-        for phase in (Phase.SUCCEEDED, Phase.SKIPPED, Phase.FAILED) if fan else ():
-            if ranges.holds(getattr(fan, phase.lower()), instance.position):
-                return TaskStatus(phase=phase, pod=pod["metadata"]["name"])
-    return entry if entry and attempt.isdecimal() and int(attempt) <= entry.attempt else None
+    if (entry := path.entry_in(status)) is None:
+        return _of_ended_item(status, path, pod, int(attempt))
+    return entry if int(attempt) <= entry.attempt else None
 
 
 def _is_open(task: TaskStatus | None, pod: Json) -> bool:
@@ -45,11 +58,11 @@ def _is_open(task: TaskStatus | None, pod: Json) -> bool:
 class Sweep:
     def __init__(self, services: Services, status_of: Callable[[Json], PipelineRunStatus]) -> None:
         self._services, self._cluster, self._status_of = services, services.cluster, status_of
-        # For each run, by the UID of a pod that is still live although it has reported.
+        # These are by run, and by the UID of a pod that is still live although it has reported.
         self._spared_until: dict[Key, dict[str, datetime]] = {}
 
     def _records(self, run: Json | None, pods: list[Json]) -> list[tuple[Json, TaskStatus | None]]:
-        if run is None or "deletionTimestamp" in run["metadata"]:
+        if run is None or ("deletionTimestamp" in run["metadata"] and not has_teardown_finalizer(run)):
             return [(pod, None) for pod in pods]
         status, uid = self._status_of(run), run["metadata"]["uid"]
         return [(pod, _record(status if annotations(pod).get(names.RUN_UID) == uid else None, pod)) for pod in pods]
@@ -61,7 +74,7 @@ class Sweep:
         return bool(self._services.reports.of(pod) or (has_passed(pod, task) and reports_to(pod)))
 
     async def __call__(self, key: Key) -> datetime | None:
-        """When to sweep again."""
+        """Returns when to sweep again."""
         cluster, now, earlier = self._cluster, self._cluster.now(), self._spared_until.pop(key, {})
         if not (pods := cluster.run_pods[key]):
             return None
@@ -106,12 +119,12 @@ async def _keep_log_tail(cluster: Cluster, pod: Json) -> None:
     if log := await client.log(namespace, name, names.MAIN, lines=100):
         await client.create(CONFIG_MAPS, namespace, log_tail_map(pod, log))
     if (forgotten := int(labels(pod)[names.ATTEMPT]) - HISTORY - 1) > 0:
-        old = Instance.of_pod(pod).pod_name(annotations(pod)[names.RUN], annotations(pod)[names.RUN_UID], forgotten)
+        old = Path.of_pod(pod).pod_name(annotations(pod)[names.RUN], annotations(pod)[names.RUN_UID], forgotten)
         await client.delete(CONFIG_MAPS, namespace, f"{old}-log")
 
 
 async def strip_finalizers(client: Client, namespaces: Sequence[str]) -> int:
-    """For when the controller is gone for good. The label stays, so one that comes back finds its pods."""
+    """Frees all pods for when the controller is gone. The label stays, so one that comes back finds them."""
     pods = [
         pod
         for namespace in namespaces or [""]

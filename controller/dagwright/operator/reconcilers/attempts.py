@@ -1,5 +1,6 @@
-"""The pods of one run's open attempts: looking at them, creating them and stopping them."""
+"""Observes, creates and stops the pods of one run's open attempts."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,60 +11,58 @@ from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid
 from dagwright.api.run import TaskStatus
 from dagwright.api.task import Task
-from dagwright.engine.definition.compile import Definition
 from dagwright.engine.run.facts import Facts
-from dagwright.engine.scopes import is_defined, task_of
+from dagwright.engine.status.reasons import Reason
+from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.observations import Ended, NotCreated, Observation, Outcome, Starting, Stopping, Vanished
-from dagwright.engine.task.path import Instance
 from dagwright.engine.task.results import invalid
-from dagwright.engine.task.waits import child_run
 from dagwright.kube.cache import key_of
 from dagwright.kube.client import CONFIG_MAPS, EVENTS, NODES, PODS, ApiError
 from dagwright.operator.caches.cluster import Cluster, is_active
-from dagwright.operator.reconcilers.scheduler import ensure_run
+from dagwright.operator.reconcilers.supplying import Supplier
 from dagwright.operator.reports import Reports
-from dagwright.pods.manifest import launch_for
+from dagwright.pods.manifest import PodSetting, launch_for
 from dagwright.pods.observe import NodeState, disruption, has_ended, main_state, needs_events, node_state, observe
-from dagwright.pods.refusals import WAITING_FOR_API, refusal
+from dagwright.pods.refusals import refusal
 from dagwright.pods.release import STOP_PATCH
 from dagwright.pods.reports import report_parts, reported
 from dagwright.runner.protocol import TaskError
 from dagwright.tasks.results import needs_log
 
-# For what no watch reports: nodes, a pod's events, and a pod that has lost its label.
+# No watch reports nodes, a pod's events, or a pod that has lost its label, so those are polled.
 _POLL = timedelta(seconds=3)
 _SLOWEST_POLL = timedelta(seconds=30)
+# Other runs get the event loop after this many pods have been looked at.
+_AT_A_STRETCH = 500
 _LOG_PATIENCE = timedelta(minutes=2)
-# Warnings that do not say why a scheduled pod has not started.
+# These warnings do not say why a scheduled pod has not started.
 _BESIDE_THE_POINT = ("FailedScheduling", "MissingClusterDNS", "DNSConfigForming")
 
 
 class Attempts:
-    """What it remembers is only what the cluster cannot tell it, and can be found out again after a restart."""
+    """All that this remembers can be found out again after a restart."""
 
-    def __init__(self, cluster: Cluster, reports: Reports, namespace: str, run_uid: str) -> None:
-        self._reports = reports
+    def __init__(self, cluster: Cluster, reports: Reports, supplier: Supplier, namespace: str, run_uid: str) -> None:
+        self._reports, self._supplier = reports, supplier
         self._cluster, self._client, self._namespace, self.run_uid = cluster, cluster.client, namespace, run_uid
         self._verdicts: dict[str, NotCreated | Ended] = {}
         self._refusals: Counter[str] = Counter()
         self._warnings: dict[str, tuple[datetime, Json | None]] = {}
         self._log_failed_at: dict[str, datetime] = {}
-        self._unborn: dict[Instance, Ended] = {}
         self.look_again_at: datetime | None = None
 
     def _look_again(self, moment: datetime) -> None:
         self.look_again_at = min(moment, self.look_again_at or moment)
 
-    async def observe(
-        self, definition: Definition, attempts: Sequence[tuple[Instance, TaskStatus]]
-    ) -> dict[Instance, Observation]:
-        self.look_again_at, seen, self._unborn = None, dict[Instance, Observation](self._unborn), {}
-        for instance, entry in attempts:
-            if is_defined(definition, instance) and (
-                found := await self._observe(task_of(definition, instance), entry)
-            ):
-                seen[instance] = found
-        current = {entry.pod for _, entry in attempts}
+    async def observe(self, attempts: Sequence[tuple[Task, TaskStatus | None]]) -> dict[str, Observation]:
+        """Returns what has become of each open attempt, by the name of its pod."""
+        self.look_again_at, seen = None, {}
+        for count, (task, entry) in enumerate(attempts, 1):
+            if entry and (found := await self._observe(task, entry)):
+                seen[str(entry.pod)] = found
+            if count % _AT_A_STRETCH == 0:
+                await asyncio.sleep(0)
+        current = {entry.pod for _, entry in attempts if entry}
         for remembered in (self._verdicts, self._refusals, self._warnings, self._log_failed_at):
             for key in remembered.keys() - current:
                 del remembered[key]
@@ -73,7 +72,9 @@ class Attempts:
         name = str(status.pod)
         pod, verdict = self._cluster.pods.get((self._namespace, name)), self._verdicts.get(name)
         # A create that got no reply may have worked, so its pod is looked for.
-        in_doubt = isinstance(verdict, NotCreated) and (pod or status.pod_uid or verdict.reason == WAITING_FOR_API)
+        in_doubt = isinstance(verdict, NotCreated) and (
+            pod or status.pod_uid or verdict.reason == Reason.WAITING_FOR_API
+        )
         if verdict and not in_doubt:
             return verdict
         if pod is None or not is_active(pod):
@@ -103,7 +104,9 @@ class Attempts:
         if isinstance(seen, Stopping):
             self._look_again(self._cluster.now() + _POLL)
         return (
-            await self._with_warning(name, seen) if isinstance(seen, Starting) and seen.reason == "Starting" else seen
+            await self._with_warning(name, seen)
+            if isinstance(seen, Starting) and seen.reason == Reason.STARTING
+            else seen
         )
 
     async def _as_reported(self, pod: Json, task: Task) -> Ended | None:
@@ -123,7 +126,7 @@ class Attempts:
         return node_state(await self._client.get(NODES, None, name)) if name else NodeState()
 
     async def _log_tail(self, pod: str) -> bytes | None:
-        """None while the kubelet cannot be reached, which must not hold up the run's other tasks."""
+        """Returns None while the kubelet cannot be reached, which must not hold up the run's other tasks."""
         try:
             return await self._client.log(self._namespace, pod, names.MAIN, lines=300)
         except ApiError as error:
@@ -138,7 +141,7 @@ class Attempts:
         return [event async for event in self._client.list(EVENTS, self._namespace, fieldSelector=selector)]
 
     async def _with_warning(self, pod: str, seen: Starting) -> Starting:
-        """Only an event tells why a volume cannot be mounted or a sandbox not be made."""
+        """Adds the latest warning, as only an event tells why a volume cannot be mounted or a sandbox not be made."""
         now = self._cluster.now()
         due, warning = self._warnings.setdefault(pod, (now + _POLL, None))
         if due <= now:
@@ -151,23 +154,16 @@ class Attempts:
         self._look_again(due)
         return replace(seen, reason=warning["reason"], message=warning["message"]) if warning else seen
 
-    async def spawn(self, facts: Facts, instance: Instance) -> None:
-        try:
-            if not await ensure_run(self._cluster, self._namespace, child_run(facts, instance)):
-                raise ApiError(403, "another run has its name")
-        except ApiError as error:
-            if not error.refused:
-                raise
-            self._unborn[instance] = Ended(Outcome.FAILED, "ChildRefused", f"the run could not be made: {error}")
-
-    async def create(self, facts: Facts, instance: Instance, on_created: Callable[[], None]) -> None:
-        settings = self._cluster.settings
-        name = str(instance.status_in(facts.status).pod)
+    async def create(
+        self, facts: Facts, instance: Instance, anchor: Json | None, on_created: Callable[[], None]
+    ) -> None:
+        settings, name = self._cluster.settings, str(facts.view[instance].pod)
         self._verdicts.pop(name, None)
         try:
             address = self._reports.offer(self._namespace)
             report = report_parts(address, self._namespace, name) if address else None
-            launch = launch_for(facts, instance, settings.task_image, settings.task_pod_template, report)
+            setting = PodSetting(settings.task_image, settings.task_pod_template, report, anchor)
+            launch = await self._supplier.result_of(facts, lambda each: launch_for(each.view, instance, setting))
             if launch.input:
                 await store(self._cluster, self._namespace, launch.input)
             self._cluster.pods.put(await self._client.create(PODS, self._namespace, launch.pod), own=True)

@@ -10,13 +10,13 @@ from dagwright.api.problems import Invalid, parse
 from dagwright.api.run import RunPhase, Trigger
 from dagwright.engine.definition.params import resolve_params
 from dagwright.engine.requests.restore import WHY_HELD, is_restored
-from dagwright.engine.run.verdict import RESTORED, in_phase
 from dagwright.engine.schedule import backfill as engine
 from dagwright.engine.schedule.position import lost_tick
 from dagwright.engine.schedule.run_dates import run_for
-from dagwright.engine.schedule.siblings import WAITING_FOR_PAST
 from dagwright.engine.schedule.timetable import Interval
 from dagwright.engine.status.diff import phase_notice
+from dagwright.engine.status.phases import in_phase
+from dagwright.engine.status.reasons import Hold, Reason
 from dagwright.kube.cache import Key, key_of
 from dagwright.kube.client import BACKFILLS, RUNS, ApiError
 from dagwright.operator.caches.catalog import Held
@@ -54,18 +54,20 @@ class BackfillReconciler:
         try:
             spec = parse(BackfillSpec, backfill["spec"])
             if is_restored(backfill) and not spec.cancel:
-                raise Held(RESTORED, f"{WHY_HELD}; delete it, and create another for the dates that are left")
+                raise Held(
+                    Hold(Reason.RESTORED, f"{WHY_HELD}; delete it, and create another for the dates that are left")
+                )
             status = engine.counted(status, {name: await self._phase((key[0], name)) for name in status.active})
             if not spec.cancel and (status.next_date or not status.last_date):
                 async with self._services.making_runs(pipeline_key(backfill)):
                     status, again_at = await self._advance(backfill, spec, status, now)
             status = engine.summarised(status, spec, self._waiting(key[0], status), now)
         except Invalid as invalid:
-            status = in_phase(status, RunPhase.FAILED, "InvalidSpec", str(invalid), now)
+            status = in_phase(status, RunPhase.FAILED, Reason.INVALID_SPEC, str(invalid), now)
         except Held as held:
             phase = RunPhase.RUNNING if status.last_date else RunPhase.QUEUED
-            status = in_phase(status, phase, held.reason, held.message, now, stalled=True)
-            again_at = now + AFTER_REFUSAL if held.recheck else None
+            status = in_phase(status, phase, held.hold.reason, held.hold.message, now, stalled=True)
+            again_at = now + AFTER_REFUSAL if held.hold.recheck else None
         if status != before:
             cluster.backfills.refresh(await cluster.client.put_status(BACKFILLS, backfill, status.to_json()))
             if status.phase != before.phase:
@@ -79,7 +81,7 @@ class BackfillReconciler:
     def _waiting(self, namespace: str, status: BackfillStatus) -> str | None:
         oldest = self._cluster.runs.get((namespace, status.active[0])) if status.active else None
         told = (oldest or {}).get("status", {})
-        held = told.get("phase") == "Queued" or told.get("reason") == WAITING_FOR_PAST
+        held = told.get("phase") == "Queued" or told.get("reason") == Reason.WAITING_FOR_PAST
         return f"{status.active[0]}: {told['message']}" if held else None
 
     async def _advance(
@@ -94,7 +96,7 @@ class BackfillReconciler:
             # Counting a long range takes a second or two. The range is recorded before any run is made from it.
             return await asyncio.to_thread(engine.begun, status, spec, outline.timetable, now), now
         if outline.timetable is None:
-            raise Held("PipelineInvalid", f"the Pipeline {spec.pipeline} no longer has a schedule")
+            raise Held(Hold(Reason.PIPELINE_INVALID, f"the Pipeline {spec.pipeline} no longer has a schedule"))
         own = [run for run in self._cluster.backfill_runs[key_of(backfill)] if self._cluster.backfill_of(run)]
         made = {datetime.fromisoformat(run["spec"]["logicalDate"]) for run in own}
         free = (spec.max_active_runs or outline.max_active_runs) - len(status.active)
@@ -116,4 +118,4 @@ class BackfillReconciler:
         except ApiError as error:
             if not error.refused:
                 raise
-            raise Held("RunRefused", f"the next run could not be made: {error}", recheck=True) from None
+            raise Held(Hold(Reason.RUN_REFUSED, f"the next run could not be made: {error}", recheck=True)) from None

@@ -1,231 +1,228 @@
-"""The PipelineRun reconciler: gather facts, plan, record, act."""
+"""Reconciles a PipelineRun: it gathers facts, calls `decide`, records the status, and then acts."""
 
 import asyncio
+from collections.abc import Awaitable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any
 
 from dagwright.api import names
 from dagwright.api.fields import Json
-from dagwright.api.run import PipelineRunStatus, RunPhase, Stop, Trigger
-from dagwright.engine.agenda import open_attempts
+from dagwright.api.run import PipelineRunStatus
 from dagwright.engine.definition.revision import Revision
-from dagwright.engine.orders import CANCELLED
-from dagwright.engine.requests.answers import without_plan
-from dagwright.engine.requests.restore import as_restored, is_restored
-from dagwright.engine.run.decide import plan
-from dagwright.engine.run.facts import Facts, Plan
-from dagwright.engine.run.verdict import REOPENED, abandoned, halted
-from dagwright.engine.schedule.coverage import outcome_of, recorded
-from dagwright.engine.schedule.siblings import WAITING_FOR_PAST
-from dagwright.engine.scopes import outputs_needed
-from dagwright.engine.status.diff import is_urgent, notices
+from dagwright.engine.requests.restore import is_restored
+from dagwright.engine.run.cache import RunCache
+from dagwright.engine.run.decide import decide
+from dagwright.engine.run.facts import Decision, Facts
+from dagwright.engine.run.halts import needs_finalizer
+from dagwright.engine.run.needs import Need
+from dagwright.engine.schedule.coverage import with_outcome
+from dagwright.engine.status.diff import ends_its_date, is_urgent, notices
 from dagwright.engine.status.encode import StatusWriter
-from dagwright.engine.task.outputs import OUTPUT_KEY, REFUSED
+from dagwright.engine.status.reasons import Reason
+from dagwright.engine.task.instance import Instance, open_attempts
+from dagwright.engine.task.outputs import OUTPUT_KEY, Stored
 from dagwright.kube.cache import Key, key_of
-from dagwright.kube.client import CONFIG_MAPS, RUNS, ApiError
-from dagwright.operator.caches.cluster import annotations, needs_work, pipeline_key
+from dagwright.kube.client import RUNS, ApiError
+from dagwright.operator.caches.cluster import has_teardown_finalizer, labels, needs_work, pipeline_key
 from dagwright.operator.housekeeping.sweep import Sweep
 from dagwright.operator.reconcilers.attempts import Attempts, store
-from dagwright.operator.reconcilers.pinning import Admission
+from dagwright.operator.reconcilers.children import Children
+from dagwright.operator.reconcilers.supplying import Supplier
 from dagwright.operator.reconcilers.world import ClusterWorld
-from dagwright.operator.requests import Requests
 from dagwright.operator.services import Services
 from dagwright.pods.manifest import config_map
 
 # Changes that nothing waits for are written together, at most this often.
 _COALESCE = timedelta(seconds=0.5)
+# After this many partial decisions, what they came to is recorded.
+_PARTS_PER_WRITE = 40
+# Outputs that were read and parsed are dropped this often, so that a long run does not hold them all.
+_FORGET_EVERY = timedelta(minutes=1)
 
 
 @dataclass
 class _Live:
-    """What is kept in memory about a run that needs work, to save some. None of it is needed after a restart."""
+    """A cache for one live run. It can be dropped at any time."""
 
     attempts: Attempts
+    children: Children
+    forget_at: datetime
     revision: Revision | None = None
-    outputs: dict[str, str] = field(default_factory=dict)
-    memo: dict[Any, Any] = field(default_factory=dict)
+    stored: Stored = field(default_factory=dict)
+    cache: RunCache = field(default_factory=partial(RunCache, hurried=True))
     writer: StatusWriter = field(default_factory=StatusWriter)
-    version: str = ""
+    # This is the recorded status, both as the API server gave it and parsed.
+    written: Json | None = None
     status: PipelineRunStatus = field(default_factory=PipelineRunStatus)
+    open: list[Instance] | None = None
     written_at: datetime | None = None
+    # This is an owner reference to the run's anchor, while the run has its finalizer.
+    anchor: Json | None = None
 
 
 class RunReconciler:
     def __init__(self, services: Services) -> None:
-        self._services, self._cluster, self._run_slots = services, services.cluster, services.run_slots
-        self._admission = Admission(services)
-        self._requests = Requests(services, self._admission)
+        self._services, self._cluster, self._finalizers = services, services.cluster, services.finalizers
+        self._supplier = Supplier(services)
         self._sweep = Sweep(services, self._status_of)
         self._live: dict[Key, _Live] = {}
         self._broken_off: set[Key] = set()
 
     async def __call__(self, key: Key) -> datetime | None:
-        # A write that got no reply may have taken what was reserved, which a plan from the cache would give up.
+        # A write that got no reply may have taken what was reserved, which a decision from the cache would give up.
         if key in self._broken_off and (current := await self._cluster.client.get(RUNS, *key)):
             self._cluster.runs.refresh(current, own=False)
         self._broken_off.add(key)
         run, again_at = self._cluster.runs.get(key), None
         if run and needs_work(run):
-            run = run if is_restored(run) else await self._admission.labelled(run)
+            run = run if is_restored(run) else await self._labelled(run)
             again_at = await self._advance(run, self._recall(key, run))
         self._broken_off.discard(key)
-        self._run_slots.reserved.discard(key)
+        self._services.run_slots.release(key)
         self._services.pools.release_reservation(key)
-        if (run := self._cluster.runs.get(key)) is None or not needs_work(run):
+        if is_idle := (run := self._cluster.runs.get(key)) is None or not needs_work(run):
             self._live.pop(key, None)
             self._services.pools.settle(key, {}, {})
-        return min(filter(None, (again_at, await self._sweep(key))), default=None)
+        sweep_at = await self._sweep(key)
+        if is_idle:
+            await self._finalizers.hold_binding(key[0])
+        return min(filter(None, (again_at, sweep_at)), default=None)
+
+    async def _labelled(self, run: Json) -> Json:
+        wanted = {
+            names.PIPELINE: names.label_value(run["spec"]["pipeline"]),
+            names.RUN: names.label_value(run["metadata"]["name"]),
+        }
+        return await self._cluster.stamped(RUNS, run, wanted)
 
     def _status_of(self, run: Json) -> PipelineRunStatus:
-        if (live := self._live.get(key_of(run))) and live.version == run["metadata"]["resourceVersion"]:
+        written = run.get("status", {})
+        if (live := self._live.get(key_of(run))) and (live.written is written or live.written == written):
             return live.status
-        return PipelineRunStatus.model_validate(run.get("status", {}))
+        return PipelineRunStatus.model_validate(written)
 
     def _recall(self, key: Key, run: Json) -> _Live:
-        live, metadata = self._live.get(key), run["metadata"]
-        if live is None or live.attempts.run_uid != metadata["uid"]:
-            live = self._live[key] = _Live(Attempts(self._cluster, self._services.reports, key[0], metadata["uid"]))
-        live.version, live.status = metadata["resourceVersion"], self._status_of(run)
+        live, uid, now = self._live.get(key), run["metadata"]["uid"], self._cluster.now()
+        if live is None or live.attempts.run_uid != uid:
+            attempts = Attempts(self._cluster, self._services.reports, self._supplier, key[0], uid)
+            live = self._live[key] = _Live(attempts, Children(self._services, self._supplier), now + _FORGET_EVERY)
+        if (status := self._status_of(run)) is not live.status:
+            live.status, live.open = status, None
+        live.written = run.get("status", {})
+        if live.forget_at <= now:
+            live.stored, live.forget_at = {}, now + _FORGET_EVERY
+            live.cache.forget_values()
         return live
 
-    def _halt(self, run: Json) -> Stop | None:
-        """What made the run can also stop it."""
-        backfill, parent = self._cluster.backfill_of(run), self._cluster.parent_of(run)
-        if run["status"].get("reopened") and not (parent and "finishedAt" not in parent["status"]):
-            return None  # someone has since asked for it to go on
-        if backfill and backfill["spec"].get("cancel"):
-            message = f"the backfill {backfill['metadata']['name']} was cancelled"
-        elif parent and "stopping" in parent["status"] and names.AWAITED in annotations(run):
-            message = f"{parent['metadata']['name']}, which waited for this run, was stopped"
-        else:
-            return None
-        return Stop(reason=CANCELLED, message=message, since=self._cluster.now())
+    async def _gather(self, run: Json, live: _Live, world: ClusterWorld) -> Facts:
+        status, services = live.status, self._services
+        if status.phase is None and labels(run).get(names.TRIGGER) not in ("schedule", "backfill"):
+            await services.catalog.catch_up(pipeline_key(run))
+        revision: Revision | str | None = (
+            live.revision if live.revision and live.revision.name == status.revision else None
+        )
+        if status.revision and revision is None:
+            revision = await services.revisions.load(run["metadata"]["namespace"], status.revision)
+        observations = live.children.refusals()
+        if isinstance(revision, Revision):
+            if live.open is None or revision is not live.revision:
+                live.revision, live.open = revision, open_attempts(revision.definition, status)
+            observations |= await live.attempts.observe([(each.task, each.path.entry_in(status)) for each in live.open])
+        identity = self._cluster.identity_of(run)
+        return Facts(run, identity, status, world, revision, None, observations, live.stored, cache=live.cache)
+
+    async def _decide(self, facts: Facts, world: ClusterWorld) -> tuple[Facts, Decision]:
+        """Returns the facts after the decision too. Partial decisions are joined, as long as they have no actions."""
+        to_store: dict[str, str] = {}
+        for _ in range(_PARTS_PER_WRITE):
+            while isinstance(decision := decide(facts, self._cluster.now()), Need):
+                facts = await self._supplier.supplied(facts, decision)
+            world.reserve(decision)
+            facts, to_store = facts.after(decision), to_store | dict(decision.store)
+            if decision.has_actions or not decision.is_partial:
+                break
+            await asyncio.sleep(0)
+        assert isinstance(decision, Decision)
+        return facts, replace(decision, store=to_store)
 
     async def _advance(self, run: Json, live: _Live) -> datetime | None:
-        status, again_at = live.status.model_copy(update={"observed_generation": run["metadata"]["generation"]}), None
-        if restored := is_restored(run):
-            status = as_restored(status, run["spec"], self._cluster.now())
-        status, requests = await self._requests.carry_out(run, status)
-        if restored and status.reason != REOPENED:
-            if (status := without_plan(requests, status)) != live.status:
-                await self._record(run, live, status)
-            return None
-        if restored or (live.status.finished_at and not status.finished_at):
-            run = await self._admission.labelled(run)
-            # Turns are counted from the cache, which has to show a reopened run before it can be given one.
-            await self._record(run, live, status)
+        world = ClusterWorld(self._services, run, live.status.logical_date)
+        before = await self._gather(run, live, world)
+        while True:
+            facts, decision = await self._decide(before, world)
+            revision = facts.revision if isinstance(facts.revision, Revision) else None
+            if is_restored(run) and decision.status.reason == Reason.REOPENED:
+                run = await self._labelled(run)
+            is_held = needs_finalizer(run, decision.status, facts.definition, self._cluster.now())
+            if is_held and not (live.anchor and has_teardown_finalizer(run)):
+                run, live.anchor = await self._finalizers.hold(run)
+            if not (refused := await self._store(facts, decision, live.anchor)):
+                break
+            # That fails the task whose output it is, which calls for a new decision.
+            before = replace(before, refused={**before.refused, **refused})
+        live.stored = facts.stored
+        run, write_at = await self._record_if_due(run, live, decision)
+        if live.status is decision.status:
+            live.revision, live.open = revision, None if decision.open is None else list(decision.open)
+        await self._act(facts, decision, live)
+        if not is_held and has_teardown_finalizer(run):
+            live.anchor = None
+            await self._finalizers.release(run, decision.status)
+        if decision.create or decision.is_partial:
             return self._cluster.now()
-        if status.phase in (None, RunPhase.QUEUED):
-            halt = self._halt(run)
-            status, again_at = (
-                (halted(status, halt, halt.since), None) if halt else await self._admission.admit(run, status)
-            )
-        if status.revision is None:
-            status = without_plan(requests, status)
-        elif (facts := await self._gather(run, live, status)) is None:
-            message = f"the ConfigMap {status.revision}, which pinned the definition, was deleted"
-            status = without_plan(requests, abandoned(status, "RevisionLost", message, self._cluster.now()))
-        else:
-            wake_at = await self._plan(run, live, replace(facts, requests=requests))
-            return min(filter(None, (wake_at, again_at)), default=None)
-        if status != live.status:
-            await self._record(run, live, status)
-        return again_at
+        return min(filter(None, (decision.wake_at, live.attempts.look_again_at, write_at)), default=None)
 
-    async def _gather(self, run: Json, live: _Live, status: PipelineRunStatus) -> Facts | None:
-        namespace = run["metadata"]["namespace"]
-        if live.revision is None or live.revision.name != status.revision:
-            live.revision, live.memo = await self._services.revisions.load(namespace, str(status.revision)), {}
-        if live.revision is None:
-            return None
-        definition = live.revision.definition
-        needed = outputs_needed(definition, status, live.memo)
-        live.outputs = {name: text for name, text in live.outputs.items() if name in needed}
-        for name in needed - live.outputs.keys():
-            if stored := await self._cluster.client.get(CONFIG_MAPS, namespace, name):
-                live.outputs[name] = stored["data"][OUTPUT_KEY]
-        return Facts(
-            self._cluster.identity_of(run),
-            definition,
-            live.revision.variables,
-            status,
-            ClusterWorld(self._services, key_of(run), status),
-            await live.attempts.observe(definition, open_attempts(definition, status, live.memo)),
-            live.outputs,
-            halt=self._halt(run),
-            memo=live.memo,
-        )
-
-    async def _plan(self, run: Json, live: _Live, facts: Facts) -> datetime | None:
-        # Nothing is awaited from here until the reservations, so no other run can take the same turn or slot.
-        status, now = facts.status, self._cluster.now()
-        if facts.definition.needs_of_past and status.logical_date and status.phase is RunPhase.RUNNING:
-            hold = self._run_slots.hold_on(run) if status.reason == WAITING_FOR_PAST else None
-            previous = self._run_slots.previous(run, status.logical_date, facts.definition.timetable)
-            facts = replace(facts, previous=previous, hold=hold.message if hold else None)
-        steps = plan(facts, now)
-        if status.reason == WAITING_FOR_PAST != steps.status.reason:
-            self._run_slots.reserved.add(key_of(run))
-        attempts = open_attempts(facts.definition, steps.status, live.memo)
-        ClusterWorld(self._services, key_of(run), status).settle_pools(steps, attempts)
-        return await self._carry_out(run, live, facts, steps, now)
-
-    async def _carry_out(self, run: Json, live: _Live, facts: Facts, steps: Plan, now: datetime) -> datetime | None:
-        wake_times, starts = [steps.wake_at, live.attempts.look_again_at], steps.create or steps.spawn
-        if not await self._store_outputs(run, live, facts, steps):
-            return now
-        # A create is always preceded by a write, even of nothing new: its version check shows the plan is current.
-        if starts or is_urgent(live.status, steps.status):
-            await self._record(run, live, steps.status)
-        elif steps.status != live.status:
-            if live.written_at and now < live.written_at + _COALESCE:
-                wake_times.append(live.written_at + _COALESCE)
-            else:
-                await self._record(run, live, steps.status)
-        current = replace(facts, status=steps.status)
-        results = await asyncio.gather(
-            *(
-                live.attempts.create(current, instance, partial(self._note_delay, key_of(run)))
-                for instance in steps.create
-            ),
-            *(live.attempts.spawn(current, instance) for instance in steps.spawn),
-            *(live.attempts.stop(instance.status_in(steps.status)) for instance in steps.stop),
-            return_exceptions=True,
-        )
-        for result in results:
-            if result is not None:
-                raise result
-        return now if starts else min(filter(None, wake_times), default=None)
-
-    def _note_delay(self, run: Key) -> None:
-        self._services.metrics.start_delay.observe(self._services.run_queue.waited(run))
-
-    async def _store_outputs(self, run: Json, live: _Live, facts: Facts, steps: Plan) -> bool:
-        """False if one was refused, which fails its task and so calls for a new plan."""
-        for name, text in steps.store.items():
+    async def _store(self, facts: Facts, decision: Decision, anchor: Json | None) -> dict[str, str]:
+        """Returns the first ConfigMap that was refused, with the API server's answer."""
+        for name, text in decision.store.items():
             try:
-                await store(
-                    self._cluster, run["metadata"]["namespace"], config_map(facts.run, name, data={OUTPUT_KEY: text})
-                )
+                wanted = config_map(facts.run, name, anchor, data={OUTPUT_KEY: text})
+                await store(self._cluster, facts.body["metadata"]["namespace"], wanted)
             except ApiError as error:
-                if not error.refused:
+                if not error.refused or name in facts.refused:
                     raise
-                live.memo.setdefault(REFUSED, {})[name] = str(error)
-                return False
-            live.outputs[name] = text
-        return True
+                return {name: str(error)}
+        return {}
 
-    async def _record(self, run: Json, live: _Live, status: PipelineRunStatus) -> None:
-        # First the outcome, which must outlive the run, and only then the phase that lets the run be pruned.
-        ends = status.finished_at and (status.phase, status.reopened) != (live.status.phase, live.status.reopened)
-        if ends and status.stands_until and (status.started_at or status.trigger is Trigger.SCHEDULE):
-            await self._services.states.change(pipeline_key(run), lambda state: recorded(state, outcome_of(status)))
+    async def _record_if_due(self, run: Json, live: _Live, decision: Decision) -> tuple[Json, datetime | None]:
+        """Returns the run, and when to write a change that has been put off."""
+        status, now = decision.status, self._cluster.now()
+        # A create is always preceded by a write, even of nothing new: its version check shows the facts are current.
+        if not (decision.create or decision.ask or decision.is_partial or is_urgent(live.status, status)):
+            if status == live.status:
+                return run, None
+            if live.written_at and now < live.written_at + _COALESCE and status.phase == "Running":
+                return run, live.written_at + _COALESCE
+        # The outcome must outlive the run, so it is written before the phase that lets the run be pruned.
+        if ends_its_date(run, live.status, status):
+            await self._services.states.change(pipeline_key(run), lambda state: with_outcome(state, status, run))
         written = await self._cluster.client.put_status(RUNS, run, live.writer.json_of(status))
         self._cluster.runs.refresh(written)
         for notice in notices(live.status, status):
             self._cluster.events.post(run, *notice)
         self._services.metrics.recorded(pipeline_key(run), live.status, status)
-        live.version, live.status = written["metadata"]["resourceVersion"], status
-        live.written_at = self._cluster.now()
+        live.written, live.status, live.written_at = written["status"], status, self._cluster.now()
+        return written, None
+
+    async def _act(self, facts: Facts, decision: Decision, live: _Live) -> None:
+        key = key_of(facts.body)
+
+        def note_delay() -> None:
+            self._services.metrics.start_delay.observe(self._services.run_queue.waited(key))
+
+        def create(instance: Instance) -> Awaitable[None]:
+            if instance.node.has_pod:
+                return live.attempts.create(facts, instance, live.anchor, note_delay)
+            return live.children.create(facts, instance)
+
+        stopping = (facts.view[instance] for instance in decision.stop)
+        results = await asyncio.gather(
+            *map(create, decision.create),
+            *(live.attempts.stop(each) if each.pod else live.children.stop(key[0], each) for each in stopping),
+            *(live.children.ask(key[0], name, request) for name, request in decision.ask.items()),
+            return_exceptions=True,
+        )
+        for result in results:
+            if result is not None:
+                raise result

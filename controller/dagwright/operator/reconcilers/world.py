@@ -1,49 +1,74 @@
-"""What a plan may know of the rest of the namespace, answered from the caches."""
+"""Answers the engine's questions about other runs, pipelines and pools from the caches."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
+from datetime import datetime
 
 from dagwright.api.fields import Json
-from dagwright.api.run import PipelineRunStatus, TaskStatus
-from dagwright.engine.run.facts import Neighbour, Plan
+from dagwright.api.state import PipelineStateSpec
+from dagwright.engine.definition.outline import Outline
+from dagwright.engine.run.facts import Decision, Neighbour, World
 from dagwright.engine.schedule.dates import shown
-from dagwright.engine.schedule.siblings import Hold
-from dagwright.engine.task.path import Instance
-from dagwright.kube.cache import Key
+from dagwright.engine.schedule.siblings import Previous
+from dagwright.engine.schedule.timetable import Timetable
+from dagwright.engine.status.reasons import Hold
+from dagwright.kube.cache import key_of
 from dagwright.operator.allocators.pool_slots import Rank
+from dagwright.operator.caches.catalog import Held
+from dagwright.operator.caches.cluster import pipeline_key
 from dagwright.operator.services import Services
 
 
-class ClusterWorld:
-    def __init__(self, services: Services, run: Key, status: PipelineRunStatus) -> None:
-        self._services, self._cluster, self._run = services, services.cluster, run
-        self._date = shown(status.logical_date) if status.logical_date else ""
+class ClusterWorld(World):
+    def __init__(self, services: Services, run: Json, date: datetime | None) -> None:
+        self._services, self._cluster, self._run, self._date = services, services.cluster, run, date
+        self._namespace, self._name = key_of(run)
+
+    def outline(self, pipeline: str) -> Outline | Hold:
+        try:
+            return self._services.catalog.runnable((self._namespace, pipeline))
+        except Held as held:
+            return held.hold
 
     def neighbour(self, pipeline: str) -> Neighbour:
-        key = self._run[0], pipeline
-        self._services.run_slots.watchers[key].add(self._run)
-        runs = [(run["metadata"]["name"], run.get("status", {})) for run in self._cluster.open_runs[key]]
-        return Neighbour(self._services.catalog.find(key), self._services.states.cached(key), runs)
+        key = self._namespace, pipeline
+        return Neighbour(
+            self._services.catalog.find(key), self._services.states.cached(key), self._cluster.open_runs[key]
+        )
 
-    def has_pipeline(self, pipeline: str) -> bool:
-        return self._cluster.pipelines.get((self._run[0], pipeline)) is not None
+    def state(self) -> PipelineStateSpec:
+        return self._services.states.cached(pipeline_key(self._run))
 
-    def child(self, name: str) -> Json | None:
-        run = self._cluster.runs.get((self._run[0], name))
-        return None if run is None else run.get("status", {})
+    def run(self, name: str) -> Json | None:
+        return self._cluster.runs.get((self._namespace, name))
 
-    def approval(self, task: str) -> None:
-        return None
+    def backfill(self) -> Json | None:
+        return self._cluster.backfill_of(self._run)
+
+    def run_slot_hold(self) -> Hold | None:
+        return self._services.run_slots.hold_on(self._run)
+
+    def deadlock(self) -> Sequence[str]:
+        return self._services.run_slots.deadlock(self._run)
+
+    def previous(self, date: datetime, timetable: Timetable | None) -> Previous | None:
+        return self._services.run_slots.previous(self._run, date, timetable)
 
     def _rank(self, priority: int) -> Rank:
-        return -priority, self._date, self._run[1]
+        return -priority, shown(self._date) if self._date else "", self._name
 
     def pool_hold(self, pool: str, priority: int, own_pods: Collection[str]) -> Hold | None:
-        return self._services.pools.hold((self._run[0], pool), self._rank(priority), own_pods)
+        return self._services.pools.hold((self._namespace, pool), self._rank(priority), own_pods)
 
-    def settle_pools(self, steps: Plan, attempts: Iterable[tuple[Instance, TaskStatus]]) -> None:
-        taken: dict[str, set[str]] = {}
-        for _, entry in attempts:
-            if entry.pool:
-                taken.setdefault(entry.pool, set()).add(str(entry.pod))
-        wanted = {pool: [*map(self._rank, priorities)] for pool, priorities in steps.wants.items()}
-        self._services.pools.settle(self._run, taken, wanted)
+    def reserve(self, decision: Decision) -> None:
+        """Notes what the decision has taken and what it waits for. Nothing may be awaited between the two."""
+        services, key, taken = self._services, (self._namespace, self._name), decision.reservations
+        self._date = decision.status.logical_date
+        if taken.run_slot:
+            services.run_slots.reserve(key)
+        if taken.pods is not None:
+            wanted = (
+                None if taken.wants is None else {pool: [*map(self._rank, each)] for pool, each in taken.wants.items()}
+            )
+            services.pools.settle(key, taken.pods, wanted)
+        for pipeline in decision.subscriptions:
+            services.run_slots.watchers[self._namespace, pipeline].add(key)

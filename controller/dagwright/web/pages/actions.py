@@ -1,4 +1,4 @@
-"""What a viewer can do. Each is a form that shows what would happen, and a POST of the same fields that does it."""
+"""Each action is a form that shows what would happen, and a POST of the same fields that does it."""
 
 import asyncio
 from collections.abc import Mapping
@@ -35,7 +35,7 @@ def _as_typed(param: Param, value: object) -> str:
 
 
 def _params(outline: Outline, fields: Mapping[str, str]) -> dict[str, str]:
-    """Those that were changed. An empty field is the empty text only where that is not the way to leave it unset."""
+    """Returns the parameters that were changed. An empty field counts only for a text parameter."""
     typed = {name: (param, fields.get(_PARAM + name)) for name, param in outline.params.items()}
     return {
         name: text
@@ -46,7 +46,7 @@ def _params(outline: Outline, fields: Mapping[str, str]) -> dict[str, str]:
 
 
 def _faults(invalid: Invalid) -> dict[str, str]:
-    """By the name of the form's field. What is about none of them has the empty name."""
+    """Returns the faults by the name of the form's field. What is about none of them has the empty name."""
     faults: dict[str, str] = {}
     for problem in invalid.problems:
         match problem.path:
@@ -134,9 +134,17 @@ async def ask(request: web.Request) -> web.Response:
             return go_to(url(visit.namespace, "runs", visit.name))
         if action in ("Clear", "Mark"):
             effects = await requests.preview(visit.session, found, written)
-        elif action != "Cancel" and not any(each["task"] == fields.get("task") for each in approvals_of(found)):
-            raise Refusal(f"{fields.get('task')} is not waiting for approval")
+        elif action != "Cancel":
+            await requests.preview(visit.session, found, written)
     except (Invalid, Refusal) as refusal:
         problems = [str(refusal)]
-    shown = {"run": found, "action": action, "fields": fields, "effects": effects, "problems": problems}
+    asked = next((each for each in approvals_of(found) if each["task"] == fields.get("task")), {})
+    shown = {
+        "question": asked.get("message", ""),
+        "run": found,
+        "action": action,
+        "fields": fields,
+        "effects": effects,
+        "problems": problems,
+    }
     return await visit.page("ask", http_status=400 if problems else 200, **shown)

@@ -9,8 +9,8 @@ from aiohttp import web
 
 from dagwright.api import names
 from dagwright.api.fields import Json
-from dagwright.engine.task.path import Instance
-from dagwright.engine.task.waits import WAITING_FOR_APPROVAL
+from dagwright.engine.status.reasons import Reason
+from dagwright.engine.task.path import SECTIONS, Path
 from dagwright.kube.client import BACKFILLS, PIPELINES, POOLS, RUNS, ApiError, Resource
 from dagwright.web.formats import date, url, zone_in
 from dagwright.web.pages.login import user_of
@@ -122,13 +122,12 @@ async def pools(visit: Visit) -> web.Response:
 
 
 def approvals_of(run: Json) -> list[Json]:
-    """They are never packed. The items of a `forEach` are answered together."""
-    entries = (
-        (Instance(group, key), e) for group in ("tasks", "items") for key, e in run["status"].get(group, {}).items()
-    )
-    asked = {each.task: entry for each, entry in entries if entry.get("reason") == WAITING_FOR_APPROVAL}
+    """Returns each task or item that is asking. They are never packed."""
+    entries = ((Path(section, key), e) for section in SECTIONS for key, e in run["status"].get(section, {}).items())
     return [
-        {"run": run["metadata"], "pipeline": run["spec"]["pipeline"], "task": task} | e for task, e in asked.items()
+        {"run": run["metadata"], "pipeline": run["spec"]["pipeline"], "task": str(path)} | entry
+        for path, entry in entries
+        if entry.get("reason") == Reason.WAITING_FOR_APPROVAL and entry["phase"] == "Waiting"
     ]
 
 

@@ -1,4 +1,4 @@
-"""A Pipeline: its grid, graph, definition, durations, calendar and archived runs."""
+"""Shows a Pipeline: its grid, graph, definition, durations, calendar and archived runs."""
 
 import asyncio
 from datetime import UTC, date, datetime, tzinfo
@@ -14,8 +14,9 @@ from dagwright.authoring.writing import to_yaml
 from dagwright.engine.definition.outline import Outline, is_paused
 from dagwright.kube.client import PIPELINES, RUNS, STATES
 from dagwright.remote.archived import in_archive
+from dagwright.remote.edges import edges_in
 from dagwright.remote.pipelines import outline_in, past_of
-from dagwright.remote.session import Missing, Refusal, edges_in, of_pipeline
+from dagwright.remote.session import Missing, Refusal, of_pipeline
 from dagwright.remote.wording import seconds_of
 from dagwright.web import charts, formats, months
 from dagwright.web.graph import picture_of
@@ -30,7 +31,7 @@ _KIND_FIELDS = {kind.replace("_", "") for kind in KINDS}
 
 
 async def _about(visit: Visit) -> dict[str, Any]:
-    """What every tab shows. A Pipeline that is not valid has no outline."""
+    """Returns what every tab shows. A Pipeline that is not valid has no outline."""
     pipeline = await visit.one(PIPELINES) or await visit.session.existing(PIPELINES, visit.name)
     about = {"pipeline": pipeline, "status": pipeline["status"], "paused": is_paused(pipeline)}
     try:
@@ -72,7 +73,8 @@ async def graph(request: web.Request) -> web.Response:
     about = await _about(visit := Visit(request))
     tasks: list[Json] = about["spec"].get("tasks", []) if about["outline"] else []
     kinds = {t["name"]: next((key for key in t if key.lower() in _KIND_FIELDS), t.get("extends", "")) for t in tasks}
-    picture = await asyncio.to_thread(picture_of, edges_in({"tasks": tasks}))
+    edges = await asyncio.to_thread(edges_in, about["spec"]) if tasks else {}
+    picture = await asyncio.to_thread(picture_of, {name: edges.get(name, ()) for name in kinds})
     return await visit.page("pipeline_graph", picture=picture, kinds=kinds, **about)
 
 
@@ -110,7 +112,7 @@ def _month(visit: Visit, otherwise: date) -> date:
 
 
 def _links_by_day(visit: Visit, runs: list[Json], zone: tzinfo) -> dict[date, str]:
-    """To the day's run, or to a list if it has several."""
+    """Links each day to its run, or to a list if it has several."""
     links: dict[date, str] = {}
     for run in (run for run in runs if run["Date"]):
         day = datetime.fromisoformat(run["Date"]).astimezone(zone).date()

@@ -1,4 +1,4 @@
-"""A run: why it stands where it does, its graph, and its Gantt chart."""
+"""Shows a run: why it stands where it does, its graph, and its Gantt chart."""
 
 import asyncio
 import json
@@ -12,15 +12,15 @@ from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.packing import unpacked
 from dagwright.engine.schedule.dates import parse_zone
-from dagwright.engine.task.path import Instance
+from dagwright.engine.task.path import Path
 from dagwright.kube.client import RUNS
 from dagwright.remote.archived import in_archive
-from dagwright.remote.session import edges_in
+from dagwright.remote.edges import edges_in
 from dagwright.remote.why import Inquiry
 from dagwright.remote.wording import is_held
 from dagwright.web import charts
 from dagwright.web.formats import url
-from dagwright.web.graph import picture_of
+from dagwright.web.graph import picture_of, with_groups_joined
 from dagwright.web.visit import Visit
 
 routes = web.RouteTableDef()
@@ -37,7 +37,8 @@ async def about_run(visit: Visit) -> dict[str, Any]:
     run = run or kept or await session.existing(RUNS, visit.name)
     status, pinned = unpacked(run["status"]), await session.config_map(run["status"].get("revision"))
     spec, tasks = json.loads(pinned.get(names.REVISION_KEY, "{}")).get("spec", {}), status.get("tasks", {})
-    edges = edges_in(spec) if tasks else {}
+    edges = await asyncio.to_thread(edges_in, spec) if tasks else {}
+    edges = {name: parents for name, parents in edges.items() if name in tasks}
     return {
         "run": run,
         "status": status,
@@ -66,17 +67,22 @@ def _edge_look(tasks: Json, parent: str, child: str) -> str:
 @routes.get(PATH)
 async def graph(request: web.Request) -> web.Response:
     about = await _with_why(visit := Visit(request))
-    picture, tasks = await asyncio.to_thread(picture_of, about["edges"]), about["tasks"]
+    picture, tasks = (
+        await asyncio.to_thread(picture_of, with_groups_joined(about["edges"], about["tasks"])),
+        about["tasks"],
+    )
     looks = [_edge_look(tasks, edge.parent, edge.child) for edge in picture.edges] if picture else []
     rows, paging = visit.paged(list(tasks.items()), _ROWS)
-    callbacks = [(Instance("callbacks", key), entry) for key, entry in about["status"].get("callbacks", {}).items()]
+    callbacks = [(Path("callbacks", key), entry) for key, entry in about["status"].get("callbacks", {}).items()]
     return await visit.page("run", picture=picture, looks=looks, rows=rows, paging=paging, callbacks=callbacks, **about)
 
 
 @routes.get(PATH + "/gantt")
 async def gantt(request: web.Request) -> web.Response:
     about = await _with_why(visit := Visit(request))
-    rows, paging = visit.paged(charts.spells(about["status"], about["tasks"], about["edges"], datetime.now(UTC)), _ROWS)
+    rows, paging = visit.paged(
+        charts.gantt_rows(about["status"], about["tasks"], about["edges"], datetime.now(UTC)), _ROWS
+    )
     links = {row.task: url(visit.namespace, "runs", visit.name, "task", task=row.task) for row in rows}
     chart = await asyncio.to_thread(charts.gantt, rows, links) if rows else None
     return await visit.page("gantt", chart=chart, rows=rows, paging=paging, seconds=charts.in_words, **about)

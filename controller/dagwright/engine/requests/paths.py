@@ -1,0 +1,60 @@
+"""Finds the instance that a person means by a path such as `customer[3].load`."""
+
+import re
+from collections.abc import Mapping
+
+from dagwright.api.problems import suggestion
+from dagwright.api.run import TaskStatus
+from dagwright.engine.run.draft import Draft
+from dagwright.engine.task import items
+from dagwright.engine.task.instance import Instance, of_node
+from dagwright.engine.task.path import INDEX, Path
+from dagwright.runner.protocol import TaskError
+
+_STEPS = re.compile(r"(\[\d{1,9}\]|\.[^./\[\]]+)*", re.ASCII)
+
+
+def parse_path(text: str, tasks: Mapping[str, TaskStatus]) -> Path:
+    """A task's own name wins over reading it as a path. Raises TaskError."""
+    if text in tasks:
+        return Path.of_task(text)
+    for index in INDEX.finditer(text):
+        if (name := text[: index.start()]) in tasks and _STEPS.fullmatch(text, index.start()):
+            path = Path.of_task(name)
+            for number, member in re.findall(r"\[(\d+)\]|\.([^.\[]+)", text[index.start() :]):
+                path = path.item(int(number)) if number else path.member(member)
+            return path
+    outer, _, inner = text.rpartition(".")
+    hint = f"; name an item, as in {outer}[0].{inner}" if outer in tasks and tasks[outer].for_each else ""
+    raise TaskError(f"the run has no task named {text!r}{hint or suggestion(text, tasks)}")
+
+
+def check_index(for_each: object, entry: TaskStatus, index: int) -> None:
+    if entry.for_each is None:
+        raise TaskError(f"{for_each} has no items" + " yet" * (entry.phase == "Waiting"))
+    if index >= entry.for_each.count:
+        raise TaskError(f"{for_each} has {entry.for_each.count:,} items, which are numbered from 0")
+
+
+def find(draft: Draft, text: str) -> Instance:
+    """Returns the instance at a written path, and gives the items on the way their entries. Raises TaskError."""
+    name, steps = parse_path(text, draft.table.section("tasks")).steps()
+    found = of_node(draft.definition.nodes[name])
+    for step in steps:
+        if isinstance(step, int):
+            check_index(found, draft[found], step)
+            if not found.is_for_each:
+                raise TaskError(f"{found} no longer has forEach")
+            if not ((fan := draft[found].for_each) and fan.items and (fan.items.text or fan.items.stored)):
+                raise TaskError(f"the list that {found} ran with is not known; clear all of it")
+            if fan.relist:
+                raise TaskError(f"{found} was cleared, and has not worked out its list yet")
+            if draft.get((found := found.item(step)).path) is None:
+                items.unfold(draft, found)
+        elif found.is_group and found.node.members and step in found.node.members.nodes:
+            found = found.member(step)
+        else:
+            known = found.node.members.nodes if found.node.members else ()
+            hint = f"; name an item, as in {found}[0].{step}" if found.is_for_each else suggestion(step, known)
+            raise TaskError(f"{found} has no task named {step!r}{hint}")
+    return found

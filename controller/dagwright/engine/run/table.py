@@ -1,0 +1,231 @@
+"""Holds a run's entries, with the counts and indexes that follow from them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from dagwright.api.run import FINAL, OPEN, Phase, PipelineRunStatus, TaskStatus
+from dagwright.engine import effort
+from dagwright.engine.definition.compile import Definition
+from dagwright.engine.run.line import Line
+from dagwright.engine.run.worklist import Worklist
+from dagwright.engine.status.diff import changed_keys
+from dagwright.engine.status.reasons import ROUTINE, Reason
+from dagwright.engine.task.instance import Instance, instance_at
+from dagwright.engine.task.path import SECTIONS, Path, Section, entries_of
+
+# The key of an output costs about this much in status.
+ENTRY_BYTES = 10
+# If more entries differ, the table is built again.
+_MOST_FOLLOWED = 200
+
+
+def inline_bytes(texts: Iterable[str | None]) -> int:
+    given = list(filter(None, texts))
+    return len("".join(given).encode()) + ENTRY_BYTES * len(given)
+
+
+def _inline_bytes(entry: TaskStatus) -> int:
+    if fan := entry.for_each:
+        return inline_bytes((entry.output, fan.items.text if fan.items else None, *fan.outputs.values()))
+    return len(entry.output.encode()) + ENTRY_BYTES if entry.output else 0
+
+
+def _urgency(entry: TaskStatus) -> int:
+    """Ranks what holds a run up: first trouble with an attempt, then any other wait, and last the past."""
+    return 0 if entry.phase in OPEN or entry.spent else 2 if entry.reason == Reason.WAITING_FOR_PAST else 1
+
+
+def _toggle(index: dict[Any, dict[Path, Any]], key: Hashable, path: Path, value: Any, sign: int) -> None:
+    if sign > 0:
+        index.setdefault(key, {})[path] = value
+    elif index[key].pop(path) is not None and not index[key]:
+        del index[key]
+
+
+class Table:
+    """A key of None stands for the run itself. Callbacks are in no index but `open`."""
+
+    def __init__(self, definition: Definition, status: PipelineRunStatus) -> None:
+        effort.spend(20 * (len(status.tasks) + len(status.items) + len(status.callbacks)))
+        self.definition, self.work, self.line = definition, Worklist(), Line()
+        self._entries: dict[Section, dict[str, TaskStatus]] = {
+            section: dict(getattr(status, section)) for section in SECTIONS
+        }
+        # These are a status's own maps, for each section that has not changed since it was read or written.
+        self._shared: dict[Section, dict[str, TaskStatus]] = {each: getattr(status, each) for each in SECTIONS}
+        self.instances: dict[Path, Instance] = {}
+        self.inline_bytes = self.stored_bytes = self.ended_tasks = self.unfinished_callbacks = 0
+        # These two cover all that lies within a container, at any depth.
+        self.unfinished: Counter[Path | None] = Counter()
+        self.held: dict[Path | None, dict[Path, tuple[int, tuple[int, ...], Path]]] = {}
+        self.items: dict[Path, dict[Path, Instance]] = {}
+        # Open attempts are listed under "tasks" or "callbacks", under their `forEach`, and under their pool.
+        self.open: dict[Hashable, dict[Path, Instance]] = {}
+        # These are the teardowns that have something to tear down.
+        self.owed: dict[None, dict[Path, Instance]] = {}
+        # For each graph, these are the short circuits that have tripped and those that still could, as its bits.
+        self.tripped: defaultdict[Path | None, int] = defaultdict(int)
+        self.armed: defaultdict[Path | None, int] = defaultdict(int)
+        self._unfinished_in_items: dict[Hashable, dict[Path, Instance]] = {}
+        # The decision keeps here what, apart from the entries, all instances were last judged by.
+        self.judged_by: object = None
+        for path, entry in entries_of(status):
+            if instance := instance_at(definition, path):
+                self.instances[path] = instance
+                self._count(instance, entry, 1)
+                self.wake(instance)
+
+    def __getitem__(self, instance: Instance) -> TaskStatus:
+        section, key = instance.path
+        return self._entries[section][key]
+
+    def get(self, path: Path) -> TaskStatus | None:
+        return self._entries[path.section].get(path.key)
+
+    def section(self, section: Section) -> dict[str, TaskStatus]:
+        """Returns a map for a status. It is not changed afterwards."""
+        if section not in self._shared:
+            self._shared[section] = self._entries[section].copy()
+        return self._shared[section]
+
+    def size(self, section: Section) -> int:
+        return len(self._entries[section])
+
+    def follow(self, status: PipelineRunStatus) -> bool:
+        """Makes the table equal to the status. Returns False, with nothing changed, if too much differs."""
+        differing: list[Path] = []
+        for section in SECTIONS:
+            if (theirs := getattr(status, section)) is not self._shared.get(section):
+                ours = self._entries[section]
+                gone = ours.keys() - theirs.keys() if section != "tasks" or len(ours) != len(theirs) else ()
+                differing += (Path(section, key) for key in (*changed_keys(ours, theirs), *gone))
+        if len(differing) > _MOST_FOLLOWED:
+            return False
+        instances = [self.instances.get(path) or instance_at(self.definition, path) for path in differing]
+        if None in instances:
+            return False
+        for instance in filter(None, instances):
+            self.set(instance, instance.path.entry_in(status))
+        self._shared = {section: getattr(status, section) for section in SECTIONS}
+        return True
+
+    def set(self, instance: Instance, new: TaskStatus | None, *, wake: bool = True) -> None:
+        """Sets or removes an entry, and wakes what that could let move."""
+        effort.spend(25)
+        path, entries = instance.path, self._entries[instance.path.section]
+        self._shared.pop(path.section, None)
+        if old := entries.get(path.key):
+            self._count(instance, old, -1)
+        if new is None:
+            self.work.forget(path)
+            self.leave_line(instance)
+            del entries[path.key], self.instances[path]
+        else:
+            entries[path.key], self.instances[path] = new, instance
+            self._count(instance, new, 1)
+            if wake:
+                self.wake(instance)
+        if not instance.is_callback:
+            self._wake_others(instance, old, new)
+
+    def _count(self, instance: Instance, entry: TaskStatus, sign: int) -> None:
+        """Adds the entry to the counts and indexes, or takes it out."""
+        path, is_unfinished = instance.path, entry.phase not in FINAL
+        parent = instance.parent.path if instance.parent else None
+        if entry.has_open_pod:
+            for key in ("callbacks" if instance.is_callback else "tasks", instance.is_item and parent):
+                if key:
+                    _toggle(self.open, key, path, instance, sign)
+            if entry.pool:
+                _toggle(self.open, ("pool", entry.pool), path, instance, sign)
+        if instance.is_callback:
+            self.unfinished_callbacks += sign * is_unfinished
+            return
+        self.inline_bytes += sign * _inline_bytes(entry)
+        self.stored_bytes += sign * entry.output_bytes
+        if is_unfinished:
+            # A container that is running only repeats what holds up something within it.
+            is_held = entry.reason not in ROUTINE and not (instance.is_container and entry.phase in OPEN)
+            for key in (None, *(each.path for each in instance.ancestors)):
+                self.unfinished[key] += sign
+                if not self.unfinished[key]:
+                    del self.unfinished[key]
+                if is_held:
+                    _toggle(self.held, key, path, (_urgency(entry), instance.order, path), sign)
+            if instance.indexes:
+                _toggle(self._unfinished_in_items, instance.node, path, instance, sign)
+        elif path.section == "tasks":
+            self.ended_tasks += sign
+        if instance.is_item:
+            _toggle(self.items, parent, path, instance, sign)
+        if entry.teardown:
+            _toggle(self.owed, None, path, instance, sign)
+        if instance.task.short_circuit and (is_unfinished or entry.short_circuited):
+            bits = self.armed if is_unfinished else self.tripped
+            bits[parent] ^= instance.node.graph.bit[instance.task.name]
+            if not bits[parent]:
+                del bits[parent]
+
+    def wake(self, instance: Instance) -> None:
+        """Lists the instance for a visit, unless it has ended and nothing follows from that."""
+        if (entry := self.get(instance.path)) is None:
+            return
+        self.leave_line(instance)
+        if entry.phase not in FINAL or instance.is_item or entry.teardown:
+            self.work.add(instance, ending=instance.is_container and entry.phase is not Phase.WAITING)
+
+    def wake_all(self) -> None:
+        for instance in self.instances.values():
+            self.wake(instance)
+
+    def leave_line(self, instance: Instance) -> None:
+        """A `forEach` that has nothing in line any more may start another item."""
+        if instance.path in self.line:
+            self.line.remove(instance)
+            for ancestor in instance.ancestors:
+                if ancestor.is_for_each and ancestor.path not in self.line.within:
+                    self.wake(ancestor)
+
+    def children(self, instance: Instance) -> list[Instance]:
+        """Returns the items or tasks that have an entry directly within a container."""
+        if instance.is_for_each:
+            return list(self.items.get(instance.path, {}).values())
+        return [member for member in instance.members() if member.path in self.instances]
+
+    def descendants(self, instance: Instance) -> list[Instance]:
+        return [each for child in self.children(instance) for each in (child, *self.descendants(child))]
+
+    def _wake_others(self, instance: Instance, old: TaskStatus | None, new: TaskStatus | None) -> None:
+        for ancestor in instance.ancestors:
+            self.wake(ancestor)
+        if old is None or new is None:
+            return
+        if instance.is_container and (old.phase is not new.phase or old.stopping != new.stopping):
+            for child in self.descendants(instance):
+                self.wake(child)
+        if instance.is_item:
+            return
+        graph, name = instance.node.graph, instance.task.name
+        followers: list[str] = []
+        if old.teardown or new.teardown:
+            followers += (*graph.lifetimes[name].set_ups, *graph.teardowns_after.get(name, ()))
+        if has_result_changed := old.phase in FINAL or new.phase in FINAL:
+            followers += graph.with_downstream([name]) if instance.task.short_circuit else graph.children[name]
+            self._wake_readers(instance)
+        if has_result_changed or old.is_under_way != new.is_under_way:
+            followers += graph.teardowns_after.get(name, ())
+        effort.spend(3 * len(followers))
+        for follower in followers:
+            self.wake(instance.sibling(follower))
+
+    def _wake_readers(self, source: Instance) -> None:
+        for reader in source.node.needed_by:
+            if static := self.instances.get(Path("tasks", reader.name)):
+                self.wake(static)
+            if reader.graph is source.node.graph and not reader.task.for_each:
+                self.wake(source.sibling(reader.task.name))
+                continue
+            for each in list(self._unfinished_in_items.get(reader, {}).values()):
+                if each.indexes[: len(source.indexes)] == source.indexes:
+                    self.wake(each)

@@ -1,0 +1,108 @@
+"""The reasons that the engine gives in status. Kubernetes' own, such as `ImagePullBackOff`, pass through as text."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from dagwright.api.run import Awaited, Phase
+
+
+class Reason(StrEnum):
+    # A task waits.
+    STARTING = "Starting"
+    WAITING_FOR_UPSTREAM = "WaitingForUpstream"
+    WAITING_FOR_SLOT = "WaitingForSlot"
+    WAITING_FOR_POOL = "WaitingForPool"
+    POOL_NOT_FOUND = "PoolNotFound"
+    WAITING_FOR_PAST = "WaitingForPast"
+    WAITING_FOR_TIME = "WaitingForTime"
+    WAITING_FOR_PIPELINE = "WaitingForPipeline"
+    WAITING_FOR_CHILD = "WaitingForChild"
+    WAITING_FOR_APPROVAL = "WaitingForApproval"
+    WAITING_FOR_TEARDOWN = "WaitingForTeardown"
+    WAITING_FOR_QUOTA = "WaitingForQuota"
+    WAITING_FOR_API = "WaitingForAPI"
+    NOT_YET = "NotYet"
+    STOPPING = "Stopping"
+    POD_VANISHED = "PodVanished"
+
+    # A task or a run is told to stop.
+    CANCELLED = "Cancelled"
+    CLEARED = "Cleared"
+    SET_UP_CLEARED = "SetUpCleared"
+    MARKED_SUCCEEDED = "MarkedSucceeded"
+    MARKED_FAILED = "MarkedFailed"
+    DISRUPTED = "Disrupted"
+    TIMEOUT = "Timeout"
+    START_TIMEOUT = "StartTimeout"
+    SENSOR_TIMEOUT = "SensorTimeout"
+    RUN_TIMEOUT = "RunTimeout"
+
+    # A task ends without running.
+    UPSTREAM_FAILED = "UpstreamFailed"
+    TRIGGER_RULE_NOT_MET = "TriggerRuleNotMet"
+    BRANCH_NOT_TAKEN = "BranchNotTaken"
+    NOT_LATEST = "NotLatest"
+    SHORT_CIRCUIT = "ShortCircuit"
+    WHEN_FALSE = "WhenFalse"
+    NO_ITEMS = "NoItems"
+    GROUP_NOT_RUN = "GroupNotRun"
+    NOTHING_TO_TEAR_DOWN = "NothingToTearDown"
+    REMOVED = "Removed"
+
+    # An attempt ends.
+    APPROVED = "Approved"
+    REJECTED = "Rejected"
+    INVALID_TASK = "InvalidTask"
+    INVALID_OUTPUT = "InvalidOutput"
+    INPUT_CHANGED = "InputChanged"
+    INTERRUPTED = "Interrupted"
+    POD_LOST = "PodLost"
+    ITEM_FAILED = "ItemFailed"
+    ALL_SKIPPED = "AllSkipped"
+    CHILD_FAILED = "ChildFailed"
+    CHILD_REFUSED = "ChildRefused"
+    AWAITED_FAILED = "AwaitedFailed"
+    AWAITED_WAS_SKIPPED = "AwaitedWasSkipped"
+
+    # A run is queued.
+    WAITING_FOR_RUN_SLOT = "WaitingForRunSlot"
+    WAITING_FOR_SAME_DATE = "WaitingForSameDate"
+    PIPELINE_NOT_FOUND = "PipelineNotFound"
+    PIPELINE_INVALID = "PipelineInvalid"
+    VARS_NOT_FOUND = "VarsNotFound"
+    FILES_NOT_FOUND = "FilesNotFound"
+    REVISION_REFUSED = "RevisionRefused"
+    WORKSPACE_REFUSED = "WorkspaceRefused"
+    RUN_REFUSED = "RunRefused"
+    REOPENED = "Reopened"
+    RESTORED = "Restored"
+
+    # A run goes on or ends.
+    RUNNING = "Running"
+    WAITING_TO_RETRY = "WaitingToRetry"
+    SUCCEEDED = "Succeeded"
+    TASK_FAILED = "TaskFailed"
+    INVALID_SPEC = "InvalidSpec"
+    DEADLOCK = "Deadlock"
+    REVISION_LOST = "RevisionLost"
+
+
+# Every task passes through these, so they are neither news nor a cause.
+ROUTINE = frozenset({None, Reason.STARTING, Reason.WAITING_FOR_UPSTREAM, Reason.WAITING_FOR_SLOT})
+# A task with one of these is ready, and lacks only a slot.
+FOR_A_SLOT = frozenset({Reason.WAITING_FOR_SLOT, Reason.WAITING_FOR_POOL, Reason.POOL_NOT_FOUND})
+# A task that is stopped for one of these runs again.
+RESTARTS = frozenset({Reason.CLEARED, Reason.SET_UP_CLEARED})
+# A task that is stopped for one of these ends in that phase.
+MARKS: dict[str | None, Phase] = {Reason.MARKED_SUCCEEDED: Phase.SUCCEEDED, Reason.MARKED_FAILED: Phase.FAILED}
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Says why a task or a run cannot go on yet."""
+
+    reason: Reason
+    message: str
+    awaited: Awaited | None = None
+    # This is true if nothing that is watched will tell when the cause is gone.
+    recheck: bool = False

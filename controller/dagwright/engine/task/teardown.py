@@ -1,0 +1,29 @@
+"""Tracks whether each teardown has something to tear down."""
+
+from dagwright.api.run import Phase, TeardownStatus
+from dagwright.engine.run.draft import Draft
+from dagwright.engine.task.attempts import changed
+from dagwright.engine.task.instance import Instance
+
+_OWED = TeardownStatus()
+
+
+def note_start(draft: Draft, instance: Instance) -> None:
+    """Records, in the write that starts a set-up, that its teardowns must run."""
+    if not draft.definition.has_teardowns or instance.is_item or instance.is_callback:
+        return
+    for lifetime in instance.node.graph.lifetimes_over(instance.task.name):
+        teardown = instance.sibling(lifetime.teardown)
+        if instance.task.name in lifetime.set_ups and not draft[teardown].teardown:
+            draft[teardown] = changed(draft[teardown], teardown=_OWED)
+
+
+def has_done_its_part(draft: Draft, instance: Instance) -> bool:
+    """Tells whether a teardown that has ended owes nothing more. A set-up that waits for it may then run."""
+    entry = draft[instance]
+    if entry.phase is Phase.SUCCEEDED:
+        return True
+    if not (entry.teardown and entry.teardown.again):
+        return False
+    is_for_all = instance.task.teardown is not None and not instance.task.teardown.of
+    return entry.phase is Phase.SKIPPED or (entry.phase is Phase.FAILED and (instance.task.allow_failure or is_for_all))

@@ -17,7 +17,7 @@ COPY --from=build /opt/dagwright /opt/dagwright
 ENV PATH=/opt/dagwright/bin:$PATH HOME=/tmp
 # Start-up costs seconds without bytecode. Importing compiles what is used and leaves out the rest,
 # most of all the Kubernetes client's typed models.
-RUN python -c "import dagwright.cli.main, dagwright.cli.cluster, dagwright.operator.main, dagwright.operator.archiver, dagwright.web.server, kubernetes.aio.config, pythonjsonlogger.json, dagwright.runner.supervisor, jsonschema" \
+RUN python -c "import dagwright.cli.main, dagwright.cli.cluster, dagwright.operator.main, dagwright.operator.housekeeping.archiver, dagwright.web.server, kubernetes.aio.config, pythonjsonlogger.json, dagwright.runner.supervisor, jsonschema" \
  && python -c "import psycopg, pymysql, apprise; apprise.Apprise().details(); from dagwright.runner.kinds import elastic, http, notify, sql"
 RUN echo "dagwright:x:65532:65532::/tmp:/bin/bash" >>/etc/passwd && echo "dagwright:x:65532:" >>/etc/group
 USER 65532:65532

@@ -15,6 +15,8 @@ jobs:
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the upgrade test runs the released controller
       - uses: actions/setup-python@v5
         with:
           python-version: "3.13"

@@ -6,7 +6,7 @@ import platform
 import sys
 
 from dagwright.kube.client import Client
-from hack.bench import commands, dashboard, importing, kinds, load, pods, scale, schedules, takeover
+from hack.bench import commands, dashboard, decisions, importing, kinds, load, pods, scale, schedules, takeover
 
 GROUPS = {
     "pods": pods.measure,
@@ -14,6 +14,9 @@ GROUPS = {
     "runs": load.live_runs,
     "graphs": scale.graphs,
     "fan-out": scale.fan_out,
+    "group": scale.group,
+    "queue": scale.queue,
+    "decisions": decisions.measure,
     "flood": load.flood,
     "rest": load.at_rest,
     "takeover": takeover.measure,

@@ -2,11 +2,13 @@
 
 import asyncio
 import time
+from datetime import UTC, datetime, timedelta
 
 from dagwright.api.fields import Json, compact_json
-from dagwright.kube.client import PIPELINES, PODS, RUNS, Client
+from dagwright.engine.schedule.dates import shown
+from dagwright.kube.client import PIPELINES, PODS, POOLS, RUNS, Client
 from hack.bench.kubelet import PLAYED, TRUE, played
-from hack.bench.support import cpu_seconds, manifest, namespace, watching
+from hack.bench.support import cpu_seconds, in_batches, manifest, metrics_of, namespace, watching
 
 _LAYER = 10
 
@@ -66,3 +68,42 @@ async def fan_out(client: Client, items: int = 10_000, sensors: int = 1000) -> N
         await asyncio.sleep(20)
         share, pods = (await cpu_seconds(client) - cpu) / 20, [pod async for pod in client.list(PODS, space)]
         print(f"  {sensors:,} sensors between checks: {len(pods)} pods, {share:.2%} of a core", flush=True)
+
+
+async def group(client: Client, items: int = 10_000) -> None:
+    task = {"name": "customer", "forEach": list(range(items)), "group": {"tasks": _chain(3)}}
+    await _one_run(
+        client, "a group of three tasks over 10,000 items, so pods", 3 * items, tasks=[task], maxActiveTasks=64
+    )
+
+
+async def _until_queued(client: Client, space: str, last: str) -> None:
+    while True:
+        has_phase = "phase" in (await client.get(RUNS, space, last) or {})["status"]
+        if has_phase and not (await metrics_of(client))['dagwright_queue_depth{queue="PipelineRun"}']:
+            return
+        await asyncio.sleep(1)
+
+
+async def queue(client: Client, timed: int = 100) -> None:
+    """The same runs go through, one at a time, with a short and with a long queue behind them."""
+    costs = []
+    for queued in (200, 2000):
+        async with namespace(client) as space, played(space):
+            tasks = [{"name": "t", "pool": "gate", **TRUE}]
+            await client.create(
+                PIPELINES, space, manifest("Pipeline", "p", tasks=tasks, defaults=PLAYED, maxActiveRuns=1)
+            )
+            dates = (shown(datetime(2020, 1, 1, tzinfo=UTC) + timedelta(hours=n)) for n in range(timed + queued))
+            runs = (manifest("PipelineRun", f"r{n}", pipeline="p", logicalDate=date) for n, date in enumerate(dates))
+            await in_batches(client.create(RUNS, space, run) for run in runs)
+            last = f"r{timed + queued - 1}"
+            await _until_queued(client, space, last)
+            await asyncio.sleep(3)
+            cpu = await cpu_seconds(client)
+            await client.create(POOLS, space, manifest("Pool", "gate", slots=1))
+            while "finishedAt" not in (await client.get(RUNS, space, f"r{timed - 1}") or {})["status"]:  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+            costs.append((await cpu_seconds(client) - cpu) / timed)
+    short, long = (f"{cost * 1000:.1f} ms" for cost in costs)
+    print(f"  a run costs {short} of CPU with 200 queued behind it, and {long} with 2,000")

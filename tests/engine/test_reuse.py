@@ -3,7 +3,10 @@ import pytest
 from dagwright.api.problems import Invalid
 from dagwright.engine.definition.compile import define
 from dagwright.engine.definition.extends import flatten
+from dagwright.engine.definition.revision import read_revision, revision_data
+from dagwright.pods.manifest import PodSetting, launch_for
 from tests.support import bash, env
+from tests.support.engine import Simulation
 
 
 def resolved(name, **specs):
@@ -69,3 +72,49 @@ def test_what_cannot_be_merged(spec, told):
     with pytest.raises(Invalid) as failure:
         resolved("p", p=spec, base={"tasks": [bash("a")]}, loop={"extends": "p"})
     assert told in str(failure.value)
+
+
+@pytest.mark.parametrize("tables", [[{"name": "test"}], []])
+@pytest.mark.parametrize("key", ["tables", "env", "tasks", "volumes", "envFrom"])
+def test_users_lists_are_replaced_whatever_they_are_called(key, tables):
+    templates = {"t": {"python": {"callable": "m:f", "kwargs": {key: [{"name": "prod"}]}}}}
+    task = {"name": "a", "extends": "t", "python": {"kwargs": {key: tables}}}
+    assert define({"templates": templates, "tasks": [task]}).tasks["a"].python.kwargs == {key: tables}
+
+
+def pod_of(task, cluster=None, **spec):
+    run = Simulation(task, **spec)
+    return launch_for(run.facts.view, run.instance("a"), PodSetting("ours", cluster or {})).pod["spec"]
+
+
+def template(**main):
+    return {"spec": {"containers": [{"name": "main", **main}]}}
+
+
+def test_the_nearer_setting_wins_over_any_farther_pod_template():
+    far = template(image="far", env=env(A="far", B="far"), resources={"limits": {"memory": "1Mi", "cpu": "1"}})
+    task = bash("a", image="near", env=env(A="near"), resources={"limits": {"memory": "2Mi"}})
+    for layers in ({"cluster": far}, {"defaults": {"podTemplate": far}}):
+        [main] = pod_of(task, **layers)["containers"]
+        assert (main["image"], main["resources"]) == ("near", {"limits": {"memory": "2Mi", "cpu": "1"}})
+        assert [each for each in main["env"] if each["name"] in "AB"] == env(A="near", B="far")
+
+
+def test_a_field_or_an_item_can_be_taken_out():
+    defaults = {"podTemplate": {"spec": {"volumes": [{"name": "v", "emptyDir": {}}], "nodeSelector": {"a": "b"}}}}
+    own = {
+        "securityContext": {"runAsUser": "$unset"},
+        "nodeSelector": "$unset",
+        "volumes": [{"name": "v", "$unset": True}],
+    }
+    spec = pod_of(bash("a", podTemplate={"spec": own}), defaults=defaults)
+    assert ("runAsUser" in spec["securityContext"], "nodeSelector" in spec, spec["volumes"]) == (False, False, [])
+
+
+def test_a_pinned_definition_is_not_judged_again():
+    """Each of these stands for something that an earlier release let through."""
+    task = bash("a", "echo {{ params.p }}", env=env(**{"not a name": "x"}), resources={"limits": {"memory": "1m"}})
+    spec = {"tasks": [task, bash("b", after=["a"], env=env(X="{{ outputs.a }} {{ vars.x }}"))], "params": {"p": {}}}
+    with pytest.raises(Invalid):
+        define(spec)
+    assert list(read_revision(revision_data(spec, {}, {})).definition.nodes["b"].reads) == ["a"]

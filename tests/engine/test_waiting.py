@@ -171,3 +171,45 @@ def test_what_is_refused(task, told):
     with pytest.raises(Invalid) as failure:
         define({"tasks": [task], "params": {"p": {}}})
     assert told in str(failure.value)
+
+
+def test_a_first_check_that_hangs_is_stopped_at_the_timeout_too():
+    run = Simulation(bash("s", sensor={"timeout": "60s"})).step()
+    assert (run.step(59).stops, run.step(1).stops) == ([], ["s"])
+    assert run.step(s=FAILED)["s"].reason == "SensorTimeout"
+
+
+class Hourly(MadeUpWorld):
+    def __init__(self, hours, had="0"):
+        super().__init__()
+        starts = (datetime(2025, 1, 4, hour, tzinfo=UTC) for hour in hours)
+        self.spans = [
+            Span(start=at, end=at + timedelta(hours=1), phase="Succeeded", tasks={}, had=had) for at in starts
+        ]
+
+    def neighbour(self, pipeline):
+        outline = outline_of({"schedule": {"cron": "@hourly"}, "tasks": [bash("load"), bash("new")]})
+        return Neighbour(outline, PipelineStateSpec(outcomes=self.spans, task_names=["load", "new"]), [])
+
+
+@pytest.mark.parametrize("date", [None, "{{ ds }}"])
+@pytest.mark.parametrize("missing", [0, 13, 23, None])
+def test_a_day_waits_for_every_hour(date, missing):
+    world = Hourly(hour for hour in range(24) if hour != missing)
+    task = kind("w", "waitFor", pipeline="other", logicalDate=date)
+    run = Simulation(task, schedule={"cron": "@daily"}, run={"logicalDate": "2025-01-04"}, world=world)
+    assert (run["w"].waits_for and run["w"].waits_for.date.hour) == missing
+    assert run["w"].phase == ("Succeeded" if missing is None else "Waiting")
+
+
+def test_a_date_with_a_time_means_that_one_run_and_a_task_must_have_run_in_it():
+    tasks = (
+        kind(name, "waitFor", pipeline="other", logicalDate="{{ ds }} 00:00", task=name) for name in ("load", "new")
+    )
+    run = Simulation(*tasks, run={"logicalDate": "2025-01-04"}, world=Hourly([0]))
+    assert run.phases == {"load": "Succeeded", "new": "Waiting"}
+    assert "has not run for that date" in run["new"].message
+
+
+def test_a_run_with_no_date_cannot_wait_for_the_same_date():
+    assert "was given no date" in Simulation(kind("w", "waitFor", pipeline="other"), world=Hourly([]))["w"].message

@@ -51,3 +51,11 @@ def kind(name, of, after=(), with_=None, **body):
 
 def messages(status):
     return {name: task.get("message") for name, task in status["tasks"].items()}
+
+
+def group(name, *tasks, after=(), **fields):
+    return {"name": name, "dependsOn": list(after), "group": {"tasks": list(tasks)}, **fields}
+
+
+def teardown(task, *of):
+    return task | {"teardown": {"of": list(of)}}

@@ -151,7 +151,7 @@ def test_approve_mark_and_cancel_while_a_log_streams(ns, page, home):
     assert ns.task("gate", phase="Succeeded")["message"] == "approved: fine by me"
     expect(page.get_by_label("Why").get_by_role("link", name="Approve")).to_have_count(1)
     page.goto(f"{home}/runs/test/approve?task=gate")
-    expect(page.get_by_role("alert")).to_have_text("gate is not waiting for approval")
+    expect(page.get_by_role("alert")).to_have_text("test: would be refused: gate is not waiting for approval")
     page.goto(f"{home}/runs/test/mark?task=other")
     with page.expect_navigation():
         page.get_by_role("combobox").select_option("Failed")

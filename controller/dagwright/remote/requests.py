@@ -88,9 +88,11 @@ async def _revision(session: Session, run: Json) -> Revision | None:
         return await asyncio.to_thread(read_revision, pinned) if pinned else None
 
 
-def _effects(before: PipelineRunStatus, after: PipelineRunStatus) -> list[Effect]:
-    effects = []
-    for path, old, new in changed_entries(before, after):
+def _effects(before: PipelineRunStatus, after: PipelineRunStatus, revision: Revision | None) -> list[Effect]:
+    """Returns them in the order in which the tasks are written."""
+    effects, places = [], {name: place for place, name in enumerate(revision.definition.nodes if revision else ())}
+    changes = changed_entries(before, after)
+    for path, old, new in sorted(changes, key=lambda each: (places.get(each[0].task, -1), each[0].indexes)):
         if old.for_each and old.for_each.failed and new.for_each and not new.for_each.failed:
             effects.append(Effect(str(path), old.phase, f"runs the failed items again: {old.for_each.failed:.200}"))
         elif path.section != "callbacks" and (new.stopping or (old.phase, old.cleared) != (new.phase, new.cleared)):
@@ -112,7 +114,8 @@ async def preview(session: Session, run: Json, written: Json) -> list[Effect]:
         spec = (await outline_in(session, run["spec"]["pipeline"])).spec
         latest = Pinned(Revision("latest", await asyncio.to_thread(define, spec), {}))
     body = run | {"spec": run["spec"] | {"requests": [written]}}
-    facts = Facts(body, RunIdentity.of(run, ""), status, revision=await _revision(session, run), latest=latest)
+    revision = await _revision(session, run)
+    facts = Facts(body, RunIdentity.of(run, ""), status, revision=revision, latest=latest)
 
     def answered(stored: Stored) -> PipelineRunStatus:
         current = replace(facts, stored=stored)
@@ -125,4 +128,4 @@ async def preview(session: Session, run: Json, written: Json) -> list[Effect]:
     after = await with_stored(session, answered)
     if (answer := after.requests[written["id"]]).startswith("refused"):
         raise Refusal(f"{run['metadata']['name']}: would be {answer}")
-    return _effects(status, after)
+    return _effects(status, after, latest.revision if latest else revision)

@@ -26,5 +26,5 @@ def counting(counts):
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_decision_stays_small_in_a_large_run(case):
-    play(CASES[case](3000), counting(counts := []))
-    assert max(counts) < 400_000
+    play(CASES[case](2000), counting(counts := []))
+    assert max(counts) < 200_000

@@ -62,6 +62,12 @@ def test_clearing_a_task_between_runs_both_again():
     assert (run.finish().created[4:], run.status.phase) == (["create", "b", "destroy"], "Succeeded")
 
 
+def test_a_cleared_set_up_runs_again_once_it_has_been_torn_down():
+    run = cluster().finish({"create": succeeded("old"), "b": FAILED, "destroy": FAILED})
+    run.ask(action="Clear", failed=True)
+    assert (run.finish().created[4:], run.status.phase) == (["destroy", "create", "b", "destroy"], "Succeeded")
+
+
 def test_a_set_up_does_not_run_again_while_its_teardown_keeps_failing():
     run = cluster().finish({"create": succeeded("old"), "b": FAILED, "destroy": FAILED})
     run.ask(action="Clear", failed=True)

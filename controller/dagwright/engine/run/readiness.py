@@ -12,6 +12,7 @@ from dagwright.engine.run.trigger_rules import FAILURES, SEE_ALLOWED_FAILURES, V
 from dagwright.engine.status.reasons import MARKS, Hold, Reason
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.path import Path
+from dagwright.engine.task.teardown import has_done_its_part
 
 _PAST_TENSE = {
     Phase.SUCCEEDED: "succeeded",
@@ -107,7 +108,9 @@ class _Siblings:
         for lifetime in self.graph.lifetimes_over(self.name):
             teardown = self[lifetime.teardown]
             if self.name in lifetime.set_ups and teardown.teardown and teardown.teardown.again:
-                if teardown.phase in FINAL:
+                if teardown.phase in FINAL and not has_done_its_part(
+                    self.draft, self.instance.sibling(lifetime.teardown)
+                ):
                     message = f"{self._tell([lifetime.teardown])}, so what was set up before may still be there"
                     return NotRun(Phase.UPSTREAM_FAILED, Reason.UPSTREAM_FAILED, message)
                 awaited = Awaited(task=str(self.instance.sibling(lifetime.teardown)))

@@ -208,7 +208,7 @@ class Table:
             return
         graph, name = instance.node.graph, instance.task.name
         followers: list[str] = []
-        if old.teardown or new.teardown:
+        if any(each.teardown and each.teardown.again for each in (old, new)):
             followers += (*graph.lifetimes[name].set_ups, *graph.teardowns_after.get(name, ()))
         if has_result_changed := old.phase in FINAL or new.phase in FINAL:
             followers += graph.with_downstream([name]) if instance.task.short_circuit else graph.children[name]

@@ -1,4 +1,4 @@
-"""The base model, and the field types that accept values as people type them."""
+"""Defines the base models, and the field types that accept values as people type them."""
 
 import json
 import re
@@ -55,7 +55,7 @@ def model_check(check: Callable[[Any], None]) -> Any:
 
 
 class Spec(BaseModel):
-    """Something that users write. It is as strict about types as the API server, so lint and a cluster agree."""
+    """Users write these. They are as strict about types as the API server, so lint and a cluster agree."""
 
     model_config = ConfigDict(
         alias_generator=to_camel, extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True
@@ -68,7 +68,7 @@ class Spec(BaseModel):
 
 
 class Status(BaseModel):
-    """Something that the controller writes."""
+    """The controller writes these."""
 
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, frozen=True, defer_build=True)
 

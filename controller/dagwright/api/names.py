@@ -1,4 +1,4 @@
-"""The names that Dagwright gives to things in a cluster."""
+"""Builds the names that Dagwright gives to things in a cluster."""
 
 import hashlib
 import re
@@ -101,5 +101,5 @@ def dated_name(owner: str, logical_date: datetime, salt: str = "") -> str:
 
 
 def connection_prefix(secret: str) -> str:
-    """What a connection's keys are prefixed with in the environment."""
+    """Returns the prefix of a connection's keys in the environment."""
     return re.sub(r"\W", "_", secret).upper() + "_"

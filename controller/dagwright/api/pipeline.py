@@ -1,4 +1,4 @@
-"""The Pipeline resource: a graph of tasks."""
+"""Defines the Pipeline resource, which is a graph of tasks."""
 
 import re
 from datetime import datetime

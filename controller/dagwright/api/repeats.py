@@ -1,4 +1,4 @@
-"""The settings that make a task run more than once."""
+"""Defines the settings that make a task run more than once."""
 
 from datetime import timedelta
 from typing import Any

@@ -1,4 +1,4 @@
-"""What people ask of a run, by adding to its spec."""
+"""Defines the requests that people add to a run's spec."""
 
 from typing import Literal
 

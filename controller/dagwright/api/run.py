@@ -1,4 +1,4 @@
-"""The PipelineRun resource: one execution of a Pipeline."""
+"""Defines the PipelineRun resource, which is one execution of a Pipeline."""
 
 from datetime import datetime
 from enum import StrEnum

@@ -1,4 +1,4 @@
-"""The PipelineState resource: what Dagwright remembers of a pipeline when its runs are gone."""
+"""Defines the PipelineState resource, which remembers a pipeline's past when its runs are gone."""
 
 from datetime import datetime
 from typing import Literal

@@ -1,4 +1,4 @@
-"""A task of a Pipeline."""
+"""Defines a task of a Pipeline."""
 
 import re
 from datetime import timedelta

@@ -1,1 +1,1 @@
-"""Pure decisions, with the clock passed in. The cluster, the local runner and the tests all call `plan`."""
+"""Makes every decision, with no I/O and with the clock passed in. Start at `run/decide.py`."""

@@ -1,4 +1,4 @@
-"""What a kind of task can declare. A kind is a subclass here and a field of `api.task.TaskBody`."""
+"""Defines what a kind of task can declare. A kind is a subclass here and a field of `api.task.TaskBody`."""
 
 from datetime import timedelta
 from typing import Any, ClassVar, Protocol, TypeVar

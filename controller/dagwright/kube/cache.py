@@ -1,4 +1,4 @@
-"""The latest known version of each watched object."""
+"""Keeps the latest known version of each watched object."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable

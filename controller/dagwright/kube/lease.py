@@ -1,4 +1,4 @@
-"""Leadership by a Lease.
+"""Elects one leader by a Lease.
 
 It is renewed from a thread of its own, so that a busy controller does not lose it. Only this process's monotonic
 clock is trusted: a Lease has run out when it has not changed for its duration, whatever time is written in it.

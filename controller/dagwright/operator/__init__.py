@@ -1,1 +1,1 @@
-"""The controller: kopf's wiring, and one reconciler for each resource."""
+"""This is the controller: kopf's wiring, and one reconciler for each resource."""

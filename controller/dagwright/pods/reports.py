@@ -42,7 +42,7 @@ class Posted(BaseModel, strict=True, extra="forbid", defer_build=True):
 
 
 def is_worth_a_report(definition: Definition, instance: Instance, task: Task) -> bool:
-    """The token's volume costs the pod 0.3 s, which pays only if another task waits for this one.
+    """Tells whether another task waits for this one. Only then does the token's volume, at 0.3 s, pay.
 
     A run's last tasks so end with the kubelet's word, and with it their logs can be read.
     """

@@ -1,4 +1,4 @@
-"""Triggering, pausing and backfilling a Pipeline."""
+"""Triggers, pauses and backfills a Pipeline."""
 
 import asyncio
 from collections.abc import Iterator, Mapping

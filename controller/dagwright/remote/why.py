@@ -86,7 +86,7 @@ class Inquiry:
         return Fix(shlex.join(["kubectl", *words]) + self._session.flags, note)
 
     async def of_run(self, run: Json, task: str | None = None) -> Findings:
-        """With a task's path, it looks only there."""
+        """Explains a run, or with a task's path only that task."""
         name, status = run["metadata"]["name"], PipelineRunStatus.model_validate(run["status"])
         if name in self._visited or len(self._visited) >= _LONGEST_CHAIN:
             return

@@ -1,4 +1,4 @@
-"""A schedule's intervals as months of days, and the holes among them."""
+"""Lays out a schedule's intervals as months of days, and finds the holes among them."""
 
 import calendar
 from collections import Counter, defaultdict

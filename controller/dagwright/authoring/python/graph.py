@@ -1,4 +1,4 @@
-"""The objects that a Python file builds: pipelines, groups, tasks and their outputs."""
+"""Defines what a Python file builds: pipelines, groups, tasks and their outputs."""
 
 import inspect
 import re
@@ -117,7 +117,7 @@ class Output:
 
 
 class Node(Output):
-    """Can be joined with `>>` and `<<`. It is a task, or a group's item, which then stands for the group."""
+    """A node can be joined with `>>` and `<<`. It is a task, or a group's item, which then stands for the group."""
 
     def __rshift__(self, others: T) -> T:
         _join([self.task], _tasks(others))

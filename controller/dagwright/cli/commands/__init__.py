@@ -1,1 +1,1 @@
-"""Each command's options and help. They import their work when they run, so that the program starts quickly."""
+"""Declares each command's options and help. A command imports its work when it runs, to start quickly."""

@@ -1,4 +1,4 @@
-"""The commands that the chart runs."""
+"""The chart runs these commands."""
 
 import json
 import logging

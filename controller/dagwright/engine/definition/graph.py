@@ -1,4 +1,4 @@
-"""The tasks of a Pipeline or of one group, and the edges between them."""
+"""Holds the tasks of a Pipeline or of one group, and the edges between them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -15,7 +15,7 @@ _STEPS = re.compile(r"(\[\d{1,9}\]|\.[^./\[\]]+)*", re.ASCII)
 
 
 def parse_path(text: str, tasks: Mapping[str, TaskStatus]) -> Path:
-    """A task's own name wins over reading it as a path. Raises TaskError."""
+    """Reads a written path. A task's own name wins over reading it as one. Raises TaskError."""
     if text in tasks:
         return Path.of_task(text)
     for index in INDEX.finditer(text):

@@ -1,4 +1,4 @@
-"""A cache for one live run. It can be dropped at any time, and changes no answer."""
+"""Remembers work for one live run. The cache can be dropped at any time, and changes no answer."""
 
 import threading
 from collections.abc import Callable, Hashable

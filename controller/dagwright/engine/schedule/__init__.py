@@ -1,1 +1,1 @@
-"""Time: ticks, intervals, what is due, and what happened on earlier dates."""
+"""Deals with time: ticks, intervals, what is due, and what happened on earlier dates."""

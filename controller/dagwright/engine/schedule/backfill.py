@@ -1,4 +1,4 @@
-"""The next steps of a backfill."""
+"""Decides the next steps of a backfill."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
@@ -60,7 +60,7 @@ def begun(status: BackfillStatus, spec: BackfillSpec, timetable: Timetable | Non
 
 @dataclass(frozen=True)
 class Past:
-    """What is known of a pipeline's intervals: the outcomes that it remembers, and the runs that have not ended."""
+    """Holds what is known of a pipeline's intervals: its outcomes, and the runs that have not ended."""
 
     state: PipelineStateSpec
     # Gives the intervals of unfinished runs. It may leave out those that do not overlap the start and end it is given.

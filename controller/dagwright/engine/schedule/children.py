@@ -1,4 +1,4 @@
-"""The one outcome of a date for which a run started several children. It succeeds only if they all do."""
+"""Works out the one outcome of a date for which a run started several children. It succeeds only if they all do."""
 
 from collections.abc import Mapping
 from functools import reduce

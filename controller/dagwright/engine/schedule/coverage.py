@@ -1,4 +1,4 @@
-"""Outcomes, kept by the interval that they cover. Neighbouring intervals that ended alike share one span."""
+"""Keeps outcomes by the interval that they cover. Neighbouring intervals that ended alike share one span."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator

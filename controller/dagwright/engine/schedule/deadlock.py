@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Obstacles:
-    """The running runs that a queued run depends on, by name."""
+    """Names the running runs that a queued run depends on."""
 
     # It waits while any of these is running.
     same_date: list[str]
@@ -25,7 +25,7 @@ class Obstacles:
 
 @dataclass(frozen=True)
 class Awaited:
-    """The unfinished children that a running run waits for, by name."""
+    """Names the unfinished children that a running run waits for."""
 
     children: list[str]
 

@@ -1,4 +1,4 @@
-"""Which finished runs and pods have been kept long enough."""
+"""Decides which finished runs and pods have been kept long enough."""
 
 import heapq
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The dates of a run, and the runs that Dagwright makes for an interval."""
+"""Works out the dates of a run, and builds the run for an interval."""
 
 from datetime import UTC, datetime, tzinfo
 

@@ -1,4 +1,4 @@
-"""The unfinished runs of one pipeline, kept sorted so that no question about them walks the whole queue."""
+"""Keeps the unfinished runs of one pipeline sorted, so that no question about them walks the whole queue."""
 
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter
@@ -30,7 +30,7 @@ def _shares_date(run: Sibling, other: Sibling) -> bool:
 
 
 class _Lists(dict[K, list[Sibling]]):
-    """Sorted lists of runs by key. No list is empty."""
+    """Keeps a sorted list of runs for each key. No list is empty."""
 
     def add(self, key: K, run: Sibling) -> None:
         insort(self.setdefault(key, []), run, key=_order)

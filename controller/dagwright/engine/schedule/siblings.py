@@ -1,4 +1,4 @@
-"""How the runs of one pipeline see each other, and what a run needs from the run of an earlier date."""
+"""Describes how the runs of one pipeline see each other, and what a run needs from the run of an earlier date."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from dagwright.engine.schedule.timetable import Timetable
 
 @dataclass(frozen=True)
 class Sibling:
-    """An unfinished run."""
+    """A sibling is an unfinished run of the same pipeline."""
 
     name: str
     created_at: str
@@ -34,7 +34,7 @@ class Sibling:
 
 @dataclass(frozen=True)
 class Previous:
-    """The run of the nearest earlier logical date."""
+    """This is the run of the nearest earlier logical date."""
 
     date: datetime
     # Its name, while it is unfinished.

@@ -1,4 +1,4 @@
-"""The instants that a schedule names.
+"""Finds the instants that a schedule names.
 
 croniter says which days match. Clock changes are handled here, by Airflow's rules where those are sound: a time that
 a gap skips moves forward by the gap's length, and a time that a fold repeats ticks the second time, or both times if

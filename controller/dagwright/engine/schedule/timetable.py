@@ -1,4 +1,4 @@
-"""A schedule as intervals."""
+"""Turns a schedule's ticks into intervals."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The reasons that the engine gives in status. Kubernetes' own, such as `ImagePullBackOff`, pass through as text."""
+"""Lists the reasons that the engine gives in status. Kubernetes' own, such as `ImagePullBackOff`, stay text."""
 
 from dataclasses import dataclass
 from enum import StrEnum

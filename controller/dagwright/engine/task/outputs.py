@@ -110,7 +110,7 @@ def _items_value(fan: ForEachStatus, stored: Stored, what: str) -> list[Any]:
 
 
 def value_of(source: Source, stored: Stored, what: str) -> Any:
-    """`what` names the output in an error. Raises TaskError or NeedsConfigMaps."""
+    """Returns an output's value, which an error calls `what`. Raises TaskError or NeedsConfigMaps."""
     if isinstance(source, dict):
         values, missing = {}, list[str]()
         for name, each in source.items():

@@ -1,4 +1,4 @@
-"""Reading and changing PipelineStates."""
+"""Reads and changes PipelineStates."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""The Backfill reconciler: count the runs that have ended, make the next ones, record."""
+"""Reconciles a Backfill: counts the runs that have ended, makes the next ones, and records that."""
 
 import asyncio
 from datetime import datetime

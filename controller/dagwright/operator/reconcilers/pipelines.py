@@ -1,4 +1,4 @@
-"""The Pipeline reconciler: check the definition, make the runs that are due, pass on run slots, prune."""
+"""Reconciles a Pipeline: checks its definition, makes the runs that are due, passes on run slots, and prunes."""
 
 from datetime import datetime, timedelta
 

@@ -24,7 +24,7 @@ AFTER_REFUSAL = timedelta(seconds=10)
 
 @dataclass(frozen=True)
 class Standing:
-    """Where a schedule stands, and which run comes next."""
+    """Says where a schedule stands, and which run comes next."""
 
     position: Position
     next: Interval | None

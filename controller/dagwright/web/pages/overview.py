@@ -1,4 +1,4 @@
-"""The lists: pipelines, runs, backfills, pools and approvals, of one namespace or of all."""
+"""Serves the lists of pipelines, runs, backfills, pools and approvals, of one namespace or of all."""
 
 import asyncio
 from collections import defaultdict
@@ -66,7 +66,7 @@ def _matches(visit: Visit, row: Json) -> bool:
 
 
 async def _with_zones(visit: Visit, resource: Resource) -> list[Json]:
-    """The rows of a table, each with the time zone of its Pipeline."""
+    """Returns the rows of a table, each with the time zone of its Pipeline."""
     rows, of_pipelines = await asyncio.gather(visit.table(resource), visit.table(PIPELINES))
     zones = {(each["namespace"], each["name"]): zone_in(each["Schedule"]) for each in of_pipelines}
     return [row | {"zone": zones.get((row["namespace"], row["Pipeline"]), UTC)} for row in rows]

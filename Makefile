@@ -24,8 +24,8 @@ lint: $(VENV)
 	$(BIN)/python -m hack.generate --check
 	hack/stack lint
 
-bench: up ## Time Dagwright beside a bare client
-	hack/stack run $(BIN)/python -m hack.bench $(BENCH)
+bench: up ## Time Dagwright beside a bare client, and with BESIDE=COMMIT beside that commit
+	$(if $(BESIDE),hack/bench/beside $(BESIDE),hack/stack run $(BIN)/python -m hack.bench) $(BENCH)
 
 soak: up ## Simulate 100,000 histories, take out each guard, and strike the real cluster; about an hour
 	$(BIN)/python -m tests.simulation --histories 100000

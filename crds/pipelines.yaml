@@ -342,7 +342,7 @@ spec:
                     description: 'Wait until this task has passed on the previous logical date. Default: `false`.'
                     type: boolean
                   waitForDownstream:
-                    description: 'The same, and for the tasks directly downstream of it too. Default: `false`.'
+                    description: 'Like `dependsOnPast`, and for its direct downstream tasks too. Default: `false`.'
                     type: boolean
                   pool:
                     description: A Pool, one of whose slots each pod of the task takes.
@@ -516,7 +516,7 @@ spec:
                       description: 'Wait until this task has passed on the previous logical date. Default: `false`.'
                       type: boolean
                     waitForDownstream:
-                      description: 'The same, and for the tasks directly downstream of it too. Default: `false`.'
+                      description: 'Like `dependsOnPast`, and for its direct downstream tasks too. Default: `false`.'
                       type: boolean
                     pool:
                       description: A Pool, one of whose slots each pod of the task takes.
@@ -973,7 +973,7 @@ spec:
                       description: 'Wait until this task has passed on the previous logical date. Default: `false`.'
                       type: boolean
                     waitForDownstream:
-                      description: 'The same, and for the tasks directly downstream of it too. Default: `false`.'
+                      description: 'Like `dependsOnPast`, and for its direct downstream tasks too. Default: `false`.'
                       type: boolean
                     pool:
                       description: A Pool, one of whose slots each pod of the task takes.

@@ -10,7 +10,7 @@ import yaml
 from dagwright.api import limits, names
 from dagwright.api.crds import DEFINITIONS, custom_resource_definition, schema_of
 from dagwright.api.fields import Json
-from dagwright.api.task import Task
+from dagwright.api.task import SERVICE_KINDS, Task
 from dagwright.authoring.writing import to_yaml
 from hack.generate_plot import speed_plot
 from hack.generate_python import python_api
@@ -103,7 +103,7 @@ def kustomize_references() -> str:
     def in_tasks(*paths: str) -> list[Json]:
         return at(*(f"{body}/{path}" for body in bodies for path in paths))
 
-    connections = (f"{kind}/connection" for kind in ("elasticsearch", "sql", "http", "notify"))
+    connections = (f"{kind}/connection" for kind in SERVICE_KINDS)
     referrers = {
         ("", "ConfigMap"): at("filesFrom", "varsFrom") + in_tasks("env/valueFrom/configMapKeyRef/name"),
         ("", "Secret"): in_tasks("env/valueFrom/secretKeyRef/name", *connections),

@@ -14,7 +14,7 @@ from dagwright.api.pipeline import PipelineSpec
 from dagwright.api.problems import bare_type
 from dagwright.api.repeats import ForEach
 from dagwright.api.schedule import Schedule
-from dagwright.api.task import KINDS, Callbacks, EnvVar, Task, TaskSettings
+from dagwright.api.task import GROUP_SETTINGS, KINDS, Callbacks, EnvVar, Task, TaskSettings
 
 _HEAD = '''"""A class for the Pipeline and for each kind of task. {notice}"""
 
@@ -37,10 +37,6 @@ _SPECIAL: dict[tuple[type[BaseModel], str], str] = {
     (PipelineSpec, "templates"): "Mapping[str, Task | Mapping[str, Any]]",
     **{(Callbacks, event): "Task" for event in Callbacks.model_fields},
 }
-_GROUP_SETTINGS = (
-    "trigger_rule when for_each allow_failure timeout late_after callbacks depends_on_past wait_for_downstream "
-    "templating"
-)
 # Tasks and groups take these fields too, which `defaults` cannot set.
 _OWN_FIELDS = {"extends": "str", "teardown": "bool | Node | str | Sequence[Node | str] | TeardownFields"}
 _TEARDOWN = """class TeardownFields(TypedDict, total=False):
@@ -92,7 +88,7 @@ class _Module:
         self.classes[name] = self.classes[name].rstrip() + "\n" + "".join(lines)
 
     def add_group(self) -> None:
-        left_out = {field: None for field in TaskSettings.model_fields if field not in _GROUP_SETTINGS.split()}
+        left_out = {field: None for field in TaskSettings.model_fields if field not in GROUP_SETTINGS}
         self.fields_of(TaskSettings, "GroupFields", "TypedDict", **left_out)
         self.add_fields("GroupFields", max_active="int", **_OWN_FIELDS)
         self.classes["Group"] = _GROUP

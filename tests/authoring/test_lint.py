@@ -30,6 +30,7 @@ def lint(tmp_path, monkeypatch):
         (TASK_A + "    - {name: load, empty: {}}\n    - name: c\n      empty: {}\n"
          "      dependsOn:\n        - a\n        - laod",
          13, "spec.tasks[c].dependsOn[1]: there is no task named 'laod'; did you mean 'load'?"),
+        (TASK_A + "      teardown:", 8, "spec.tasks[a].teardown: is empty; write {}"),
         (TASK_A + "      retrys: 1", 8, "spec.tasks[a].retrys: unknown field; did you mean 'retries'?"),
         (TASK_A + "      depends_on: []", 8, "did you mean 'dependsOn'?"),
         (TASK_A + "      empty: {}", 8, "exactly one kind, and this one has bash and empty"),
@@ -177,3 +178,9 @@ def test_habits_that_would_only_show_on_the_cluster(lint, body, cause):
     result = lint(f"{HEAD}  tasks:\n    - name: a\n      allowFailure: yes\n      {body}\n")
     assert cause in result.output
     assert "1 error" in result.output
+
+
+def test_a_teardown_that_would_run_beside_the_work_is_warned_of(lint):
+    tasks = TASK_A + "    - {name: work, dependsOn: [a], empty: {}}\n    - {name: t, teardown: {of: [a]}, empty: {}"
+    assert "has the teardown run beside work" in lint(HEAD + tasks + ", dependsOn: [a]}").output
+    assert "0 warnings" in lint(HEAD + tasks + "}").output

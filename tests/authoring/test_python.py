@@ -351,6 +351,8 @@ EACH = 'with Group("g", for_each=[1]) as item:\n'
         ('a, b = Empty("a"), Empty("b")\nf.options(teardown=a)(b)', 6, "'b', which it does not wait for"),
         ('a = Empty("a")\nwith Group("g"):\n Empty("b", teardown=a)', 7, "'g.b' cannot be the teardown of 'a'"),
         ('Empty("a", teardown=[])', 5, "write teardown=True"),
+        ('f.options(teardown=Empty("a"))', 5, "is never called"),
+        ('f(Empty("a").name_of_it)', 5, 'write ["name_of_it"]'),
         ('Empty("a", teardown=f)', 5, "teardown takes named tasks"),
     ],
 )

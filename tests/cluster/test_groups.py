@@ -65,7 +65,7 @@ def test_twelve_customers_go_at_their_own_pace_and_only_the_failed_rest_runs_aga
     )
     assert "did you mean 'load'" in ns.cli("logs", "test", "customer[7].laod", code=1)
     assert "customer[0].load" in ns.cli("clear", "test", "customer.load", code=1)
-    assert "failed items again: 3" in ns.cli("clear", "test", "--failed", "--dry-run")
+    assert "what failed in customer[3]" in ns.cli("clear", "test", "--failed", "--dry-run")
 
     web.replies.clear()
     web.requests.clear()

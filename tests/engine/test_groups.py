@@ -103,18 +103,36 @@ def test_three_tasks_over_ten_thousand_items_keep_the_status_small():
     assert run.output("customer")[1234] == {task: f"1234].{task}" for task in ("extract", "check", "load")}
 
 
+def reader(keys):
+    return python("z", "m:f", f"{{{{ outputs.{keys} }}}}", after=["g"])
+
+
+@pytest.mark.parametrize(
+    ("keys", "value"),
+    [("g | select | map(attribute='a') | list", [{"x": 1}]), ("g[1].a.x", 1), ("g[1].keys() | list", ["a"])],
+)
+def test_the_outputs_of_a_group_s_tasks_can_be_picked_out(keys, value):
+    run = Simulation(group("g", bash("a"), forEach=[0, 1], when="item"), reader(keys))
+    assert run.end("g[1].a", succeeded({"x": 1})).rendered("z").python.args == [value]
+
+
 @pytest.mark.parametrize(
     ("tasks", "told"),
     [
         ([group("g", bash("a"), retries=1)], "tasks[g].retries: has no meaning on a group"),
         ([group("g", bash("a.b"))], "tasks[g].group.tasks[a.b].name: cannot hold"),
         ([group("g", bash("a")), bash("g.a")], "would read as a path into the group g"),
-        ([bash("x"), group("g", bash("a", after=["x"]))], "make g itself depend on it"),
+        ([bash("x"), group("g", bash("a", after=["x"]))], "make g depend on it"),
         ([bash("x"), group("g", bash("a", env=env(X="{{ outputs.x }}")))], "add it to that group's dependsOn"),
         ([group("g", bash("a")), bash("z", after=["g.a"])], "name the group"),
         ([group("g", bash("a", dependsOnPast=True), forEach=[1])], "set it on that group"),
         ([group("g", bash("a", env=env(X="{{ item }}")))], "with forEach"),
         ([group("g", kind("a", "bash", scrpt="x"))], "tasks[g].group.tasks[a].bash.scrpt: unknown field"),
+        ([group("g", bash("load")), reader("g.laod | default(0)")], "no task named 'laod'; did you mean 'load'"),
+        ([group("g", bash("load")), reader("load")], "read it from outputs.g"),
+        ([group("g", bash("a"), forEach=[1]), reader("g.a")], "| select | map(attribute='a') | list"),
+        ([group("g", group("h", bash("a")), forEach=[1]), reader("g[0].h['b'].x")], "g.h has no task named 'b'"),
+        ([bash("a") | {"teardown": True}], "must be {} for the whole run"),
         ([{"name": "g", "extends": "loop"}], "nested at most 4 deep"),
         ([bash("a"), teardown(bash("t"), "b")], "teardown.of[0]: there is no task named 'b'"),
         ([bash("a"), teardown(bash("t", triggerRule="all_done"), "a")], "no meaning on a teardown"),

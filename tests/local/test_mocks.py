@@ -33,3 +33,8 @@ def test_a_child_runs_locally_and_what_cannot_says_so(run_locally):
     assert "--approve a" in told["a"]
     assert "only on a cluster" in told["b"]
     assert "--with" in told["c"]
+
+
+def test_one_task_of_one_item_can_be_made_to_fail():
+    status = run("customers", "--mock", "*=null", "--mock", "customers=[{}, {}, {}]", "--fail", "customer[1].load")
+    assert status["tasks"]["customer"]["forEach"].items() >= {"succeeded": "0,2", "failed": "1"}.items()

@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import bash, config_map, env, kind, manifest, output
+from tests.support import bash, config_map, env, group, kind, manifest, output
 from tests.support.stack import eventually
 
 pytestmark = pytest.mark.stack
@@ -222,3 +222,13 @@ def test_a_bad_address_says_what_is_wrong(ns, page, home, path, status, words):
     ns.run(kind("a", "empty"))
     assert page.goto(home + path).status == status
     expect(page.get_by_role("alert")).to_contain_text(words)
+
+
+def test_a_group_is_drawn_and_leads_to_the_log_of_one_of_its_items(ns, page, home):
+    load = bash("load", 'echo "loading $X"', ["first"], env=env(X="{{ item }}"))
+    ns.run(group("each", kind("first", "empty"), load, forEach=["a", "b"]))
+    page.goto(f"{home}/pipelines/test/graph")
+    expect(page.locator(".graph a")).to_have_count(3)
+    page.goto(f"{home}/runs/test/task?task=each[1]")
+    click(page, "each[1].load")
+    expect(page.locator(".log")).to_contain_text("loading b")

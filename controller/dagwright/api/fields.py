@@ -26,13 +26,13 @@ _DURATION_PART = r"(\d{1,9}(?:\.\d{1,9})?) ?(ms|[wdhms]) ?"
 _LONGEST_DURATION = timedelta(days=3660)
 
 
-# This is false while a pinned definition is read. It was judged when it was pinned, perhaps by a milder release.
-JUDGING = ContextVar("judging", default=True)
+# This is false while a pinned definition is read. It was checked when it was pinned, perhaps by an older release.
+VALIDATING = ContextVar("validating", default=True)
 
 
-def _while_judging(check: Callable[[Any], object]) -> Callable[[Any], Any]:
+def _while_validating(check: Callable[[Any], object]) -> Callable[[Any], Any]:
     def validate(value: Any) -> Any:
-        if JUDGING.get():
+        if VALIDATING.get():
             check(value)
         return value
 
@@ -41,17 +41,17 @@ def _while_judging(check: Callable[[Any], object]) -> Callable[[Any], Any]:
 
 def value_check(check: Callable[[Any], object]) -> AfterValidator:
     """Makes a type's check from a function that raises ValueError."""
-    return AfterValidator(_while_judging(check))
+    return AfterValidator(_while_validating(check))
 
 
 def field_check(*fields: str) -> Callable[[Any], Any]:
     """Makes a static method that raises ValueError the check of these fields."""
-    return lambda check: field_validator(*fields)(staticmethod(_while_judging(check)))
+    return lambda check: field_validator(*fields)(staticmethod(_while_validating(check)))
 
 
 def model_check(check: Callable[[Any], None]) -> Any:
     """Makes a method that raises ValueError a check of its whole model."""
-    return model_validator(mode="after")(_while_judging(check))
+    return model_validator(mode="after")(_while_validating(check))
 
 
 class Spec(BaseModel):

@@ -31,6 +31,11 @@ class Trigger(StrEnum):
     BACKFILL = "Backfill"
     PIPELINE = "Pipeline"
 
+    @property
+    def label(self) -> str:
+        """Returns the value of the run's `dagwright.dev/trigger` label."""
+        return self.lower()
+
 
 class Phase(StrEnum):
     WAITING = "Waiting"

@@ -2,9 +2,9 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from dagwright.api import limits
@@ -126,7 +126,9 @@ class TaskSettings(Spec):
         timedelta(minutes=15), description="How long a pod may take to be scheduled and to start."
     )
     depends_on_past: bool = Field(False, description="Wait until this task has passed on the previous logical date.")
-    wait_for_downstream: bool = Field(False, description="The same, and for the tasks directly downstream of it too.")
+    wait_for_downstream: bool = Field(
+        False, description="Like `dependsOnPast`, and for its direct downstream tasks too."
+    )
     pool: ObjectName | None = Field(None, description="A Pool, one of whose slots each pod of the task takes.")
     priority: int = Field(0, description="Tasks with a higher one get slots first, in a run and in a pool.")
     sensor: Sensor | None = Field(None, description="Repeat the task until it succeeds, with no pod between checks.")
@@ -180,6 +182,22 @@ class TaskSettings(Spec):
                 raise ValueError(f"in spec.{key}, {UNSET} must be true, and cannot take out the task's own container")
 
 
+# These settings can hold a task for ever, so no teardown takes them.
+WAITS_FOR_THE_PAST = ("depends_on_past", "wait_for_downstream")
+# A group takes these settings. The others go on its tasks.
+GROUP_SETTINGS = (
+    "trigger_rule",
+    "when",
+    "for_each",
+    "allow_failure",
+    "timeout",
+    "late_after",
+    "callbacks",
+    "templating",
+    *WAITS_FOR_THE_PAST,
+)
+
+
 class TaskBody(TaskSettings):
     """A task without its name and edges."""
 
@@ -206,7 +224,7 @@ class TaskBody(TaskSettings):
     @property
     def kind(self) -> str:
         """Names the field that holds the task's kind."""
-        return next(kind for kind in KINDS if getattr(self, kind) is not None)
+        return self._kinds()[0]
 
     @property
     def body(self) -> Kind:
@@ -220,7 +238,11 @@ class TaskBody(TaskSettings):
     @property
     def kinds(self) -> list[str]:
         """Lists the kinds as they are written. A valid task has exactly one."""
-        return [to_camel(kind) for kind in KINDS if getattr(self, kind) is not None]
+        return [_WRITTEN[kind] for kind in self._kinds()]
+
+    def _kinds(self) -> list[str]:
+        fields = vars(self)
+        return [kind for kind in KINDS if fields[kind] is not None]
 
 
 def _fields_of(base: type[Kind]) -> tuple[str, ...]:
@@ -229,10 +251,18 @@ def _fields_of(base: type[Kind]) -> tuple[str, ...]:
 
 
 KINDS, POD_KINDS, SERVICE_KINDS = map(_fields_of, (Kind, PodKind, ServiceKind))
+_WRITTEN = {kind: to_camel(kind) for kind in KINDS}
 
 
 class Teardown(Spec):
     of: list[str] = Field([], description="The tasks that set something up. Unset, it is for the whole run or group.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_a_map(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise ValueError("must be {} for the whole run or group, or name its set-ups, as in {of: [create]}")
+        return data
 
 
 class Task(TaskBody):

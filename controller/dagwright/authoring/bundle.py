@@ -16,7 +16,7 @@ from dagwright.api.backfill import BackfillSpec
 from dagwright.api.crds import DEFINITIONS
 from dagwright.api.fields import Json, ObjectName, Spec
 from dagwright.api.pool import PoolSpec
-from dagwright.api.problems import Invalid, Problem, parse, suggestion
+from dagwright.api.problems import FieldPath, Invalid, Named, Problem, parse, suggestion
 from dagwright.api.run import PipelineRunSpec
 from dagwright.authoring.code_checks import code_warnings
 from dagwright.authoring.documents import Document, Unreadable, read_documents
@@ -83,6 +83,16 @@ class _Resource:
     namespace: str | None
     document: Document
     spec: Json
+
+
+def _null_teardowns(tasks: Any, at: FieldPath) -> Iterator[Problem]:
+    """kubectl drops a null, which would leave a teardown as a task that runs first."""
+    for task in tasks or ():
+        here = (*at, Named(task["name"]))
+        if task.get("teardown", {}) is None:
+            yield Problem((*here, "teardown"), "is empty; write {} for the whole run or group, or {of: [NAME]}")
+        if task.get("group"):
+            yield from _null_teardowns(task["group"].get("tasks"), (*here, "group", "tasks"))
 
 
 def _nulls(spec: Json) -> list[Problem]:
@@ -249,6 +259,8 @@ class Bundle:
 
         spec = flatten(written.name, written.spec, find, others)
         definition = define(spec)
+        if problems := list(_null_teardowns(written.spec.get("tasks"), ("spec", "tasks"))):
+            raise Invalid(problems)
         self.pipelines.append(PipelineFile(written.name, written.namespace, written.document, spec, definition))
         self.report(written.document, [*warnings_of(definition), *code_warnings(definition), *_nulls(written.spec)])
 

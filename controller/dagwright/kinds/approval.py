@@ -9,5 +9,5 @@ from dagwright.kinds.base import Kind, T, Waits
 class Approval(Kind):
     message: Text = Field("", description="What the approver is asked.")
 
-    def follow(self, waits: Waits[T]) -> T:
+    def wait_with(self, waits: Waits[T]) -> T:
         return waits.for_approval(self.message)

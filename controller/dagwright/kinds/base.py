@@ -37,7 +37,7 @@ class Kind(Spec):
         """Names the field that runs as code, if there is one."""
         return None
 
-    def follow(self, waits: Waits[T]) -> T:
+    def wait_with(self, waits: Waits[T]) -> T:
         """Says what a task with no pod waits for."""
         raise NotImplementedError
 
@@ -49,7 +49,7 @@ class PodKind(Kind):
     def names_a_workspace_file(self) -> bool:
         return False
 
-    def found(self, output: Any) -> Any:
+    def sensor_value(self, output: Any) -> Any:
         """Returns the value that must be true for a sensor's check to pass, once the check has succeeded."""
         return True
 
@@ -68,7 +68,7 @@ class RunnerKind(PodKind):
 class ServiceKind(RunnerKind):
     """Such a kind talks to a service from Dagwright's own image. It has a `connection` field that names a Secret."""
 
-    # The module of `runner/kinds/` that does the work.
+    # The module of `runner/kinds/` that does the work. Its `run(connection, **fields)` returns the output.
     module: ClassVar[str]
     trusted = (("connection",),)
 

@@ -45,5 +45,5 @@ class Elasticsearch(ServiceKind):
     def names_a_workspace_file(self) -> bool:
         return bool(self.documents_file or self.save_to)
 
-    def found(self, output: Any) -> Any:
+    def sensor_value(self, output: Any) -> Any:
         return output if self.action == "search" else True

@@ -34,5 +34,5 @@ class Python(RunnerKind):  # type: ignore[no-redef]
     def job(self) -> Json:
         return {"python": self.model_dump()}
 
-    def found(self, output: Any) -> Any:
+    def sensor_value(self, output: Any) -> Any:
         return output

@@ -15,5 +15,5 @@ class RunPipeline(Kind):
     keeps_type = (("params",),)
     trusted = (("pipeline",),)
 
-    def follow(self, waits: Waits[T]) -> T:
+    def wait_with(self, waits: Waits[T]) -> T:
         return waits.for_child(self.pipeline, until_it_ends=self.wait)

@@ -35,5 +35,5 @@ class Sql(ServiceKind):
     def script_at(self) -> FieldPath:
         return ("query",)
 
-    def found(self, output: Any) -> Any:
+    def sensor_value(self, output: Any) -> Any:
         return output and next(iter(output[0].values()), None)

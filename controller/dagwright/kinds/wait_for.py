@@ -24,7 +24,7 @@ class WaitFor(Kind):
         if self.pipeline is None and (self.task or self.logical_date):
             raise ValueError("task and logicalDate need a pipeline")
 
-    def follow(self, waits: Waits[T]) -> T:
+    def wait_with(self, waits: Waits[T]) -> T:
         if self.pipeline is None:
             return waits.for_time(self.time, self.delay or timedelta())
         return waits.for_pipeline(self.pipeline, self.task, self.logical_date, fails_with_it=self.if_failed == "Fail")

@@ -5,7 +5,8 @@ import json
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid
-from dagwright.engine.definition.compile import Definition, define_pinned
+from dagwright.engine.definition.compile import define_pinned
+from dagwright.engine.definition.graph import drawn_edges
 from dagwright.remote.session import Session
 
 
@@ -16,21 +17,9 @@ def edges_in(spec: Json) -> dict[str, list[str]]:
     if not any(part.keys() & {"group", "teardown"} for part in parts):
         return {task["name"]: task.get("dependsOn") or [] for task in spec.get("tasks") or ()}
     try:
-        return edges_of_definition(define_pinned(spec | {"files": {}}))
+        return drawn_edges(define_pinned(spec | {"files": {}}).nodes.values())
     except Invalid:
         return {}
-
-
-def edges_of_definition(definition: Definition) -> dict[str, list[str]]:
-    edges = {}
-    for node in definition.nodes.values():
-        graph, parents = node.graph, node.graph.parents[node.task.name]
-        if node.task.teardown:
-            # It waits for all that is between, but only the last of those are worth drawing.
-            earlier = {each for parent in parents for each in graph.parents[parent]}
-            parents = tuple(parent for parent in parents if parent not in earlier)
-        edges[node.name] = [graph.nodes[parent].name for parent in parents]
-    return edges
 
 
 async def edges_of(session: Session, run: Json) -> dict[str, list[str]]:

@@ -55,6 +55,10 @@ class Found:
 
 
 def path_of(status: PipelineRunStatus, text: str, index: int | None = None) -> Path:
+    """The index is that of the outermost item, as in a pod's labels."""
+    around = (name for name, entry in status.tasks.items() if entry.for_each and text.startswith(f"{name}."))
+    if index is not None and text not in status.tasks and (group := next(around, None)):
+        text, index = f"{group}[{index}]{text.removeprefix(group)}", None
     with as_refusal():
         path = parse_path(text, status.tasks)
     return path if index is None else path.item(index)

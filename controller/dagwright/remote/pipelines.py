@@ -9,6 +9,7 @@ from dagwright.api import names
 from dagwright.api.backfill import BackfillSpec, BackfillStatus
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid, parse
+from dagwright.api.run import Trigger
 from dagwright.api.state import PipelineStateSpec
 from dagwright.engine.definition.extends import flatten
 from dagwright.engine.definition.outline import Outline, outline_of
@@ -45,7 +46,7 @@ def new_run(pipeline: str, outline: Outline, date: str | None, params: Mapping[s
     if date:
         spec["logicalDate"] = given_date(in_utc(date), outline.timetable, outline.zone).isoformat()
     run = _manifest("PipelineRun", pipeline, spec, 50)
-    run["metadata"]["labels"][names.TRIGGER] = "manual"
+    run["metadata"]["labels"][names.TRIGGER] = Trigger.MANUAL.label
     return run
 
 

@@ -94,7 +94,9 @@ def _effects(before: PipelineRunStatus, after: PipelineRunStatus, revision: Revi
     changes = changed_entries(before, after)
     for path, old, new in sorted(changes, key=lambda each: (places.get(each[0].task, -1), each[0].indexes)):
         if old.for_each and old.for_each.failed and new.for_each and not new.for_each.failed:
-            effects.append(Effect(str(path), old.phase, f"runs the failed items again: {old.for_each.failed:.200}"))
+            effects.append(
+                Effect(str(path), old.phase, f"runs again what failed in {path}[{old.for_each.failed:.200}]")
+            )
         elif path.section != "callbacks" and (new.stopping or (old.phase, old.cleared) != (new.phase, new.cleared)):
             is_unchanged = path.entry_in(before) is None and new.phase in FINAL and new.reason not in MARKS
             effects += (

@@ -1,4 +1,4 @@
-"""Follows what holds a run up to its first cause, and says what would put that right. It reads no message."""
+"""Follows what holds a run up to its first cause, and says what would put that right. It parses no message."""
 
 import contextlib
 import shlex

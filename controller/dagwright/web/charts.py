@@ -46,9 +46,12 @@ def gantt_rows(status: Json, tasks: Json, parents: Mapping[str, Sequence[str]], 
             continue
         end = at(task, "finishedAt") or at(status, "finishedAt") or now.timestamp()
         # A task that has no pod only ever waits.
-        started = min(at(task, "startedAt") or end, end) if {"pod", "forEach"} & set(task) else end
+        started = min(at(task, "startedAt") or end, end) if {"pod", "forEach", "members"} & set(task) else end
         opened = min(at(task, "openedAt") or started, started)
-        ready = min(max([origin, *(at(tasks[parent], "finishedAt") or 0 for parent in parents.get(name, ()))]), opened)
+        # A run's start is that of its latest reopening, before which a cleared task was not waiting.
+        reopened = moment if (moment := at(status, "startedAt") or 0) < opened + 1 else 0
+        ends = (at(tasks[parent], "finishedAt") or 0 for parent in parents.get(name, ()))
+        ready = min(max([origin, int(reopened), *ends]), opened)
         found.append(GanttRow(name, task["phase"], ready - origin, opened - ready, started - opened, end - started))
     return sorted(found, key=lambda spell: spell.before + spell.waiting)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from itertools import count
 from typing import Any, Generic, TypeVar, Unpack, overload
 
-from dagwright.authoring.python.graph import Code, Task, current
+from dagwright.authoring.python.graph import Code, Task, current, note_teardown
 from dagwright.authoring.python.kinds import TaskFields
 from dagwright.authoring.python.values import for_each_of
 
@@ -27,13 +27,17 @@ class TaskFunction(Generic[F]):
 
     def options(self, **fields: Unpack[FunctionFields]) -> "TaskFunction[F]":
         """Returns the same function with other settings, such as a name."""
-        return TaskFunction(self.function, {**self._fields, **fields})
+        changed = TaskFunction(self.function, {**self._fields, **fields})
+        note_teardown(self, is_used=True)
+        note_teardown(changed, is_used=changed._fields.get("teardown") is None or changed._fields["teardown"] is False)
+        return changed
 
     def _task(self, name: str | None, args: tuple[Any, ...], kwargs: dict[str, Any], **more: Any) -> Task:
         try:
             inspect.signature(self.function).bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"{self.function.__name__}: {error}") from None
+        note_teardown(self, is_used=True)
         fields = {key: value for key, value in self._fields.items() if key != "name"}
         call = {"args": args, "kwargs": kwargs, "requirements": fields.pop("requirements", None)}
         return Task(

@@ -7,7 +7,7 @@ from contextvars import ContextVar, Token
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Any, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from dagwright.authoring.python.values import for_each_of
 
@@ -74,6 +74,14 @@ def current() -> Graph:
     return graph
 
 
+def note_teardown(function: object, *, is_used: bool) -> None:
+    """Keeps track of a function that is meant as a teardown, which would be lost if its call were forgotten."""
+    if (graph := _open.get()) and is_used:
+        graph.pipeline.uncalled_teardowns.pop(function, None)
+    elif graph:
+        graph.pipeline.uncalled_teardowns[function] = _line()
+
+
 @dataclass(frozen=True)
 class Code:
     """Marks a function that is to be written as `module:name` and added to the pipeline's files."""
@@ -91,6 +99,11 @@ class Output:
     def __getitem__(self, key: str | int) -> "Output":
         return Output(self.task, (*self.path, key), is_item=self.is_item)
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise AttributeError(f'an output or an item has no attribute {name!r}; for a key of it, write ["{name}"]')
+
     def __str__(self) -> str:
         self.task.graph.pipeline.placeholders[text := f"{{{{ output#{next(_placeholder_numbers)} }}}}"] = self
         return text
@@ -99,7 +112,7 @@ class Output:
         raise TypeError("an output exists only in a run; to go through it, use .each() or for_each")
 
     def __bool__(self) -> bool:
-        raise TypeError("an output exists only in a run; to decide by it, use a branch or `when`")
+        raise TypeError('an output exists only in a run; to decide by it, use a branch, or text: when="item.size > 0"')
 
     def __eq__(self, other: object) -> bool:
         return self is other if isinstance(other, Output) else bool(self)
@@ -250,6 +263,8 @@ class BasePipeline:
         self.bodies: list[Task] = []
         self.arrows: list[Edge] = []
         self.placeholders: dict[str, Output] = {}
+        # These functions were given `teardown` at these lines, and have not been called yet.
+        self.uncalled_teardowns: dict[object, int] = {}
         # A pipeline that an imported module makes does not belong to the file that is being read.
         if reading := READING.get():
             module = next((file for file, scope, _ in reading.frames() if scope == "<module>"), None)

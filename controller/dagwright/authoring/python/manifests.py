@@ -151,6 +151,8 @@ def _code(slices: Mapping[Path, Slice], folder: Path) -> dict[str, str]:
 
 def manifest_of(pipeline: BasePipeline, folder: Path) -> Json:
     """Writes the manifest, with the files and imports that are found in `folder`. Raises Misuse."""
+    for function, line in pipeline.uncalled_teardowns.items():
+        raise Misuse(line, f"{function} is meant as a teardown, but is never called; add () to make it a task")
     fields, writer = dict(pipeline.fields), _Writer(pipeline)
     metadata = {key: fields.pop(key) for key in ("namespace", "labels", "annotations") if key in fields}
     given = fields.pop("files", {})

@@ -1,3 +1,4 @@
+import gc
 import sys
 from pathlib import Path
 
@@ -16,6 +17,8 @@ def lint(paths: tuple[Path, ...], allow_none: bool) -> None:
     """
     from dagwright.authoring.bundle import Bundle
 
+    # All that is read stays in use until the end, so looking for garbage would only take a fifth of the time.
+    gc.set_threshold(2_000_000)
     bundle = Bundle.read(Path("/dev/stdin") if path == Path("-") else path for path in paths)
     for finding in bundle.findings:
         click.secho(finding.text, fg="red" if finding.error else "yellow")

@@ -46,17 +46,14 @@ def run(
     from dagwright.api import names
     from dagwright.cli.local_setup import json_options, set_up
     from dagwright.cli.progress import Progress
+    from dagwright.engine.definition.graph import drawn_edges
     from dagwright.engine.task.observations import Ended, Outcome
     from dagwright.engine.task.path import INDEX
     from dagwright.local.run import LocalRun
-    from dagwright.remote.edges import edges_of_definition
 
     setup = set_up(file, **options)
-    setup.check_names(
-        *mocks.keys() - {"*"},
-        *failures,
-        *(INDEX.sub("", name) if name not in setup.facts.view.definition.nodes else name for name in approved),
-    )
+    paths = (*mocks.keys() - {"*"}, *failures, *approved)
+    setup.check_names(*(path if path in setup.facts.view.definition.nodes else INDEX.sub("", path) for path in paths))
     setup.world.approved, setup.world.workspace, setup.world.python = approved, workspace, python
     definition = setup.facts.view.definition
     endings = {
@@ -77,7 +74,7 @@ def run(
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: local.interrupt())
         status = local.run()
-    progress.summarise(setup.facts.run.pipeline, status.to_json(), edges_of_definition(definition))
+    progress.summarise(setup.facts.run.pipeline, status.to_json(), drawn_edges(definition.nodes.values()))
     if as_json:
         resource = {"apiVersion": names.API_VERSION, "kind": "PipelineRun", "metadata": {"name": setup.facts.run.name}}
         click.echo(json.dumps(resource | {"spec": setup.spec, "status": status.to_json()}, indent=2))

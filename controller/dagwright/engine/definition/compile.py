@@ -9,10 +9,10 @@ from itertools import count
 from pydantic.alias_generators import to_camel
 
 from dagwright.api import limits
-from dagwright.api.fields import JUDGING, Json, compact_json
+from dagwright.api.fields import VALIDATING, Json, compact_json
 from dagwright.api.pipeline import PipelineSpec
 from dagwright.api.problems import FieldPath, Invalid, Problem, parse
-from dagwright.api.task import POD_SETTINGS, Task
+from dagwright.api.task import POD_KINDS, POD_SETTINGS, Task
 from dagwright.engine.definition import validate
 from dagwright.engine.definition.extends import Layers
 from dagwright.engine.definition.graph import Graph, Node
@@ -75,7 +75,7 @@ def _graph(parsed: Sequence[Parsed], at: FieldPath, group: Node | None, steps: I
         if members := by_name[name].members:
             node.members = _graph(members, by_name[name].members_at, node, steps)
         node.steps = start, item_start, next(steps), next(steps)
-        node.has_pod = bool(node.task.kinds) and node.task.has_pod
+        node.has_pod = not node.task.model_fields_set.isdisjoint(POD_KINDS)
     return graph
 
 
@@ -110,7 +110,7 @@ def _callback(raw: Json, spec: PipelineSpec, graph: Graph, body: Json, at: Field
     with problems.collected(layers):
         node = Node(parse(Task, layers.merged() | {"name": "callback"}, at=()), graph, "", 0, has_pod=True)
         node.reads = (checks := TemplateChecks(node, spec, is_callback=True)).reads
-        if JUDGING.get():
+        if VALIDATING.get():
             problems += map(layers.locate, (*validate.callback_problems(node.task, spec), *checks.problems))
     problems.stop_if_any()
     return node
@@ -137,12 +137,12 @@ def _callbacks(
 
 def define(raw: Json) -> Definition:
     """Takes a spec that has its bases merged in. Raises Invalid."""
-    judging, problems = JUDGING.get(), Problems()
-    if judging and (size := len(compact_json(raw).encode())) > limits.DEFINITION_BYTES:
+    validating, problems = VALIDATING.get(), Problems()
+    if validating and (size := len(compact_json(raw).encode())) > limits.DEFINITION_BYTES:
         message = f"is {size // 1024} KiB, and the limit is {limits.DEFINITION_BYTES // 1024} KiB"
         raise Invalid([Problem(("spec",), f"{message}; put large files in an image")])
     spec, parsed = parse_spec(raw)
-    if judging:
+    if validating:
         problems += validate.spec_problems(spec, parsed)
     graph = None
     with problems.collected():
@@ -157,8 +157,9 @@ def define(raw: Json) -> Definition:
         checks = TemplateChecks(node, spec)
         node.place, node.reads, node.list_reads = place, checks.reads, checks.list_reads
         node.when_sees_item = checks.when_sees_item
-        with problems.collected():
-            problems += map(layers[id(node.task)].locate, checks.problems if judging else ())
+        if validating and checks.problems:
+            with problems.collected():
+                problems += map(layers[id(node.task)].locate, checks.problems)
     callbacks = _callbacks(raw, spec, graph, {node: layers[id(node.task)] for node in nodes}, problems)
     problems.stop_if_any()
     _link(nodes)
@@ -166,9 +167,9 @@ def define(raw: Json) -> Definition:
 
 
 def define_pinned(raw: Json) -> Definition:
-    """Reads a definition that a run has pinned, without judging it again. Raises Invalid."""
-    token = JUDGING.set(False)
+    """Reads a definition that a run has pinned, without validating it again. Raises Invalid."""
+    token = VALIDATING.set(False)
     try:
         return define(raw)
     finally:
-        JUDGING.reset(token)
+        VALIDATING.reset(token)

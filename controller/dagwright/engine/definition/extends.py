@@ -4,15 +4,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from pydantic.alias_generators import to_camel
+
 from dagwright.api import limits
 from dagwright.api.fields import Json
 from dagwright.api.problems import FieldPath, Invalid, Problem, follow, suggestion
-from dagwright.api.task import SERVICE_KINDS, Task
+from dagwright.api.task import SERVICE_KINDS, WAITS_FOR_THE_PAST, Task
 from dagwright.engine.definition.merge import PIPELINE, TASK, merge
 
 # Pausing one pipeline must not stop those that extend it.
 _NOT_INHERITED = ("extends", "paused")
-_PAST = {"dependsOnPast", "waitForDownstream"}
+_PAST = set(map(to_camel, WAITS_FOR_THE_PAST))
 # A group with `forEach` takes these defaults in place of its tasks.
 _FOR_ALL_ITEMS = {*_PAST, "lateAfter"}
 

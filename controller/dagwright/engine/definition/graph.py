@@ -69,7 +69,8 @@ def _unknown_names(tasks: Sequence[Task], at: FieldPath, group: Node | None) -> 
                     continue
                 hint = suggestion(name, known)
                 if group and any(name in each.graph.nodes for each in group.with_groups()):
-                    hint = f" in this group; make {group.task.name} itself depend on it"
+                    remedy = "put the teardown beside it" if "of" in within else f"make {group.task.name} depend on it"
+                    hint = f" in this group; {remedy}"
                 elif (outer := name.partition(".")[0]) in known:
                     hint = f"; if it is a task of the group {outer}, name the group"
                 yield Problem((*at, Named(task.name), *within, index), f"there is no task named {name!r}{hint}")
@@ -136,3 +137,16 @@ class Graph:
     def lifetimes_over(self, name: str) -> Iterator[Lifetime]:
         """Yields the lifetimes whose teardown waits for this task."""
         return (self.lifetimes[teardown] for teardown in self.teardowns_after.get(name, ()))
+
+
+def drawn_edges(nodes: Iterable[Node]) -> dict[str, list[str]]:
+    """Returns the parents to show for each task, by whole names."""
+    edges = {}
+    for node in nodes:
+        graph, parents = node.graph, node.graph.parents[node.task.name]
+        if node.task.teardown:
+            # It waits for all that is between, but only the last of those are worth drawing.
+            earlier = {each for parent in parents for each in graph.parents[parent]}
+            parents = tuple(parent for parent in parents if parent not in earlier)
+        edges[node.name] = [graph.nodes[parent].name for parent in parents]
+    return edges

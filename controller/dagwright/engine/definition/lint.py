@@ -7,9 +7,9 @@ from itertools import chain, islice
 from typing import Any
 
 from dagwright.api.problems import Problem
-from dagwright.api.task import POD_KINDS, UNSET
+from dagwright.api.task import UNSET
 from dagwright.engine.definition.compile import Definition
-from dagwright.engine.definition.graph import Graph
+from dagwright.engine.definition.graph import Graph, Node
 from dagwright.engine.schedule.timetable import schedule_warnings
 from dagwright.runner.protocol import AIRFLOW_CALLABLE, OUTPUT_VARIABLE
 
@@ -49,13 +49,16 @@ def _habits(definition: Definition) -> Iterator[Problem]:
         if not path.endswith((".py", ".j2", ".jinja")) and _A_TEMPLATE.search(text):
             yield Problem(("spec", "files", path), "is not a template; pass the value through env or an argument")
     for node in definition.nodes.values():
-        task, at, kind = node.task, node.field_path, node.task.kinds[0]
-        if _holds_null(task.pod_template):
+        task, at = node.task, node.field_path
+        if task.pod_template and _holds_null(task.pod_template):
             yield Problem((*at, "podTemplate"), f"a null changes nothing; to take a field out, set it to {UNSET}")
         if not task.depends_on and task.trigger_rule.startswith(("one_", "all_failed", "all_skipped")):
             yield Problem((*at, "triggerRule"), "has no effect without dependsOn, so the task runs at once")
         if task.bash and task.templating and re.search(r"{%-? *(if|for|set) ", task.bash.script):
             yield Problem((*at, "bash", "script"), "only {{ }} is a template, so {% %} reaches bash as it is")
+        if task.teardown and (missed := _not_waited_for(node)):
+            message = f"has the teardown run beside {missed}; leave it out, to wait for all that follows the set-up"
+            yield Problem((*at, "dependsOn"), message)
         decides = task.branch or task.short_circuit
         if (
             decides
@@ -63,8 +66,17 @@ def _habits(definition: Definition) -> Iterator[Problem]:
             and not any(OUTPUT_VARIABLE in text for text in (task.bash.script, *spec.files.values()))
         ):
             yield Problem((*at, "bash", "script"), f"decides by its output, but never writes to ${OUTPUT_VARIABLE}")
-        if _holds_null(list(task.model_dump(include={*POD_KINDS, "run_pipeline"}, exclude_none=True).values())):
-            yield Problem((*at, kind), 'kubectl apply drops a key whose value is null; write "{{ none }}"')
+        if (node.has_pod or task.run_pipeline) and _holds_null(task.body.model_dump(exclude_none=True)):
+            yield Problem((*at, task.kinds[0]), 'kubectl apply drops a key whose value is null; write "{{ none }}"')
+
+
+def _not_waited_for(teardown: Node) -> str | None:
+    """Returns a task that follows a set-up, if the teardown depends on nothing but its set-ups."""
+    task, graph = teardown.task, teardown.graph
+    if not (task.teardown and task.depends_on and set(task.depends_on) <= set(task.teardown.of)):
+        return None
+    following = (child for set_up in task.teardown.of for child in graph.children[set_up])
+    return next((each for each in following if each not in graph.parents[task.name]), None)
 
 
 def _doomed_joins(graph: Graph) -> Iterator[Problem]:

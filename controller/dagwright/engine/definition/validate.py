@@ -10,7 +10,7 @@ from dagwright.api import limits, names
 from dagwright.api.fields import compact_json
 from dagwright.api.pipeline import PipelineSpec
 from dagwright.api.problems import FieldPath, Named, Problem
-from dagwright.api.task import KINDS, POD_KINDS, POD_SETTINGS, UNSET, Task
+from dagwright.api.task import GROUP_SETTINGS, KINDS, POD_KINDS, POD_SETTINGS, UNSET, WAITS_FOR_THE_PAST, Task
 from dagwright.engine.definition.params import complaint
 from dagwright.engine.definition.parsing import Parsed
 from dagwright.kinds.base import PodKind
@@ -29,29 +29,12 @@ _FOR_CALLBACKS = {
     "disruption_retries",
     "timeout",
 }
-_FOR_GROUPS = {
-    *KINDS,
-    "name",
-    "extends",
-    "templating",
-    "depends_on",
-    "trigger_rule",
-    "when",
-    "for_each",
-    "allow_failure",
-    "timeout",
-    "late_after",
-    "callbacks",
-    "depends_on_past",
-    "wait_for_downstream",
-    "teardown",
-}
-_PAST = ("depends_on_past", "wait_for_downstream")
+_FOR_GROUPS = {*KINDS, *GROUP_SETTINGS, "name", "extends", "depends_on", "teardown"}
 _PLAIN_NAME = re.compile(r"[^./\[\]]+")
 
 
-def _kind_problems(task: Task) -> Iterator[Problem]:
-    kinds, decides = task.kinds, "branch" if task.branch else "shortCircuit" if task.short_circuit else None
+def _kind_problems(task: Task, kinds: list[str]) -> Iterator[Problem]:
+    decides = "branch" if task.branch else "shortCircuit" if task.short_circuit else None
     if not kinds:
         yield Problem((), f"has no kind; give it one of {', '.join(map(to_camel, KINDS))}, as in `empty: {{}}`")
     elif len(kinds) > 1:
@@ -85,15 +68,15 @@ def exec_problems(task: Task) -> Iterator[Problem]:
 
 
 def _task_problems(task: Task, spec: PipelineSpec) -> Iterator[Problem]:
-    yield from _kind_problems(task)
+    yield from _kind_problems(task, kinds := task.kinds)
     yield from exec_problems(task)
-    if task.kinds and isinstance(task.body, PodKind) and task.body.names_a_workspace_file and not spec.workspace:
-        yield Problem((task.kinds[0],), "names a file in the workspace, and spec.workspace is not set")
+    if not spec.workspace and kinds and isinstance(body := task.body, PodKind) and body.names_a_workspace_file:
+        yield Problem((kinds[0],), "names a file in the workspace, and spec.workspace is not set")
     for container in task.pod_template.get("spec", {}).get("containers", ()):
         if container["name"] != names.MAIN and not container.keys() & {"image", UNSET}:
             message = f"{container['name']} has no image; the task's own container is named main"
             yield Problem(("podTemplate", "spec", "containers"), message)
-    for name, count in Counter(variable.name for variable in task.env).items():
+    for name, count in Counter(variable.name for variable in task.env).items() if task.env else ():
         if count > 1:
             yield Problem(("env",), f"sets {name} {count} times")
 
@@ -122,9 +105,9 @@ def _placement_problems(task: Task, groups: Sequence[Task]) -> Iterator[Problem]
     if task.teardown:
         yield from refused(("branch", "short_circuit", "latest_only"), "cannot be set on a teardown")
     if task.teardown or any(group.teardown for group in groups):
-        yield from refused(_PAST, "could hold up a teardown for ever")
+        yield from refused(WAITS_FOR_THE_PAST, "could hold up a teardown for ever")
     elif any(group.for_each for group in groups):
-        yield from refused(_PAST, "cannot be set within a group that has forEach; set it on that group")
+        yield from refused(WAITS_FOR_THE_PAST, "cannot be set within a group that has forEach; set it on that group")
     if any(group.for_each for group in groups):
         yield from refused(("late_after",), "cannot be set within a group that has forEach; set it on that group")
 
@@ -144,7 +127,9 @@ def _graph_problems(
         if task.name in seen:
             yield Problem((*at, index, "name"), f"another task is already named {task.name!r}")
         seen.add(task.name)
-        yield from map(locate, (*_task_problems(task, spec), *_placement_problems(task, groups)))
+        yield from map(locate, _task_problems(task, spec))
+        if groups or task.group or task.teardown:
+            yield from map(locate, _placement_problems(task, groups))
         if group_names and (outer := re.split(r"[.\[]", task.name)[0]) in group_names and outer != task.name:
             yield locate(Problem(("name",), f"would read as a path into the group {outer}"))
         for other in teardowns.intersection(task.teardown.of) if task.teardown else ():

@@ -26,7 +26,10 @@ def parse_path(text: str, tasks: Mapping[str, TaskStatus]) -> Path:
             return path
     outer, _, inner = text.rpartition(".")
     hint = f"; name an item, as in {outer}[0].{inner}" if outer in tasks and tasks[outer].for_each else ""
-    raise TaskError(f"the run has no task named {text!r}{hint or suggestion(text, tasks)}")
+    hint = hint or suggestion(text, tasks)
+    if not hint and (groups := [name for name, entry in tasks.items() if entry.for_each and entry.for_each.of_groups]):
+        hint = f"; a task of a group is written like {groups[0]}[0].{inner}"
+    raise TaskError(f"the run has no task named {text!r}{hint}")
 
 
 def check_index(for_each: object, entry: TaskStatus, index: int) -> None:

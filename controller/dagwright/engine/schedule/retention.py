@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from dagwright.api import limits, names
 from dagwright.api.fields import Json
+from dagwright.api.run import Trigger
 from dagwright.api.schedule import History
 
 _POD_LIFE = {"succeeded": timedelta(days=1), "failed": timedelta(days=7)}
@@ -50,7 +51,9 @@ def runs_to_prune(runs: Iterable[Json], history: History) -> list[Json]:
     for run in runs:
         if (trigger := run["metadata"].get("labels", {}).get(names.TRIGGER)) and "finishedAt" in run.get("status", {}):
             by_trigger[trigger].append(run)
-    dated = _latest_date_first([*by_trigger.pop("schedule", ()), *by_trigger.pop("backfill", ())])
+    dated = _latest_date_first(
+        [*by_trigger.pop(Trigger.SCHEDULE.label, ()), *by_trigger.pop(Trigger.BACKFILL.label, ())]
+    )
     surplus: list[Json] = []
     for ordered in (dated, *map(_latest_finished_first, by_trigger.values())):
         surplus += [run for run in ordered if run["status"]["phase"] == "Succeeded"][history.succeeded :]

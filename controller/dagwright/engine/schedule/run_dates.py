@@ -12,14 +12,14 @@ from dagwright.engine.schedule.dates import SECOND, end_of_day, is_whole_day, pa
 from dagwright.engine.schedule.timetable import Interval, Timetable
 
 _LOGICAL_DATE = ("spec", "logicalDate")
-_TRIGGERS = {trigger.lower(): trigger for trigger in Trigger}
+_TRIGGERS = {trigger.label: trigger for trigger in Trigger}
 
 
 def run_for(pipeline: str, name: str, interval: Interval, trigger: Trigger) -> Json:
     labels = {
         names.PIPELINE: names.label_value(pipeline),
         names.RUN: names.label_value(name),
-        names.TRIGGER: trigger.lower(),
+        names.TRIGGER: trigger.label,
     }
     return {
         "apiVersion": names.API_VERSION,

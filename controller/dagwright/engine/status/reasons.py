@@ -87,7 +87,7 @@ class Reason(StrEnum):
     REVISION_LOST = "RevisionLost"
 
 
-# Every task passes through these, so they are neither news nor a cause.
+# Every task passes through these, so they are never given as why a run is held up.
 ROUTINE = frozenset({None, Reason.STARTING, Reason.WAITING_FOR_UPSTREAM, Reason.WAITING_FOR_SLOT})
 # A task with one of these is ready, and lacks only a slot.
 FOR_A_SLOT = frozenset({Reason.WAITING_FOR_SLOT, Reason.WAITING_FOR_POOL, Reason.POOL_NOT_FOUND})
@@ -104,5 +104,5 @@ class Hold:
     reason: Reason
     message: str
     awaited: Awaited | None = None
-    # This is true if nothing that is watched will tell when the cause is gone.
+    # This is true if the cause must be polled, as no watch reports its end.
     recheck: bool = False

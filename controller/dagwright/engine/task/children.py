@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from dagwright.api import limits, names
 from dagwright.api.fields import Json, compact_json
-from dagwright.api.run import Awaited, PipelineRunStatus
+from dagwright.api.run import Awaited, PipelineRunStatus, Trigger
 from dagwright.engine import ranges
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.view import RunView
@@ -103,7 +103,11 @@ def child_run(view: RunView, parent: Json, instance: Instance) -> Json:
         names.DEPTH: str(run.depth + 1),
         **_siblings(view, instance),
     } | ({names.AWAITED: "true"} if call.wait else {})
-    labels = {names.PIPELINE: names.label_value(call.pipeline), names.RUN: entry.child, names.TRIGGER: "pipeline"}
+    labels = {
+        names.PIPELINE: names.label_value(call.pipeline),
+        names.RUN: entry.child,
+        names.TRIGGER: Trigger.PIPELINE.label,
+    }
     return {
         "apiVersion": names.API_VERSION,
         "kind": "PipelineRun",

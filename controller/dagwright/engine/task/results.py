@@ -53,7 +53,8 @@ def _results(draft: Draft, instance: Instance, ended: Ended) -> dict[str, Any]:
 
 def sensor_timed_out(task: Task, sensor: Sensor, entry: TaskStatus) -> TaskStatus:
     last = (entry.message or "").removeprefix("not yet: ")
-    message = f"gave up after {format_duration(sensor.timeout)} and {entry.attempt} checks; the last said: {last}"
+    checks = "1 check" if entry.attempt == 1 else f"{entry.attempt} checks"
+    message = f"gave up after {format_duration(sensor.timeout)} and {checks}; the last said: {last}"
     phase = Phase.SKIPPED if sensor.skip_on_timeout else Phase.FAILED
     ending = {
         "reason": Reason.SENSOR_TIMEOUT,
@@ -89,7 +90,7 @@ def finish(draft: Draft, instance: Instance, ended: Ended) -> None:
         draft[instance] = stopped(attempts.closed(before, ended, draft.now), stop)
         return
     is_a_check = ended.outcome is Outcome.SUCCEEDED and task.sensor and before.has_open_pod
-    if is_a_check and isinstance(task.body, PodKind) and not is_true(task.body.found(_output(ended))):
+    if is_a_check and isinstance(task.body, PodKind) and not is_true(task.body.sensor_value(_output(ended))):
         ended = replace(ended, outcome=Outcome.FAILED, message=f"the check gave {ended.output or 'nothing':.100}")
     if ended.outcome is Outcome.SUCCEEDED:
         try:

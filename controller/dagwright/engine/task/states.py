@@ -97,7 +97,7 @@ def _start_if_ready(draft: Draft, instance: Instance) -> None:
         draft[instance] = changed(
             reopened(entry), phase=found.phase, reason=found.reason, message=clipped(found.message)
         )
-    elif not instance.is_callback and (mock := draft.facts.mocks.get(instance.node.name)):
+    elif not instance.is_callback and (mock := _mock(draft, instance)):
         teardown.note_start(draft, instance)
         draft.note(instance, members=None)
         finish(draft, instance, mock)
@@ -114,6 +114,11 @@ def _start_if_ready(draft: Draft, instance: Instance) -> None:
         opened = attempts.opened(entry, None)
         draft[instance] = changed(opened, phase=Phase.WAITING, started_at=draft.now, inputs=draft.inputs(instance))
         teardown.note_start(draft, instance)
+
+
+def _mock(draft: Draft, instance: Instance) -> Ended | None:
+    mocks = draft.facts.mocks
+    return (mocks.get(str(instance)) or mocks.get(instance.node.name)) if mocks else None
 
 
 def _is_latest(draft: Draft) -> bool:

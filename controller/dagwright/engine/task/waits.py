@@ -75,7 +75,7 @@ def follow(draft: Draft, instance: Instance) -> None:
         withdraw(draft, instance)
         return
     try:
-        seen = (task if has_child else draft.rendered(instance)).body.follow(_Waits(draft, instance))
+        seen = (task if has_child else draft.rendered(instance)).body.wait_with(_Waits(draft, instance))
     except (Invalid, TaskError) as error:
         seen = invalid(error)
     if isinstance(seen, Ended):

@@ -1,7 +1,7 @@
 """Checks before a run that a task's templates parse and read only what they may, and finds what they read."""
 
 from collections import ChainMap
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from dagwright.api.pipeline import PipelineSpec
@@ -32,6 +32,25 @@ _FROM_AIRFLOW = {
 }
 
 
+def _has_task(group: Node, name: str) -> bool:
+    return group.members is not None and name in group.members.nodes
+
+
+def _missing_in_group(node: Node, keys: Sequence[str | int]) -> str | None:
+    """Says why a group's output cannot have these keys, one within the other."""
+    if not (node.members and keys):
+        return None
+    if node.task.for_each:
+        if isinstance(keys[0], str):
+            each = f"| select | map(attribute={keys[0]!r}) | list"
+            return f"the output of {node.name} is a list, with a map or null for each item; follow it with {each}"
+        if not (keys := keys[1:]):
+            return None
+    if (member := node.members.nodes.get(str(keys[0]))) is None:
+        return f"the group {node.name} has no task named {keys[0]!r}{suggestion(str(keys[0]), node.members.nodes)}"
+    return _missing_in_group(member, keys[1:])
+
+
 class TemplateChecks:
     def __init__(self, node: Node, spec: PipelineSpec, *, is_callback: bool = False) -> None:
         self._node, self._task, self._params, self._is_callback = node, node.task, spec.params, is_callback
@@ -43,6 +62,8 @@ class TemplateChecks:
         self._absent = (
             {} if in_an_item else dict.fromkeys(_ITEM, "exists only in the other fields of a task with forEach")
         )
+        if is_callback and not in_an_item:
+            self._absent = dict.fromkeys(_ITEM, "exists only in the callbacks of the tasks in a group with forEach")
         self._absent |= {} if spec.vars_from else {"vars": "is empty, as spec.varsFrom names no ConfigMap"}
         self._absent |= {} if spec.workspace else {"workspace": "needs spec.workspace"}
         self._absent |= {} if is_callback else {"error": "exists only in a callback"}
@@ -112,6 +133,8 @@ class TemplateChecks:
             for whole in known:
                 if whole.startswith(key) and f"{name}.{whole}" in expression.source:
                     return f"write {name}[{whole!r}], as the name is not a plain word"
+            if name == "outputs" and (around := next((each for each in tasks.values() if _has_task(each, key)), None)):
+                return f"{key!r} is a task of the group {around.task.name}; read it from outputs.{around.task.name}"
             return f"there is no {'parameter' if name == 'params' else 'task'} named {key!r}{suggestion(key, known)}"
         beside = self._beside(key) if name == "outputs" and key is not None and not self._is_callback else None
         if beside and not beside.graph.is_upstream(str(key), beside.task.name):
@@ -120,7 +143,7 @@ class TemplateChecks:
             return (
                 f"reads the output of {key!r}, which is not upstream of {beside.name}; add it to that group's dependsOn"
             )
-        return None
+        return _missing_in_group(tasks[key], reference.further) if name == "outputs" and key is not None else None
 
     def _unsafe(self, reference: Reference, expression: Expression, slot: Slot) -> str | None:
         name, key = reference.name, reference.key

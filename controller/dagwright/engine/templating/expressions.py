@@ -173,31 +173,41 @@ def _evaluate(node: nodes.Node | None, scope: Mapping[str, Any], truth: Truth) -
 
 @dataclass(frozen=True)
 class Reference:
-    """Holds a name that an expression reads, and the key that it takes from it if that is written out."""
+    """Holds a name that an expression reads, and the keys that it takes from it as far as they are written out."""
 
     name: str
     key: str | None = None
+    further: tuple[str | int, ...] = ()
+
+
+def _written_out(node: nodes.Node) -> Reference | None:
+    """Reads a chain such as `outputs.group[0]['load']`."""
+    match node:
+        case nodes.Name():
+            return Reference(node.name)
+        case (
+            nodes.Getattr(node=inner, attr=key) | nodes.Getitem(node=inner, arg=nodes.Const(value=str(key) | int(key)))
+        ):
+            if (outer := _written_out(inner)) and outer.key is not None:
+                return Reference(outer.name, outer.key, (*outer.further, key))
+            if outer and isinstance(key, str):
+                return Reference(outer.name, key)
+    return None
 
 
 def _references(node: nodes.Node) -> Iterator[Reference]:
     """Yields the names that an expression reads, and refuses what is visibly wrong without running it."""
     children = list(node.iter_child_nodes())
     match node:
-        case nodes.Name():
-            yield Reference(node.name)
+        case _ if reference := _written_out(node):
+            yield reference
+            children = []
         case nodes.Call(node=nodes.Getattr(node=nodes.Name(name="macros"), attr=macro)):
             if macro not in vocabulary.MACROS:
                 raise TemplateError(f"unknown macro {macro!r}{suggestion(macro, vocabulary.MACROS)}")
             children = children[1:]
-        case nodes.Call(node=nodes.Getattr(node=nodes.Name(name=name))):
-            yield Reference(name)
-            children = children[1:]
-        case (
-            nodes.Getattr(node=nodes.Name(name=name), attr=key)
-            | nodes.Getitem(node=nodes.Name(name=name), arg=nodes.Const(value=str(key)))
-        ):
-            yield Reference(name, key)
-            children = []
+        case nodes.Call(node=nodes.Getattr(node=owner)):
+            children = [owner, *children[1:]]
         case nodes.Filter() if node.name not in vocabulary.FILTERS:
             raise TemplateError(f"unknown filter {node.name!r}{suggestion(node.name, vocabulary.FILTERS)}")
         case nodes.Test() if node.name not in vocabulary.TESTS:

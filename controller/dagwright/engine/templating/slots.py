@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic.alias_generators import to_snake
+from pydantic.alias_generators import to_camel
 
 from dagwright.api.fields import Json
 from dagwright.api.problems import FieldPath, Named
 from dagwright.api.task import KINDS, Task
 
 TEMPLATED_FIELDS = frozenset({*KINDS, "image", "env", "connections", "resources", "pod_template"}) - {"group"}
+_KIND_WRITTEN_AS = {to_camel(kind): kind for kind in KINDS}
 
 # Each kind declares the same for its own fields.
 _KEEP_TYPE = (("podTemplate", "spec"), ("forEach",))
@@ -33,7 +34,7 @@ def _under(path: FieldPath, places: tuple[FieldPath, ...]) -> bool:
 
 def _fill(task: Task, fields: Any, at: FieldPath, fill: Callable[[Slot], Any]) -> Any:
     def slot(path: FieldPath, text: str) -> Slot:
-        if (kind := to_snake(str(path[0]))) in KINDS:
+        if kind := _KIND_WRITTEN_AS.get(str(path[0])):
             body, within = getattr(task, kind), path[1:]
             rules = _under(within, body.keeps_type), _under(within, body.trusted)
             return Slot(path, text, *rules, code=within == body.script_at, url=within == body.url_at)
@@ -55,11 +56,11 @@ def _fill(task: Task, fields: Any, at: FieldPath, fill: Callable[[Slot], Any]) -
 
 def fill_slots(task: Task, fill: Callable[[Slot], Any]) -> Json:
     """Returns the task's templated fields, with each text that holds a template replaced by what `fill` makes of it."""
-    fields = task.model_dump(include=set(TEMPLATED_FIELDS), by_alias=True, exclude_unset=True)
+    fields = task.model_dump(include=task.model_fields_set & TEMPLATED_FIELDS, by_alias=True, exclude_unset=True)
     filled: Json = _fill(task, fields, (), fill)
     return filled
 
 
 def fill_items(task: Task, fill: Callable[[Slot], Any]) -> Any:
     """Does the same for the list of a `forEach`, which is filled once and not for each item."""
-    return _fill(task, task.for_each.items if task.for_each else None, ("forEach",), fill)
+    return _fill(task, task.for_each.items, ("forEach",), fill) if task.for_each else None

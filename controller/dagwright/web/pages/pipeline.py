@@ -1,6 +1,7 @@
 """Shows a Pipeline: its grid, graph, definition, durations, calendar and archived runs."""
 
 import asyncio
+from collections.abc import Iterator
 from datetime import UTC, date, datetime, tzinfo
 from typing import Any
 
@@ -19,7 +20,7 @@ from dagwright.remote.pipelines import outline_in, past_of
 from dagwright.remote.session import Missing, Refusal, of_pipeline
 from dagwright.remote.wording import seconds_of
 from dagwright.web import charts, formats, months
-from dagwright.web.graph import picture_of
+from dagwright.web.graph import picture_of, with_groups_joined
 from dagwright.web.visit import Visit
 
 routes = web.RouteTableDef()
@@ -68,13 +69,29 @@ async def grid(request: web.Request) -> web.Response:
     return await visit.page("grid", columns=columns, tasks=shown, paging=paging, **about)
 
 
+def _members(task: Json) -> list[Json]:
+    return (task.get("group") or {}).get("tasks") or []
+
+
+def _with_members(tasks: list[Json], prefix: str = "") -> Iterator[tuple[str, Json]]:
+    for task in tasks:
+        yield prefix + task["name"], task
+        yield from _with_members(_members(task), f"{prefix}{task['name']}.")
+
+
+def _kind_of(task: Json) -> str:
+    return next((key for key in task if key.lower() in _KIND_FIELDS), str(task.get("extends", "")))
+
+
 @routes.get(PATH + "/graph")
 async def graph(request: web.Request) -> web.Response:
     about = await _about(visit := Visit(request))
-    tasks: list[Json] = about["spec"].get("tasks", []) if about["outline"] else []
-    kinds = {t["name"]: next((key for key in t if key.lower() in _KIND_FIELDS), t.get("extends", "")) for t in tasks}
+    tasks = dict(_with_members(about["spec"].get("tasks", []) if about["outline"] else []))
+    kinds = {name: _kind_of(task) for name, task in tasks.items()}
     edges = await asyncio.to_thread(edges_in, about["spec"]) if tasks else {}
-    picture = await asyncio.to_thread(picture_of, {name: edges.get(name, ()) for name in kinds})
+    members = {name: {"members": [each["name"] for each in _members(task)]} for name, task in tasks.items()}
+    parents = {name: [each for each in edges.get(name, ()) if each in tasks] for name in tasks}
+    picture = await asyncio.to_thread(picture_of, with_groups_joined(parents, members))
     return await visit.page("pipeline_graph", picture=picture, kinds=kinds, **about)
 
 

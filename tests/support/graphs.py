@@ -1,8 +1,8 @@
 """Makes random Pipelines, edits of them, and requests, for property tests.
 
 Whoever plays the pods has to keep to this: a task whose name starts with `list` gives a list of small numbers, and a
-branch gives a list of tasks that depend on it. A pod gets each output that it reads as JSON in `IN_<task>`, and its item
-in `ITEM`. No two tasks have the same name, at any depth.
+branch gives a list of tasks that depend on it. A pod gets each output that it reads as JSON in `IN_<task>`, and its
+item in `ITEM`. No two tasks have the same name, at any depth.
 """
 
 import copy

@@ -3,12 +3,21 @@
 from dagwright.api.problems import listing
 from dagwright.api.requests import Request
 from dagwright.api.run import FINAL, Phase, Stop
-from dagwright.engine.requests.clear import Clearing, Extent, clear_whole, has_failure, reopen, resume
+from dagwright.engine.requests.clear import (
+    Clearing,
+    Extent,
+    clear_whole,
+    has_failure,
+    has_success,
+    is_tearing_down,
+    reopen,
+    resume,
+)
 from dagwright.engine.requests.paths import find
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.trigger_rules import FAILURES
 from dagwright.engine.status.reasons import Reason
-from dagwright.engine.task import items, saving, teardown
+from dagwright.engine.task import groups, items, saving, teardown
 from dagwright.engine.task.attempts import archived, changed
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.observations import Ended, Outcome
@@ -41,43 +50,78 @@ def _add_chosen(draft: Draft, clearing: Clearing, names: list[str], request: Req
     return bool(chosen)
 
 
-def clear(draft: Draft, request: Request, stop: Stop) -> str:
-    if request.task is None:
-        clearing = Clearing(draft, None, stop)
-        if not _add_chosen(draft, clearing, list(clearing.graph.nodes), request):
-            raise TaskError("nothing has failed there")
-        return f"cleared {listing(map(str, clearing.carry_out()), 5)}"
-
-    _check_containers(draft, target := find(draft, request.task))
-    clears_target, clearings = not request.failed or has_failure(draft, target), []
-    # Each graph on the way runs again if anything within it does, so they are worked out from the inside.
-    runs_again = False
+def _plan_clear(draft: Draft, target: Instance, request: Request, stop: Stop) -> list[tuple[Instance, Clearing]]:
+    """Returns what to clear in each graph on the way to the target, the outermost first."""
+    planned: list[tuple[Instance, Clearing]] = []
+    runs_again = target.is_item and (not request.failed or has_failure(draft, target))
+    is_redone = target.is_item and not request.failed and has_success(draft, target)
+    # A graph runs again if anything within it does, so they are worked out from the inside.
     for task in reversed(_levels(target)):
         clearing, name = _clearing_around(draft, task, stop), task.task.name
-        if task.path != target.path and (runs_again or (clears_target and target.whole.path == task.path)):
-            runs_again = bool(clearing.add([name], Extent.INSIDE).extents)
+        if runs_again:
+            clearing.add([name], Extent.REDONE_INSIDE if is_redone else Extent.INSIDE)
         chosen = [name] if task.path == target.path else []
-        chosen += [each for each in clearing.graph.with_downstream([name]) if request.downstream and each != name]
+        if request.downstream:
+            chosen += (each for each in clearing.graph.with_downstream([name]) if each != name)
         if runs_again := _add_chosen(draft, clearing, chosen, request) or runs_again:
-            clearings.append((task, clearing))
-    if not runs_again:
-        raise TaskError("nothing has failed there")
+            planned.insert(0, (task, clearing))
+            is_redone = clearing.redoes_a_success()
+    return planned
 
+
+def _clear_path(draft: Draft, target: Instance, request: Request, stop: Stop) -> list[Instance]:
+    if not (planned := _plan_clear(draft, target, request, stop)):
+        return []
     cleared: list[Instance] = []
     # They are carried out from the outside, so that teardowns pin the outputs as they were.
-    for task, clearing in reversed(clearings):
+    for task, clearing in planned:
         if task.parent and task.parent.is_item:
             reopen(draft, task.parent)
         done = clearing.carry_out()
-        is_on_the_way = task.path != target.path and clearing.extents.get(task.task.name) is not Extent.WHOLE
-        cleared[:0] = [each for each in done if not (is_on_the_way and each.path == task.path)]
-        if not is_on_the_way or draft.get(target.path) is None:
-            break
+        if task.path == target.path or clearing.extents.get(task.task.name) is Extent.WHOLE:
+            return done + cleared
+        cleared[:0] = [each for each in done if each.path != task.path]
+        if draft.get(target.path) is None:
+            return cleared or [target]
+    if target.is_item and not request.failed:
+        clear_whole(draft, target, stop)
+        return [target, *cleared]
+    if target.is_item and has_failure(draft, target):
+        resume(draft, target)
+        return [target, *cleared]
+    return cleared or [target]
+
+
+def _clear_run(draft: Draft, request: Request, stop: Stop) -> list[Instance]:
+    clearing = Clearing(draft, None, stop)
+    _add_chosen(draft, clearing, list(clearing.graph.nodes), request)
+    return clearing.carry_out()
+
+
+def _set_up_for_new_tasks(draft: Draft, container: Instance | None, stop: Stop) -> list[Instance]:
+    """A task that a newer definition puts before a teardown that is past counts as cleared, at any depth."""
+    if container and container.is_for_each:
+        cleared, inner = [], draft.table.children(container)
     else:
-        if target.is_item and clears_target:
-            resume(draft, target) if request.failed else clear_whole(draft, target, stop)
-            cleared.insert(0, target)
-    return f"cleared {listing(map(str, cleared or [target]), 5)}"
+        clearing = Clearing(draft, container, stop).add_overtaken()
+        cleared, inner = clearing.carry_out(), [clearing[name] for name in clearing.graph.nodes]
+    for each in inner:
+        if each.is_container and draft[each].phase not in FINAL:
+            cleared += _set_up_for_new_tasks(draft, each, stop)
+    return cleared
+
+
+def clear(draft: Draft, request: Request, stop: Stop) -> str:
+    if request.task is None:
+        cleared = _clear_run(draft, request, stop)
+    else:
+        _check_containers(draft, target := find(draft, request.task))
+        cleared = _clear_path(draft, target, request, stop)
+    if not cleared:
+        raise TaskError("nothing has failed there")
+    if request.latest:
+        cleared += _set_up_for_new_tasks(draft, None, stop)
+    return f"cleared {listing(dict.fromkeys(map(str, cleared)), 5)}"
 
 
 def _set_mark(draft: Draft, target: Instance, stop: Stop) -> None:
@@ -94,49 +138,65 @@ def _set_mark(draft: Draft, target: Instance, stop: Stop) -> None:
         draft[target] = changed(stopped(archived(entry), stop), chosen=entry.chosen or None, finished_at=finished_at)
 
 
-def _is_holding_up_set_ups(draft: Draft, task: Instance) -> bool:
-    return (owed := draft[task].teardown) is not None and owed.again
+def _teardowns_of(task: Instance) -> list[Instance]:
+    """Returns the teardowns that name this task as a set-up."""
+    lifetimes = task.node.graph.lifetimes_over(task.task.name)
+    return [task.sibling(each.teardown) for each in lifetimes if task.task.name in each.of]
+
+
+def _check_mark(draft: Draft, target: Instance) -> None:
+    is_in_teardown = any(each.is_teardown for each in (target, *target.ancestors))
+    if not is_in_teardown:
+        _check_containers(draft, target)
+    stops_a_teardown = is_in_teardown and draft[target].phase not in FINAL
+    if draft.status.stopping and not draft.status.finished_at and not stops_a_teardown:
+        raise TaskError("the run is being stopped; ask again when it has ended")
+    for each in (each for task in _levels(target) for each in _teardowns_of(task)):
+        entry = draft[each]
+        if is_tearing_down(draft, each) or (entry.phase not in FINAL and entry.teardown and entry.teardown.again):
+            raise TaskError(f"{each} is tearing down what that has set up; ask again when it has ended")
+
+
+def _after_mark(draft: Draft, task: Instance, request: Request, *, resumes: bool) -> Clearing:
+    """Returns what runs again in the graph of a task that is marked, or that holds what is."""
+    clearing, name = _clearing_around(draft, task) if resumes else Clearing(draft, task.parent), task.task.name
+    clearing.extents.pop(name, None)
+    clearing.add_doomed([name], FAILURES)
+    if request.phase != "Succeeded":
+        return clearing
+    idle = (each for each in _teardowns_of(task) if draft[each].reason == Reason.NOTHING_TO_TEAR_DOWN)
+    clearing.add((each.task.name for each in idle), Extent.WHOLE)
+    if (owed := draft[task].teardown) and owed.again:
+        held_up = (each for each in clearing.graph.lifetimes[name].of if draft[clearing[each]].phase in FINAL)
+        clearing.add(held_up, Extent.FAILURES)
+    return clearing
+
+
+def _follow_mark(draft: Draft, target: Instance, request: Request) -> None:
+    """Clears what the mark lets run, from its own graph outwards, as far as the containers had ended."""
+    runs_again, resumes = False, True
+    for task in reversed(_levels(target)):
+        is_target = task.path == target.path
+        if not is_target and draft[task].phase not in FINAL:
+            return
+        # Whoever marks a teardown is tidying up, and does not mean cancelled work to go on.
+        resumes = resumes and not task.is_teardown
+        clearing = _after_mark(draft, task, request, resumes=resumes)
+        if not is_target and _conclude_again(draft, task, runs_again):
+            clearing.add([task.task.name], Extent.INSIDE)
+        runs_again = bool(clearing.carry_out(keeping=task if is_target else None))
+        if task.parent and task.parent.is_item and draft[task.parent].phase in FINAL:
+            runs_again = _conclude_again(draft, task.parent, runs_again)
 
 
 def mark(draft: Draft, request: Request, stop: Stop) -> str:
-    target = find(draft, str(request.task))
-    within_teardown = any(each.is_teardown for each in (target, *target.ancestors))
-    if not within_teardown:
-        _check_containers(draft, target)
-    if (
-        draft.status.stopping
-        and not draft.status.finished_at
-        and not (within_teardown and draft[target].phase not in FINAL)
-    ):
-        raise TaskError("the run is being stopped; ask again when it has ended")
+    _check_mark(draft, target := find(draft, str(request.task)))
     _set_mark(draft, target, stop)
-    if request.phase == "Succeeded" and not target.is_item and not _has_run_its_teardown(draft, target):
+    _follow_mark(draft, target, request)
+    if request.phase == "Succeeded" and draft.get(target.path):
+        # A set-up that is marked counts as set up by hand.
         teardown.note_start(draft, target)
-    runs_again = False
-    for task in reversed(_levels(target)):
-        clearing, name = _clearing_around(draft, task), task.task.name
-        if task.path != target.path and draft[task].phase in FINAL:
-            runs_again = _conclude_again(draft, task, runs_again)
-            clearing.extents.pop(name, None)
-            clearing.add([name] * runs_again, Extent.INSIDE)
-        elif task.path != target.path:
-            break
-        clearing.add_doomed([name], FAILURES)
-        if _is_holding_up_set_ups(draft, task) and request.phase == "Succeeded":
-            clearing.add(
-                [each for each in clearing.graph.lifetimes[name].of if draft[clearing[each]].phase in FINAL],
-                Extent.FAILURES,
-            )
-        runs_again = bool(clearing.carry_out(keeping=task if task.path == target.path else None))
-        if task.parent and task.parent.is_item and draft[task.parent].phase in FINAL:
-            runs_again = _conclude_again(draft, task.parent, runs_again)
     return f"marked {target} as {request.phase}"
-
-
-def _has_run_its_teardown(draft: Draft, task: Instance) -> bool:
-    """A set-up that is marked counts as set up by hand, unless its teardown is past."""
-    teardowns = task.node.graph.lifetimes_over(task.task.name)
-    return any(draft[task.sibling(each.teardown)].phase is Phase.SUCCEEDED for each in teardowns)
 
 
 def _conclude_again(draft: Draft, container: Instance, runs_again: bool) -> bool:
@@ -150,8 +210,7 @@ def _conclude_again(draft: Draft, container: Instance, runs_again: bool) -> bool
         runs_again = runs_again or fan.ended + unfolded < fan.count
     reopen(draft, container)
     if not runs_again:
-        restarted = {"attempt": entry.attempt + 1, "cleared": False, "started_at": draft.second}
-        draft[container] = changed(draft[container], phase=Phase.RUNNING, **restarted)
+        groups.end_again(draft, container)
     return runs_again
 
 

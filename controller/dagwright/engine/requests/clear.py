@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from enum import IntEnum
 
-from dagwright.api.run import FINAL, OPEN, Phase, Stop, TeardownStatus
+from dagwright.api.run import FINAL, OPEN, Phase, Stop, TaskStatus, TeardownStatus
 from dagwright.engine import effort, ranges
 from dagwright.engine.definition.compile import outside_reads
-from dagwright.engine.definition.graph import Graph
+from dagwright.engine.definition.graph import Graph, Node
 from dagwright.engine.definition.teardowns import Lifetime
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.trigger_rules import FAILURES
@@ -26,8 +26,10 @@ class Extent(IntEnum):
 
     # Something within it has been cleared, which the caller sees to.
     INSIDE = 1
-    FAILURES = 2
-    WHOLE = 3
+    # The same, and that had succeeded.
+    REDONE_INSIDE = 2
+    FAILURES = 3
+    WHOLE = 4
 
 
 def has_failure(draft: Draft, instance: Instance) -> bool:
@@ -36,6 +38,25 @@ def has_failure(draft: Draft, instance: Instance) -> bool:
         return entry.reason != Reason.MARKED_SUCCEEDED
     looks_within = entry.reason != Reason.MARKED_SUCCEEDED and not entry.stopping
     return looks_within and any(has_failure(draft, child) for child in draft.table.children(instance))
+
+
+def is_tearing_down(draft: Draft, teardown: Instance) -> bool:
+    """Tells whether a teardown has begun and not ended, also between attempts and after a clear of its own."""
+    entry, graph = draft[teardown], teardown.node.graph
+    if entry.phase is not Phase.WAITING or entry.is_under_way or entry.spent or entry.checks:
+        return entry.phase not in FINAL
+    set_ups = (graph.nodes[name].name for name in graph.lifetimes[teardown.task.name].of)
+    return entry.teardown is not None and not entry.teardown.inputs.keys().isdisjoint(set_ups)
+
+
+def has_success(draft: Draft, instance: Instance) -> bool:
+    """Tells whether the instance, or anything within it, has succeeded or may be about to."""
+    entry = draft[instance]
+    if entry.phase is Phase.SUCCEEDED or (fan := entry.for_each) and (fan.succeeded or (fan.of_groups and fan.next)):
+        return True
+    if not instance.is_container:
+        return entry.is_under_way
+    return any(has_success(draft, child) for child in draft.table.children(instance))
 
 
 def clear_whole(draft: Draft, instance: Instance, stop: Stop | None = None) -> None:
@@ -102,6 +123,11 @@ def resume(draft: Draft, instance: Instance) -> None:
         clear_whole(draft, instance)
 
 
+def _read_by_items(node: Node) -> set[Node]:
+    inner_lists = (source for each in node.with_members() if each is not node for source in each.list_reads.values())
+    return {*inner_lists, *(source for each in node.with_members() for source in each.reads.values())}
+
+
 class Clearing:
     """Collects which tasks of one graph run again, adds what their teardowns call for, and then clears them."""
 
@@ -131,77 +157,107 @@ class Clearing:
         names = (name for name in self.graph.nodes if self._draft[self[name]].phase is Phase.CANCELLED)
         return self.add(list(names), Extent.FAILURES)
 
-    def _add_for(self, lifetime: Lifetime) -> None:
-        draft, extents, name = self._draft, self.extents, lifetime.teardown
-        entry = draft[self[name]]
-        is_owed = entry.teardown is not None and entry.phase is not Phase.SUCCEEDED
-        is_running = entry.is_under_way or (entry.phase is Phase.WAITING and entry.spent is not None)
-        has_begun = is_running or entry.phase in (Phase.SUCCEEDED, Phase.FAILED)
-        if extents.keys().isdisjoint(lifetime.waits_for):
+    def add_overtaken(self) -> "Clearing":
+        """Adds what is yet to run though the teardown that should wait for it has ended."""
+        for lifetime in self.graph.lifetimes.values():
+            if self._draft[self[lifetime.teardown]].phase in FINAL:
+                waiting = [each for each in lifetime.waits_for if self._draft[self[each]].phase not in FINAL]
+                self.add(waiting, Extent.INSIDE)
+        return self
+
+    def _has_begun(self, teardown: str) -> bool:
+        has_run = self._draft[self[teardown]].phase in (Phase.SUCCEEDED, Phase.FAILED)
+        return has_run or is_tearing_down(self._draft, self[teardown])
+
+    def _add_for(self, lifetime: Lifetime, kept: str | None) -> None:
+        """Adds what has to run again for the sake of one teardown."""
+        extents, name = self.extents, lifetime.teardown
+        if name == kept or extents.keys().isdisjoint(lifetime.waits_for):
             return
+        entry = self._draft[self[name]]
         if entry.phase in FINAL:
             self.add([name], Extent.WHOLE)
         if not lifetime.of:
-            self._first |= {name} if is_running else set()
+            self._first |= {name} if is_tearing_down(self._draft, self[name]) else set()
             return
-        if has_begun and not extents.keys().isdisjoint(lifetime.between):
-            self.add(lifetime.of, Extent.WHOLE)
-        # A set-up that only goes on with its failed items has set nothing up twice.
-        again = [
-            each
-            for each in lifetime.of
-            if each in extents and (has_begun or extents[each] is Extent.WHOLE or not self[each].is_container)
-        ]
-        self.add(again, Extent.WHOLE)
-        if again and is_owed:
-            self._first.add(name)
-            self.add(lifetime.of, Extent.WHOLE)
-            for inner in (self.graph.lifetimes[each] for each in lifetime.between if each in self.graph.lifetimes):
-                self.add(inner.of if draft[self[inner.teardown]].teardown else (), Extent.WHOLE)
+        set_ups = [each for each in lifetime.of if each != kept]
+        if self._has_begun(name) and not extents.keys().isdisjoint((*lifetime.between, *set_ups)):
+            self.add(set_ups, Extent.WHOLE)
+        is_owed = entry.teardown is not None and entry.phase is not Phase.SUCCEEDED
+        if is_owed and any(map(self._sets_up_again, set_ups)):
+            self._tear_down_first(lifetime, set_ups)
+
+    def _sets_up_again(self, name: str) -> bool:
+        """A container that only goes on with what failed in it sets nothing up twice."""
+        if (extent := self.extents.get(name)) is None:
+            return False
+        if extent is Extent.FAILURES and self[name].is_for_each:
+            return self._may_get_another_list(self[name])
+        return extent in (Extent.WHOLE, Extent.REDONE_INSIDE) or not self[name].is_container
+
+    def _may_get_another_list(self, for_each: Instance) -> bool:
+        sources = for_each.node.list_reads.values()
+        is_remade = any(each.graph is self.graph and each.task.name in self.extents for each in sources)
+        return is_remade or self._draft.inputs(for_each) != self._draft[for_each].inputs
+
+    def redoes_a_success(self) -> bool:
+        """Tells whether the clear, with all that it entails, repeats something that has succeeded."""
+        self._complete(None)
+        whole = (self[name] for name, extent in self.extents.items() if extent is Extent.WHOLE)
+        return Extent.REDONE_INSIDE in self.extents.values() or any(has_success(self._draft, each) for each in whole)
+
+    def _tear_down_first(self, lifetime: Lifetime, set_ups: list[str]) -> None:
+        self._first.add(lifetime.teardown)
+        self.add(set_ups, Extent.WHOLE)
+        for name in lifetime.between & self.graph.lifetimes.keys():
+            if self._draft[self[name]].teardown:
+                self.add(self.graph.lifetimes[name].of, Extent.WHOLE)
+
+    def _add_stale_items(self) -> None:
+        """A `forEach` keeps what succeeded only if what its items read is not being made again, but for a set-up."""
+        set_ups = {each for lifetime in self.graph.lifetimes.values() for each in lifetime.of}
+        remade = {self.graph.nodes[name] for name in self.extents.keys() - set_ups}
+        for name in [name for name, extent in self.extents.items() if extent is Extent.FAILURES]:
+            node = self.graph.nodes[name]
+            if node.task.for_each and self._draft[self[name]].phase in FINAL and remade & _read_by_items(node):
+                self.extents[name] = Extent.WHOLE
 
     def _complete(self, kept: str | None) -> None:
         before = None
         while before != (before := (dict(self.extents), set(self._first))):
             effort.spend(5 * len(self.graph.nodes))
             self.add_doomed(self.extents)
+            self._add_stale_items()
             for lifetime in self.graph.lifetimes.values():
-                if kept not in (lifetime.teardown, *lifetime.of):
-                    self._add_for(lifetime)
+                self._add_for(lifetime, kept)
             self.extents.pop(kept or "", None)
-        # A `forEach` keeps what succeeded only if what its items read is not being made again, but for a set-up.
-        set_ups = {each for lifetime in self.graph.lifetimes.values() for each in lifetime.of}
-        for name, extent in self.extents.items():
-            node = self.graph.nodes[name]
-            if extent is Extent.FAILURES and node.task.for_each and self._draft[self[name]].phase in FINAL:
-                read = {
-                    source
-                    for each in node.with_members()
-                    for source in (*each.reads.values(), *(each.list_reads.values() if each is not node else ()))
-                }
-                if any(each.graph is self.graph and each.task.name in self.extents.keys() - set_ups for each in read):
-                    self.extents[name] = Extent.WHOLE
+
+    def _goes_first(self, teardown: Instance) -> bool:
+        return teardown.node.graph is self.graph and teardown.task.name in self._first
+
+    def _would_lose(self, teardown: Instance, source: Instance) -> bool:
+        """Tells whether the clear takes away an output that the teardown needs as it is now."""
+        if self._goes_first(teardown):
+            return True
+        name = source.task.name
+        if source.node.graph is not self.graph or name not in self.extents or self._draft[source].phase not in FINAL:
+            return False
+        if teardown.node.graph is not self.graph:
+            return True
+        lifetime = self.graph.lifetimes[teardown.task.name]
+        return name not in lifetime.between and name not in lifetime.of
 
     def _pin_inputs(self, teardown: Instance) -> None:
         """A teardown removes what was set up, so it keeps the outputs that it was set up from."""
-        draft, name, is_here = self._draft, teardown.task.name, teardown.node.graph is self.graph
-        owed = draft[teardown].teardown
+        draft, owed = self._draft, self._draft[teardown].teardown
         assert owed
-        is_first = is_here and name in self._first
-        for node in outside_reads(teardown.node):
-            is_cleared = node.graph is self.graph and node.task.name in self.extents
-            is_redone_first = is_here and node.task.name in {
-                *self.graph.lifetimes[name].between,
-                *self.graph.lifetimes[name].of,
-            }
-            entry = draft[source := teardown.near(node)]
-            if node.name not in owed.pinned and (
-                is_first or (is_cleared and entry.phase in FINAL and not is_redone_first)
-            ):
-                saved = saving.save(draft, draft.output(source), f"the output of {source} for {teardown}")
-                version = outputs.version_of(entry) if entry.phase in FINAL else 0
-                pins = {"pinned": owed.pinned | {node.name: saved}, "inputs": owed.inputs | {node.name: version}}
-                owed = owed.model_copy(update=pins)
-        draft[teardown] = changed(draft[teardown], teardown=owed.model_copy(update={"again": owed.again or is_first}))
+        pinned, inputs = dict(owed.pinned), dict(owed.inputs)
+        for source in map(teardown.near, outside_reads(teardown.node)):
+            if (name := source.node.name) not in pinned and self._would_lose(teardown, source):
+                pinned[name] = saving.save(draft, draft.output(source), f"the output of {source} for {teardown}")
+                inputs[name] = outputs.version_of(draft[source]) if draft[source].phase in FINAL else 0
+        owed = TeardownStatus(again=owed.again or self._goes_first(teardown), pinned=pinned, inputs=inputs)
+        draft[teardown] = changed(draft[teardown], teardown=owed)
 
     def _stop_users(self, lifetime: Lifetime) -> None:
         draft = self._draft
@@ -229,14 +285,24 @@ class Clearing:
                 self._stop_users(self.graph.lifetimes[name])
         return sorted(chosen, key=lambda each: each.node.index)
 
+    def _still_owed(self, teardown: Instance) -> TeardownStatus | None:
+        """Returns what is left to do for a teardown that is cleared after it has begun."""
+        entry, lifetime = self._draft[teardown], self.graph.lifetimes[teardown.task.name]
+        if entry.phase is Phase.SUCCEEDED and not self.extents.keys().isdisjoint(lifetime.set_ups):
+            return None
+        owed = entry.teardown or TeardownStatus()
+        if not self.extents.keys().isdisjoint(lifetime.waits_for):
+            return owed
+        # It is cleared by itself. The attempts of its set-ups are noted, to tell that they can no longer be used.
+        attempts = {self[name].node.name: outputs.version_of(self._draft[self[name]]) for name in lifetime.of}
+        return owed.model_copy(update={"inputs": attempts | owed.inputs})
+
     def _clear(self, instance: Instance, extent: Extent) -> None:
         draft, name = self._draft, instance.task.name
         if name in self._first and draft[instance].is_under_way:
             return
-        if instance.is_teardown and draft[instance].phase is Phase.SUCCEEDED:
-            # A teardown that is cleared by itself runs again.
-            is_alone = self.extents.keys().isdisjoint(self.graph.lifetimes[name].set_ups)
-            draft[instance] = changed(draft[instance], teardown=TeardownStatus() if is_alone else None)
+        if instance.is_teardown and self._has_begun(name):
+            draft[instance] = changed(draft[instance], teardown=self._still_owed(instance))
         if extent is Extent.WHOLE:
             clear_whole(draft, instance, self._stop)
         elif extent is Extent.FAILURES:

@@ -1,5 +1,8 @@
 """Moves a run over to the Pipeline as it is now."""
 
+from collections.abc import Iterable, Iterator
+from functools import reduce
+
 from dagwright.api.fields import Json, compact_json
 from dagwright.api.problems import listing
 from dagwright.api.run import FINAL, OPEN, Phase, PipelineRunStatus, TaskStatus, TeardownStatus
@@ -15,80 +18,88 @@ from dagwright.engine.task.stopping import reopened
 from dagwright.runner.protocol import TaskError
 
 
+def _check_entry(path: Path, entry: TaskStatus, found: Instance | None) -> None:
+    if entry.teardown and entry.phase not in FINAL and not (found and found.task.teardown):
+        raise TaskError(f"the teardown {path} has yet to run, and the Pipeline no longer has it")
+    is_still_a_call = found and found.task.run_pipeline and not found.is_container
+    if entry.is_wait_in_progress and entry.child and not is_still_a_call:
+        raise TaskError(f"the definition of {path} cannot change while it waits for {entry.child}")
+
+
 def _check(status: PipelineRunStatus, definition: Definition) -> None:
-    entries = [(path, entry) for path, entry in entries_of(status) if path.section != "callbacks"]
-    if running := [str(path) for path, entry in entries if path.section == "tasks" and entry.phase in OPEN]:
+    if running := [name for name, entry in status.tasks.items() if entry.phase in OPEN]:
         raise TaskError(f"the definition cannot change while {listing(running)} is running; cancel the run first")
-    for path, entry in entries:
-        task = (found := instance_at(definition, path)) and found.task
-        if entry.teardown and entry.phase not in FINAL and not (task and task.teardown):
-            raise TaskError(f"the teardown {path} has yet to run, and the Pipeline no longer has it")
-        if (
-            entry.is_wait_in_progress
-            and entry.child
-            and not (found and task and task.run_pipeline and not found.is_container)
-        ):
-            raise TaskError(f"the definition of {path} cannot change while it waits for {entry.child}")
+    for path, entry in _entries(status):
+        _check_entry(path, entry, instance_at(definition, path))
+
+
+def _entries(status: PipelineRunStatus) -> Iterator[tuple[Path, TaskStatus]]:
+    return ((path, entry) for path, entry in entries_of(status) if path.section != "callbacks")
+
+
+def _highest_attempt(entries: Iterable[TaskStatus]) -> int:
+    return max((max(entry.attempt, entry.item_attempts) for entry in entries), default=0)
+
+
+def _live_items(status: PipelineRunStatus) -> dict[Path, list[int]]:
+    """Returns the positions of the items that have an entry, by the path of their `forEach`."""
+    found: dict[Path, list[int]] = {}
+    for key in status.items:
+        name, steps = Path("items", key).steps()
+        if isinstance(last := steps.pop(), int):
+            found.setdefault(reduce(Path.step, steps, Path.of_task(name)), []).append(last)
+    return found
 
 
 class _Carrying:
-    def __init__(self, status: PipelineRunStatus) -> None:
-        self._status = status
-        # A task that is taken out may be put back later, and must not use its pods' names again.
-        self.attempts_before = status.attempts_before
-        self.entries: dict[Path, TaskStatus] = {}
-        self._items: dict[Path, list[int]] = {}
-        for key in status.items:
-            name, steps = Path("items", key).steps()
-            if isinstance(last := steps.pop(), int):
-                whole = Path.of_task(name)
-                for step in steps:
-                    whole = whole.step(step)
-                self._items.setdefault(whole, []).append(last)
+    """Collects the entries that a run has under the newer definition."""
 
-    def carry(self, instance: Instance, *, is_new: bool) -> None:
-        old = None if is_new else instance.path.entry_in(self._status)
-        fits = old is not None and (instance.is_item or has_same_shape(old, instance.node))
+    def __init__(self, status: PipelineRunStatus) -> None:
+        self._status, self._items = status, _live_items(status)
+        # What is new numbers its attempts on from this, as it may have been there before and had pods.
+        self._highest = max(status.attempts_before, _highest_attempt(entry for _, entry in _entries(status)))
+        self.entries: dict[Path, TaskStatus] = {}
+
+    def _entry(self, instance: Instance, old: TaskStatus | None, *, is_first_seen: bool) -> TaskStatus:
         if old and instance.is_item:
             entry = changed(old, members=[each.task.name for each in instance.members()] or None)
         else:
-            highest = max((old.attempt, old.item_attempts) if old else (0,))
-            entry = carried(
-                old,
-                instance.node,
-                self._floor()
-                if is_new or (old and not fits) or instance.indexes
-                else max(highest, self.attempts_before),
-            )
-        if entry.phase not in FINAL and not (entry.is_wait_in_progress and entry.child):
-            entry = reopened(entry)
-        self.entries[instance.path] = entry
-        for member in instance.members():
-            self.carry(member, is_new=(old is not None and not fits) or is_new)
-        for index in self._items.get(instance.path, ()) if fits and instance.is_for_each else ():
-            self.carry(instance.item(index), is_new=False)
-        has_more_to_do = any(self.entries[member.path].phase not in FINAL for member in instance.members())
-        if has_more_to_do and entry.phase in FINAL and not instance.indexes:
-            self.entries[instance.path] = reopened(entry)
-        elif has_more_to_do and entry.phase in FINAL:
-            for member in (each for each in instance.members() if self.entries[each.path].phase not in FINAL):
-                self.entries[member.path] = changed(self.entries[member.path], phase=Phase.CANCELLED)
+            entry = carried(old, instance.node, self._status.attempts_before if is_first_seen else self._highest)
+        is_kept = entry.phase in FINAL or (entry.is_wait_in_progress and entry.child)
+        return entry if is_kept else reopened(entry)
 
-    def _floor(self) -> int:
-        return max((max(entry.attempt, entry.item_attempts) for _, entry in entries_of(self._status)), default=0)
+    def carry(self, instance: Instance, *, is_new: bool = False) -> None:
+        """`is_new` says that what is around the instance has changed its shape, so that its old entry is void."""
+        old = None if is_new else instance.path.entry_in(self._status)
+        is_reshaped = old is not None and not instance.is_item and not has_same_shape(old, instance.node)
+        self.entries[instance.path] = self._entry(instance, old, is_first_seen=not (old or is_new or instance.indexes))
+        for member in instance.members():
+            self.carry(member, is_new=is_new or is_reshaped)
+        if old and instance.is_for_each and not is_reshaped:
+            for index in self._items.get(instance.path, ()):
+                self.carry(instance.item(index))
+        self._settle_new_members(instance)
+
+    def _settle_new_members(self, group: Instance) -> None:
+        """A group that had ended goes on with its new tasks. Within an item, they wait for a clear."""
+        new = [each.path for each in group.members() if self.entries[each.path].phase not in FINAL]
+        if not new or self.entries[group.path].phase not in FINAL:
+            return
+        if group.indexes:
+            self.entries |= {path: changed(self.entries[path], phase=Phase.CANCELLED) for path in new}
+        else:
+            self.entries[group.path] = reopened(self.entries[group.path])
 
 
 def _owing(entries: dict[Path, TaskStatus], definition: Definition, before: Definition | None) -> None:
     """Makes a teardown that is new run for the set-ups that have started already."""
-    for name, task in definition.tasks.items():
-        was_one = before is not None and name in before.tasks and before.tasks[name].teardown
-        if task.teardown and not was_one and (entry := entries[Path.of_task(name)]).phase not in FINAL:
-            instance = of_node(definition.nodes[name])
-            set_ups = (
-                entries[instance.sibling(each).path] for each in instance.node.graph.lifetimes[task.name].set_ups
-            )
-            if any(each.attempt or each.phase is Phase.SUCCEEDED for each in set_ups):
-                entries[instance.path] = changed(entry, teardown=entry.teardown or TeardownStatus())
+    old = {name for name, task in before.tasks.items() if task.teardown} if before else set()
+    for name in (name for name, task in definition.tasks.items() if task.teardown and name not in old):
+        teardown = of_node(definition.nodes[name])
+        entry, lifetime = entries[teardown.path], teardown.node.graph.lifetimes[teardown.task.name]
+        set_ups = (entries[teardown.sibling(each).path] for each in lifetime.set_ups)
+        if entry.phase not in FINAL and any(each.attempt or each.phase is Phase.SUCCEEDED for each in set_ups):
+            entries[teardown.path] = changed(entry, teardown=entry.teardown or TeardownStatus())
 
 
 def redefined(status: PipelineRunStatus, before: Definition | None, pinned: Pinned, params: Json) -> PipelineRunStatus:
@@ -97,14 +108,14 @@ def redefined(status: PipelineRunStatus, before: Definition | None, pinned: Pinn
     _check(status, definition)
     carrying = _Carrying(status)
     for node in definition.graph.nodes.values():
-        carrying.carry(of_node(node), is_new=False)
+        carrying.carry(of_node(node))
     _owing(entries := carrying.entries, definition, before)
-    dropped = (entry for path, entry in entries_of(status) if path.section != "callbacks" and path not in entries)
+    dropped = (entry for path, entry in _entries(status) if path not in entries)
     update = {
         "revision": pinned.revision.name,
         "workspace": pinned.workspace,
         "params": compact_json(resolve_params(definition.spec.params, params)),
-        "attempts_before": max([status.attempts_before, *(max(each.attempt, each.item_attempts) for each in dropped)]),
+        "attempts_before": max(status.attempts_before, _highest_attempt(dropped)),
         **{
             section: {p.key: entry for p, entry in entries.items() if p.section == section}
             for section in ("tasks", "items")

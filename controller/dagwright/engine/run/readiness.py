@@ -12,7 +12,6 @@ from dagwright.engine.run.trigger_rules import FAILURES, SEE_ALLOWED_FAILURES, V
 from dagwright.engine.status.reasons import MARKS, Hold, Reason
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.path import Path
-from dagwright.engine.task.teardown import has_done_its_part
 
 _PAST_TENSE = {
     Phase.SUCCEEDED: "succeeded",
@@ -107,14 +106,14 @@ class _Siblings:
         """Keeps a set-up from running before its teardown has, and a task from running without its set-up."""
         for lifetime in self.graph.lifetimes_over(self.name):
             teardown = self[lifetime.teardown]
-            if self.name in lifetime.set_ups and teardown.teardown and teardown.teardown.again:
-                if teardown.phase in FINAL and not has_done_its_part(
-                    self.draft, self.instance.sibling(lifetime.teardown)
-                ):
-                    message = f"{self._tell([lifetime.teardown])}, so what was set up before may still be there"
-                    return NotRun(Phase.UPSTREAM_FAILED, Reason.UPSTREAM_FAILED, message)
+            goes_first = teardown.teardown is not None and teardown.teardown.again
+            is_set_up = self.name in lifetime.set_ups
+            if goes_first and teardown.phase not in FINAL and (is_set_up or self.name in lifetime.between):
                 awaited = Awaited(task=str(self.instance.sibling(lifetime.teardown)))
                 return Hold(Reason.WAITING_FOR_TEARDOWN, f"waiting for {lifetime.teardown} to tear down first", awaited)
+            if goes_first and is_set_up:
+                message = f"{self._tell([lifetime.teardown])}, so what was set up before may still be there"
+                return NotRun(Phase.UPSTREAM_FAILED, Reason.UPSTREAM_FAILED, message)
             for set_up in (each for each, users in lifetime.users.items() if users.get(self.name)):
                 if self[set_up].phase is Phase.SKIPPED:
                     return _skipped(Reason.TRIGGER_RULE_NOT_MET, f"its set-up {self._tell([set_up])}")

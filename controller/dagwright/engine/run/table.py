@@ -68,6 +68,7 @@ class Table:
         self.tripped: defaultdict[Path | None, int] = defaultdict(int)
         self.armed: defaultdict[Path | None, int] = defaultdict(int)
         self._unfinished_in_items: dict[Hashable, dict[Path, Instance]] = {}
+        self._waiting_for_room: dict[Path, Instance] = {}
         # The decision keeps here what, apart from the entries, all instances were last judged by.
         self.judged_by: object = None
         for path, entry in entries_of(status):
@@ -128,6 +129,13 @@ class Table:
                 self.wake(instance)
         if not instance.is_callback:
             self._wake_others(instance, old, new)
+        if new is None or (instance.is_callback and new.phase in FINAL):
+            while self._waiting_for_room:
+                self.wake(self._waiting_for_room.popitem()[1])
+
+    def wait_for_room(self, for_each: Instance) -> None:
+        """Wakes the `forEach` when an entry is removed or a callback ends."""
+        self._waiting_for_room[for_each.path] = for_each
 
     def _count(self, instance: Instance, entry: TaskStatus, sign: int) -> None:
         """Adds the entry to the counts and indexes, or takes it out."""
@@ -174,6 +182,8 @@ class Table:
         self.leave_line(instance)
         if entry.phase not in FINAL or instance.is_item or entry.teardown:
             self.work.add(instance, ending=instance.is_container and entry.phase is not Phase.WAITING)
+        else:
+            self.work.forget(instance.path)
 
     def wake_all(self) -> None:
         for instance in self.instances.values():
@@ -208,8 +218,8 @@ class Table:
             return
         graph, name = instance.node.graph, instance.task.name
         followers: list[str] = []
-        if any(each.teardown and each.teardown.again for each in (old, new)):
-            followers += (*graph.lifetimes[name].set_ups, *graph.teardowns_after.get(name, ()))
+        if old.teardown or new.teardown:
+            followers += (*graph.lifetimes[name].waits_for, *graph.teardowns_after.get(name, ()))
         if has_result_changed := old.phase in FINAL or new.phase in FINAL:
             followers += graph.with_downstream([name]) if instance.task.short_circuit else graph.children[name]
             self._wake_readers(instance)

@@ -65,7 +65,7 @@ def _has_room(draft: Draft, instance: Instance) -> bool:
         if sum(table[item].phase not in FINAL for item in live) >= most:
             return False
     if table.size("items") >= limits.LIVE_ITEMS:
-        table.work.add_next_round(instance)
+        table.wait_for_room(instance)
         return False
     return True
 
@@ -77,7 +77,7 @@ def start_next_item(draft: Draft, instance: Instance) -> None:
     if fan.next >= fan.count or not _has_room(draft, instance):
         return
     if instance.node.members and draft.table.unfinished_callbacks >= _CALLBACK_BACKLOG:
-        draft.table.work.add_next_round(instance)
+        draft.table.wait_for_room(instance)
         return
     position = fan.next
     for _ in range(100):
@@ -122,6 +122,9 @@ def fold(draft: Draft, item: Instance) -> None:
         items.update(draft, whole, ended=fan.ended + 1, **{field: ranges.add(getattr(fan, field), [position])})
     elif is_recorded:
         items.update(draft, whole, resumable=ranges.add(fan.resumable, [position]))
+    if not field:
+        # It may start again, and must not use its pods' names twice.
+        items.update(draft, whole, attempts_before=highest)
     if entry.phase is not Phase.FAILED or not _is_worth_keeping(draft, whole):
         draft[whole] = changed(
             draft[whole], output_bytes=draft[whole].output_bytes + sum(e.output_bytes for e in within)

@@ -97,6 +97,15 @@ def _end(draft: Draft, instance: Instance, halt: Stop | None) -> None:
         saving.show_small_output(draft, instance)
 
 
+def end_again(draft: Draft, container: Instance) -> None:
+    """Ends at once a container that was reopened and has nothing to run."""
+    restarted = {"attempt": draft[container].attempt + 1, "cleared": False, "started_at": draft.second}
+    draft[container] = changed(draft[container], phase=Phase.RUNNING, **restarted)
+    for item in draft.table.children(container) if container.is_for_each else ():
+        for_each.fold(draft, item)
+    _end(draft, container, None)
+
+
 def follow(draft: Draft, instance: Instance) -> None:
     """Moves on a container that is running."""
     entry, halt = draft[instance], draft.stop_from_outside(instance)

@@ -14,7 +14,8 @@ def note_start(draft: Draft, instance: Instance) -> None:
         return
     for lifetime in instance.node.graph.lifetimes_over(instance.task.name):
         teardown = instance.sibling(lifetime.teardown)
-        if instance.task.name in lifetime.set_ups and not draft[teardown].teardown:
+        is_to_come = draft[teardown].phase is not Phase.SUCCEEDED
+        if instance.task.name in lifetime.set_ups and is_to_come and not draft[teardown].teardown:
             draft[teardown] = changed(draft[teardown], teardown=_OWED)
 
 

@@ -105,12 +105,27 @@ class History:
 
     def delete(self):
         self.controller.body["metadata"].setdefault("deletionTimestamp", self.now.isoformat())
-        self.oracle.is_undisturbed = False
+        self.oracle.is_undisturbed, self.oracle.is_deleted = False, True
         return self
 
     def restart(self):
         self.controller.restart()
         return self
+
+    def put_right(self):
+        """Clears what has failed in a run that has ended. If all then succeeds, so does the run."""
+        if self.finish().is_gone or self.status["phase"] == "Succeeded":
+            return self
+        before = self.now
+        self.ask(action="Clear", failed=True).finish()
+        # A list that is null stays so, and a wait may use up a timeout.
+        is_hopeless = self.now != before or any(e.get("reason") == "InvalidTask" for e in self.oracle.entries.values())
+        is_refused = [*self.status["requests"].values()][-1].startswith("refused")
+        assert self.status["phase"] == "Succeeded" or is_hopeless or is_refused, f"it is not put right: {self.phases}"
+        return self
+
+    def run_again(self):
+        return self.finish().ask(action="Clear").finish()
 
     def finish(self):
         """Answers all that the run waits for, after which it has to end."""

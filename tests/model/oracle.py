@@ -60,7 +60,8 @@ class Oracle:
         # These are the outputs that each attempt of a path has had, and that each marked path had before its mark.
         self._results, self._marks = defaultdict(list), {}
         self._debts, self._torn_down, self._answers, self._timed_out = {}, set(), {}, set()
-        self.is_undisturbed, self.has_waited = True, False
+        self.is_undisturbed, self.has_waited, self._has_finished = True, False, False
+        self.is_deleted = False
 
     def _items_around(self, path):
         items = (each[:-1].rpartition("[") for each in around(path) if each.endswith("]"))
@@ -157,6 +158,11 @@ class Oracle:
                     self._marks.pop(each, None)
             return
         self.is_undisturbed = False
+        is_set_up = any("teardown" in entry for entry in self.entries.values())
+        is_clear = action == "Clear" and path is None and not request.get("latest")
+        if is_clear and not request.get("failed") and self._has_finished and not (is_set_up or self.is_deleted):
+            self.is_undisturbed, self.has_waited, self._answers, self._timed_out = True, False, {}, set()
+        self._has_finished = False
         if request.get("latest"):
             self._redefine(spec)
         if action == "Clear" and not request.get("failed"):
@@ -185,6 +191,9 @@ class Oracle:
             return shapes[0] == shapes[1]
 
         self._debts = {path: debt for path, debt in self._debts.items() if all(map(is_same, (path, *debt.set_ups)))}
+        for debt in self._debts.values():
+            # A task that waits for a retry gets all its retries anew, and its next attempt is still one of them.
+            debt.set_ups = {at: each for at, each in debt.set_ups.items() if "retryAt" not in self.entries.get(at, {})}
         self._torn_down = set(filter(is_same, self._torn_down))
 
     def see(self, entries):
@@ -272,26 +281,41 @@ class Oracle:
 
     def _check_success(self, path, within):
         for at, entry in within.items():
-            may_fail = self.graph.at(at).get("allowFailure") and not at.endswith("]")
+            may_fail = any(graph.at(at).get("allowFailure") for graph in self._graphs) and not at.endswith("]")
             is_fine = entry["phase"] in ("Succeeded", "Skipped") or (may_fail and entry["phase"] in FINAL)
-            assert is_fine, f"a success hides a failure: {path}, where {at} is {entry['phase']}"
+            # A task that a newer definition adds to an item that had ended is shown as cancelled.
+            is_left_out = entry.get("message") == "its item had ended without it" and len(self._graphs) > 1
+            assert is_fine or is_left_out, f"a success hides a failure: {path}, where {at} is {entry['phase']}"
 
     def finished(self, status):
         assert not (live := [path for path, each in self.latest.items() if each.outcome is None]), f"left: {live}"
         for path, debt in self._debts.items():
-            assert debt.was_tried, f"it was never torn down: {path} for {list(debt.set_ups)}"
+            is_overruled = any(is_within(each, path) for each in self._marks)
+            assert debt.was_tried or is_overruled, f"it was never torn down: {path} for {list(debt.set_ups)}"
         tasks = {path: entry for path, entry in self.entries.items() if path == name_of(path)}
         if status["phase"] == "Succeeded" and not _is_marked(status):
             self._check_success("the run", tasks)
         if status.get("reason") == "TaskFailed":
             assert any(entry["phase"] in (*FAILURES, "Cancelled") for entry in tasks.values()), "nothing has failed"
+        for path in (path for path, entry in self.entries.items() if entry.get("reason") == "UpstreamFailed"):
+            self._check_blame(path)
         if self.is_undisturbed:
             self._check_phases(status)
+        self._has_finished = True
+
+    def _check_blame(self, path):
+        if len(self._graphs) > 1:
+            # What has ended stays so under a newer definition, which may no longer have the cause.
+            return
+        causes = [beside(path, each) for each in self.graph.upstream(name_of(path))]
+        causes += [teardown for task, teardown in self.graph.teardowns_around(path) if task == path]
+        is_right = any(self.entries[each]["phase"] in (*FAILURES, "Cancelled") for each in causes)
+        assert is_right, f"a task blames a failure that is not there: {path}"
 
     def _check_phases(self, status):
         endings = {path: ("Failed", None) for path in self._timed_out}
         endings |= {path: (phase, None) for path, phase in self._answers.items() if path not in endings}
-        for path, each in self.latest.items():
+        for path, each in ((path, each) for path, each in self.latest.items() if not each.was_cleared):
             endings[path] = ("Failed", None) if each.is_told_to_stop else (each.outcome, each.output)
         for path, entry in self.entries.items():
             # The status is believed on whether time ran out.

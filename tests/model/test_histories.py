@@ -71,6 +71,7 @@ class Histories(RuleBasedStateMachine):
     @rule(seed=SEEDS, then=THEN)
     def something_rare_happens(self, seed, then):
         steps = {"end_past": 5, "finish": 4, "delete": self.takes_requests * self.features.cancel}
+        steps |= {"put_right": 4 * self.takes_requests, "run_again": 2 * self.takes_requests}
         self.do(*Random(seed).choices(list(steps), list(steps.values())), then=then)
 
     def teardown(self):

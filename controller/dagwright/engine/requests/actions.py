@@ -172,6 +172,22 @@ def _after_mark(draft: Draft, task: Instance, request: Request, *, resumes: bool
     return clearing
 
 
+def _end_if_done(draft: Draft, container: Instance, runs_again: bool) -> bool:
+    """Ends a container anew after a mark within it, unless something in it is to run. Returns whether it has.
+
+    It needs neither its upstream tasks nor its set-ups for that.
+    """
+    if runs_again or container.path in draft.table.unfinished:
+        return False
+    if fan := draft[container].for_each:
+        unfolded = sum(not phase_of_item(fan, each.indexes[-1]) for each in draft.table.children(container))
+        if fan.ended + unfolded < fan.count:
+            return False
+    reopen(draft, container)
+    groups.end_again(draft, container)
+    return True
+
+
 def _follow_mark(draft: Draft, target: Instance, request: Request) -> None:
     """Clears what the mark lets run, from its own graph outwards, as far as the containers had ended."""
     runs_again, resumes = False, True
@@ -182,11 +198,14 @@ def _follow_mark(draft: Draft, target: Instance, request: Request) -> None:
         # Whoever marks a teardown is tidying up, and does not mean cancelled work to go on.
         resumes = resumes and not task.is_teardown
         clearing = _after_mark(draft, task, request, resumes=resumes)
-        if not is_target and _conclude_again(draft, task, runs_again):
+        is_settled = is_target or _end_if_done(draft, task, runs_again)
+        if not is_settled:
             clearing.add([task.task.name], Extent.INSIDE)
-        runs_again = bool(clearing.carry_out(keeping=task if is_target else None))
-        if task.parent and task.parent.is_item and draft[task.parent].phase in FINAL:
-            runs_again = _conclude_again(draft, task.parent, runs_again)
+        runs_again = bool(clearing.carry_out(keeping=task if is_settled else None))
+        if (item := task.parent) and item.is_item and draft[item].phase in FINAL:
+            runs_again = not _end_if_done(draft, item, runs_again)
+            if runs_again:
+                reopen(draft, item)
 
 
 def mark(draft: Draft, request: Request, stop: Stop) -> str:
@@ -197,21 +216,6 @@ def mark(draft: Draft, request: Request, stop: Stop) -> str:
         # A set-up that is marked counts as set up by hand.
         teardown.note_start(draft, target)
     return f"marked {target} as {request.phase}"
-
-
-def _conclude_again(draft: Draft, container: Instance, runs_again: bool) -> bool:
-    """Reopens a container after a mark within it. Returns whether anything in it is to run.
-
-    If nothing is, it only ends again, and needs neither its upstream tasks nor its set-ups for that.
-    """
-    entry = draft[container]
-    if fan := entry.for_each:
-        unfolded = sum(not phase_of_item(fan, each.indexes[-1]) for each in draft.table.children(container))
-        runs_again = runs_again or fan.ended + unfolded < fan.count
-    reopen(draft, container)
-    if not runs_again:
-        groups.end_again(draft, container)
-    return runs_again
 
 
 def approve(draft: Draft, request: Request) -> str:

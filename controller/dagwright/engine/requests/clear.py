@@ -11,10 +11,11 @@ from dagwright.engine.definition.teardowns import Lifetime
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.trigger_rules import FAILURES
 from dagwright.engine.status.reasons import Reason
-from dagwright.engine.task import items, outputs, saving
+from dagwright.engine.task import items, leftovers, outputs, saving
 from dagwright.engine.task.attempts import changed
 from dagwright.engine.task.instance import Instance, within
 from dagwright.engine.task.stopping import cleared, reopened
+from dagwright.runner.protocol import TaskError
 
 CLEARED_AS_FAILED = frozenset({*FAILURES, Phase.CANCELLED})
 # These never ran, and would otherwise blame a failure that is no longer there.
@@ -60,13 +61,18 @@ def has_success(draft: Draft, instance: Instance) -> bool:
 
 
 def clear_whole(draft: Draft, instance: Instance, stop: Stop | None = None) -> None:
-    """Clears all of an instance. If it is under way, it is stopped first."""
+    """Clears all of an instance. If it is under way, it is stopped first.
+
+    A `stop` comes with a request, which is refused with TaskError if it would lose sight of something that is set up.
+    """
     entry = draft[instance]
     if entry.phase in OPEN or (entry.is_wait_in_progress and entry.child):
         draft[instance] = changed(
             entry, stopping=stop or Stop(reason=Reason.CLEARED, message="cleared", since=draft.now)
         )
         return
+    if stop and (obstacle := leftovers.obstacle_to_clearing(draft, instance)):
+        raise TaskError(obstacle)
     if instance.is_item:
         items.take_back(draft, instance)
     if entry.for_each:
@@ -92,6 +98,7 @@ def reopen(draft: Draft, container: Instance) -> None:
 def _resume_items(draft: Draft, instance: Instance) -> None:
     fan, has_ended = draft[instance].for_each, draft[instance].phase in FINAL
     assert fan
+    keeps_its_list = not has_ended or leftovers.obstacle_to_clearing(draft, instance)
     for item in draft.table.children(instance):
         if draft[item].phase in FINAL and ranges.holds(fan.failed, item.indexes[-1]):
             draft.remove(item)
@@ -107,7 +114,7 @@ def _resume_items(draft: Draft, instance: Instance) -> None:
         next=0,
         attempts_before=draft[instance].item_attempts,
         # An item that has an entry holds on to its value.
-        relist=fan.relist or (has_ended and not draft.table.children(instance)),
+        relist=fan.relist or not (keeps_its_list or draft.table.children(instance)),
     )
 
 
@@ -158,23 +165,28 @@ class Clearing:
         return self.add(list(names), Extent.FAILURES)
 
     def add_overtaken(self) -> "Clearing":
-        """Adds what is yet to run though the teardown that should wait for it has ended."""
+        """Adds what is yet to run though the teardown that should wait for it has begun or ended."""
         for lifetime in self.graph.lifetimes.values():
-            if self._draft[self[lifetime.teardown]].phase in FINAL:
+            if self._draft[self[lifetime.teardown]].phase in FINAL or self._has_begun(lifetime.teardown):
                 waiting = [each for each in lifetime.waits_for if self._draft[self[each]].phase not in FINAL]
                 self.add(waiting, Extent.INSIDE)
         return self
 
     def _has_begun(self, teardown: str) -> bool:
-        has_run = self._draft[self[teardown]].phase in (Phase.SUCCEEDED, Phase.FAILED)
+        entry = self._draft[self[teardown]]
+        has_skipped_itself = entry.phase is Phase.SKIPPED and outputs.version_of(entry) > 0
+        has_run = has_skipped_itself or entry.phase in (Phase.SUCCEEDED, Phase.FAILED)
         return has_run or is_tearing_down(self._draft, self[teardown])
 
     def _add_for(self, lifetime: Lifetime, kept: str | None) -> None:
         """Adds what has to run again for the sake of one teardown."""
         extents, name = self.extents, lifetime.teardown
+        entry = self._draft[self[name]]
+        if name in extents and entry.teardown and entry.teardown.again:
+            # Its set-ups could not run because it failed.
+            self.add([each for each in lifetime.of if self._draft[self[each]].phase in _DOOMED], Extent.WHOLE)
         if name == kept or extents.keys().isdisjoint(lifetime.waits_for):
             return
-        entry = self._draft[self[name]]
         if entry.phase in FINAL:
             self.add([name], Extent.WHOLE)
         if not lifetime.of:

@@ -11,7 +11,7 @@ from dagwright.engine.definition.params import resolve_params
 from dagwright.engine.run.callbacks import without_undefined
 from dagwright.engine.run.facts import Pinned
 from dagwright.engine.task.attempts import changed
-from dagwright.engine.task.entries import carried, has_same_shape
+from dagwright.engine.task.entries import carried, has_same_shape, left_out
 from dagwright.engine.task.instance import Instance, instance_at, of_node
 from dagwright.engine.task.path import Path, entries_of
 from dagwright.engine.task.stopping import reopened
@@ -82,13 +82,15 @@ class _Carrying:
 
     def _settle_new_members(self, group: Instance) -> None:
         """A group that had ended goes on with its new tasks. Within an item, they wait for a clear."""
-        new = [each.path for each in group.members() if self.entries[each.path].phase not in FINAL]
-        if not new or self.entries[group.path].phase not in FINAL:
+        entry, members = self.entries[group.path], [each.path for each in group.members()]
+        if entry.phase not in FINAL or all(self.entries[path].phase in FINAL for path in members):
             return
-        if group.indexes:
-            self.entries |= {path: changed(self.entries[path], phase=Phase.CANCELLED) for path in new}
-        else:
-            self.entries[group.path] = reopened(self.entries[group.path])
+        if not group.indexes:
+            self.entries[group.path] = reopened(entry)
+            return
+        for member in group.members():
+            self.entries[member.path] = left_out(self.entries[member.path])
+            self._settle_new_members(member)
 
 
 def _owing(entries: dict[Path, TaskStatus], definition: Definition, before: Definition | None) -> None:

@@ -12,6 +12,7 @@ from dagwright.engine.run.trigger_rules import FAILURES, SEE_ALLOWED_FAILURES, V
 from dagwright.engine.status.reasons import MARKS, Hold, Reason
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.path import Path
+from dagwright.engine.task.teardown import has_done_its_part
 
 _PAST_TENSE = {
     Phase.SUCCEEDED: "succeeded",
@@ -108,7 +109,10 @@ class _Siblings:
             teardown = self[lifetime.teardown]
             goes_first = teardown.teardown is not None and teardown.teardown.again
             is_set_up = self.name in lifetime.set_ups
-            if goes_first and teardown.phase not in FINAL and (is_set_up or self.name in lifetime.between):
+            is_to_come = teardown.phase not in FINAL or has_done_its_part(
+                self.draft, self.instance.sibling(lifetime.teardown)
+            )
+            if goes_first and is_to_come and (is_set_up or self.name in lifetime.between):
                 awaited = Awaited(task=str(self.instance.sibling(lifetime.teardown)))
                 return Hold(Reason.WAITING_FOR_TEARDOWN, f"waiting for {lifetime.teardown} to tear down first", awaited)
             if goes_first and is_set_up:

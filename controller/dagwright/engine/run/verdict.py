@@ -87,6 +87,7 @@ def _tell_ending(draft: Draft) -> None:
     phases = Counter(table[each].phase for each in tasks)
     if halt and (halt.reason in MARKS or phases[Phase.CANCELLED]):
         left = [each for each in table.owed.get(None, {}).values() if table[each].phase is not Phase.SKIPPED]
+        left.sort(key=lambda each: each.order)
         more = f"; the teardown {left[0]} is {table[left[0]].phase}: {table[left[0]].message}" if left else ""
         draft.status = halted(draft.status, halt, now, more)
     elif causes := first_causes(draft, tasks):

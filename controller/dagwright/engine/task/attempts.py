@@ -158,6 +158,7 @@ def closed(entry: TaskStatus, ended: Ended, now: datetime) -> TaskStatus:
         attempt=entry.attempt,
         pod=None if ended.outcome is Outcome.INVALID else entry.pod,
         inputs=entry.inputs,
+        output_bytes=entry.output_bytes if entry.for_each else 0,
         opened_at=entry.opened_at,
         started_at=ended.started_at or entry.started_at,
         finished_at=ended.finished_at or now.replace(microsecond=0),

@@ -2,6 +2,7 @@
 
 from dagwright.api.run import FINAL, Phase, TaskStatus
 from dagwright.engine.definition.graph import Node
+from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.attempts import changed
 from dagwright.engine.task.stopping import cleared
 
@@ -23,6 +24,13 @@ def new_entry(node: Node, attempts_before: int = 0, *, is_item: bool = False) ->
         item_attempts=attempts_before if node.task.for_each and not is_item else 0,
         members=_members(node, is_item=is_item),
     )
+
+
+def left_out(entry: TaskStatus) -> TaskStatus:
+    """Ends a task that a newer definition has put into an item that had ended. A clear there makes it run."""
+    if entry.phase in FINAL:
+        return entry
+    return changed(entry, phase=Phase.CANCELLED, reason=Reason.CANCELLED, message="its item had ended without it")
 
 
 def has_same_shape(entry: TaskStatus, node: Node) -> bool:

@@ -8,7 +8,7 @@ from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.verdict import first_causes, tell_failures
 from dagwright.engine.schedule.dates import SECOND
 from dagwright.engine.status.reasons import Reason
-from dagwright.engine.task import for_each, saving, teardown
+from dagwright.engine.task import for_each, leftovers, saving, teardown
 from dagwright.engine.task.attempts import changed, clipped
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.stopping import stopped
@@ -82,7 +82,10 @@ def _was_cut_short(draft: Draft, instance: Instance) -> bool:
 def _end(draft: Draft, instance: Instance, halt: Stop | None) -> None:
     entry = changed(draft[instance], finished_at=draft.second, waits_for=None)
     stop = entry.stopping or (halt if halt and _was_cut_short(draft, instance) else None)
-    if stop and stop.reason == Reason.CLEARED:
+    if stop and stop.reason == Reason.CLEARED and (obstacle := leftovers.obstacle_to_clearing(draft, instance)):
+        message = clipped(f"it was not cleared, as {obstacle}")
+        draft[instance] = changed(entry, phase=Phase.FAILED, reason=Reason.TASK_FAILED, message=message, stopping=None)
+    elif stop and stop.reason == Reason.CLEARED:
         draft[instance] = changed(entry, phase=Phase.CANCELLED, reason=stop.reason, message=stop.message, stopping=None)
         clear_whole(draft, instance)
     elif stop and stop.reason == Reason.SET_UP_CLEARED:

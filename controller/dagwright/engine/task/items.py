@@ -8,7 +8,7 @@ from dagwright.engine import ranges
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.task import outputs
 from dagwright.engine.task.attempts import changed
-from dagwright.engine.task.entries import carried, has_same_shape, new_entry
+from dagwright.engine.task.entries import carried, has_same_shape, left_out, new_entry
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.path import Path
 
@@ -19,11 +19,11 @@ def update(draft: Draft, for_each: Instance, **fields: Any) -> None:
     draft[for_each] = entry.model_copy(update={"for_each": entry.for_each.model_copy(update=fields)})
 
 
-def _add_members(draft: Draft, group: Instance, kept: dict[Path, TaskStatus], attempts_before: int) -> None:
+def _add_members(draft: Draft, group: Instance, kept: dict[Path, TaskStatus], before: int, *, has_run: bool) -> None:
     for member in group.members():
-        old = kept.get(member.path)
-        draft.table.set(member, carried(old, member.node, attempts_before))
-        _add_members(draft, member, kept if old and has_same_shape(old, member.node) else {}, attempts_before)
+        entry = carried(old := kept.get(member.path), member.node, before)
+        draft.table.set(member, left_out(entry) if has_run else entry)
+        _add_members(draft, member, kept if old and has_same_shape(old, member.node) else {}, before, has_run=has_run)
 
 
 def unfold(draft: Draft, item: Instance) -> bool:
@@ -50,7 +50,7 @@ def unfold(draft: Draft, item: Instance) -> bool:
     attempts_before = highest if phase else fan.attempts_before
     entry = new_entry(item.node, attempts_before, is_item=True)
     draft.table.set(item, changed(entry, phase=phase, cleared=False) if phase else entry)
-    _add_members(draft, item, outputs.entries_in(item.path, record), attempts_before)
+    _add_members(draft, item, outputs.entries_in(item.path, record), attempts_before, has_run=bool(record))
     if is_resumable:
         update(draft, whole, resumable=ranges.remove(fan.resumable, position))
     return phase is not None

@@ -9,6 +9,7 @@ from dagwright.api.names import digest, slug
 from dagwright.api.run import Saved
 from dagwright.engine import effort
 from dagwright.engine.run.draft import Draft
+from dagwright.engine.run.needs import NeedsConfigMaps
 from dagwright.engine.run.table import inline_bytes
 from dagwright.engine.task import outputs
 from dagwright.engine.task.attempts import changed
@@ -101,7 +102,12 @@ def show_small_output(draft: Draft, container: Instance) -> None:
     fans = [fan for each in (container, *within) if (fan := draft[each].for_each)]
     if container.indexes or len(within) > 100 or sum(fan.count for fan in fans) > 500:
         return
-    if not any(draft[each].output_bytes for each in (container, *within)) and entry.started_at:
+    if any(draft[each].output_bytes for each in (container, *within)) or not entry.started_at:
+        return
+    try:
         text = compact_json(outputs.value_of(outputs.source_of(container.path, draft.get), {}, ""))
-        if _fits_inline(draft, len(text.encode())):
-            draft[container] = changed(entry, output=text)
+    except NeedsConfigMaps:
+        # A part of it is stored, so it is not small.
+        return
+    if _fits_inline(draft, len(text.encode())):
+        draft[container] = changed(entry, output=text)

@@ -324,6 +324,9 @@ class Oracle:
         timed_out = {
             path for path, (phase, _) in endings.items() if phase == "Failed" and "group" in self.graph.at(path)
         }
+        for path in (path for path, entry in self.entries.items() if entry.get("reason") == "ChildFailed"):
+            is_retried = len(self.latest[path].requests) == self.graph.at(path).get("retries", 0)
+            assert is_retried or self.has_waited, f"a retry has only looked at the child that failed: {path}"
         evaluation = Evaluation(self.graph, endings, timed_out)
         assert status["phase"] == evaluation.of_graph(self.spec["tasks"]), f"the run ends wrongly: {evaluation.phases}"
         for path, phase in evaluation.phases.items():

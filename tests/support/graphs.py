@@ -95,7 +95,7 @@ class _Maker:
         task, ordinary = {"name": f"t{self.number}"}, [each for each in earlier if "teardown" not in each]
         self._add_edges(task, ordinary, earlier)
         readable = [*outer, *_upstream(task, earlier)]
-        if self.chance("for_each", 0.35) and sum("forEach" in each for each in around) < 2:
+        if self.chance("for_each", 0.6 if any(map(_gives_a_list, readable)) else 0.15) and sum("forEach" in each for each in around) < 2:
             task["forEach"] = self.for_each(readable)
         has_item = any("forEach" in each for each in (*around, task))
         self._add_kind(task, readable, around, has_item)
@@ -148,7 +148,7 @@ class _Maker:
             task["branch"] = True
         elif can_decide and self.chance("short_circuits", 0.08):
             task["shortCircuit"] = True
-        elif can_decide and self.chance("for_each", 0.5):
+        elif can_decide and self.chance("for_each", 0.7):
             task["name"] = f"list{task['name'][1:]}"
 
     def _add_condition(self, task, readable, has_item):
@@ -241,6 +241,9 @@ def written_path(key):
 def random_path(random, status, spec=None, features=EVERYTHING):
     """Picks from a status in JSON. With the spec, it also reaches the tasks of items that have ended."""
     entries = dict(status.get("tasks", {}))
+    lists = sorted(name for name in entries if name.rpartition(".")[2].startswith("list"))
+    if lists and random.random() < 0.2:
+        return random.choice(lists)
     if not features.item_paths:
         return random.choice(sorted(entries)) if entries else None
     entries |= {written_path(key): entry for key, entry in status.get("items", {}).items()}

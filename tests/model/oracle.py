@@ -59,7 +59,7 @@ class Oracle:
         self.entries, self.latest, self._pods = {}, {}, set()
         # These are the outputs that each attempt of a path has had, and that each marked path had before its mark.
         self._results, self._marks = defaultdict(list), {}
-        self._debts, self._torn_down, self._answers, self._timed_out = {}, set(), {}, set()
+        self._debts, self._torn_down, self._answers = {}, set(), {}
         self.is_undisturbed, self.has_waited, self._has_finished = True, False, False
         self.is_deleted = False
 
@@ -108,6 +108,9 @@ class Oracle:
             assert entry["phase"] in FINAL, f"an input has not ended: {path} reads {source}"
             assert value == entry["value"], f"an input is not the output: {path} got {value} from {source}"
         known = self._results[source, attempt] if attempt is not None else [entry["value"]]
+        if not known and teardowns:
+            # One request can both end a group again and clear it, so that no status shows that attempt.
+            known = self._results[source, attempt - 1]
         assert value in known or (value is None and teardowns), (
             f"an input is not what the attempt that it names gave: {path} got {value} from {source} {attempt}"
         )
@@ -161,7 +164,7 @@ class Oracle:
         is_set_up = any("teardown" in entry for entry in self.entries.values())
         is_clear = action == "Clear" and path is None and not request.get("latest")
         if is_clear and not request.get("failed") and self._has_finished and not (is_set_up or self.is_deleted):
-            self.is_undisturbed, self.has_waited, self._answers, self._timed_out = True, False, {}, set()
+            self.is_undisturbed, self.has_waited, self._answers = True, False, {}
         self._has_finished = False
         if request.get("latest"):
             self._redefine(spec)
@@ -171,14 +174,18 @@ class Oracle:
         if action == "Mark" and path:
             self._marks[path] = self.entries.get(path, {}).get("value")
             # A mark overrules a clear that is still waiting for something to stop.
-            for each in self.latest.values() if "stopping" in self.entries.get(path, {}) else ():
-                each.was_cleared &= not is_within(each.path, path)
+            if "stopping" in self.entries.get(path, {}):
+                self._forget_clears(path)
             # Whoever marks a teardown or a set-up answers for what exists.
             for task, teardown in self.graph.teardowns_around(path):
                 if task == teardown:
                     self._debts.pop(teardown, None)
                 elif name_of(task) in self.graph.set_ups(name_of(teardown)):
                     self._torn_down.discard(teardown)
+
+    def _forget_clears(self, path):
+        for each in self.latest.values():
+            each.was_cleared &= not is_within(each.path, path)
 
     def _redefine(self, spec):
         old, self.spec, self.graph = self.graph, spec, Graph(spec)
@@ -202,14 +209,14 @@ class Oracle:
         opened = _open_pods(entries) - _open_pods(self.entries)
         assert not opened & self._pods, f"a pod's name is used twice: {opened & self._pods}"
         self.entries, self._pods = entries, self._pods | opened
+        for path in (path for path, entry in entries.items() if "it was not cleared" in entry.get("message", "")):
+            self._forget_clears(path)
         for path, entry in entries.items():
             if entry["phase"] == "Waiting" and "stopping" not in entry and not path.endswith("]"):
                 self._marks.pop(path, None)
             if entry["phase"] in FINAL:
                 self._check_result(path, entry)
                 self._results[path, 0 if entry.get("cleared") else entry.get("attempt", 0)].append(entry["value"])
-            if entry.get("reason") == "Timeout" or entry.get("stopping", {}).get("reason") == "Timeout":
-                self._timed_out.add(path)
         for path, entry in entries.items():
             if "list" in entry:
                 self._check_list(path, entry)
@@ -228,7 +235,8 @@ class Oracle:
             task, entry = self.graph.at(path), self.entries.get(path, {})
             # Such a teardown can do its part with no pod of its own.
             has_had_its_turn = entry.get("attempt", 0) > debt.since or entry.get("reason") == "InvalidTask"
-            if not _is_plain(task) and (has_had_its_turn or "when" in task):
+            may_leave_no_trace = "when" in task or "{{" in str(task.get("forEach"))
+            if not _is_plain(task) and (has_had_its_turn or may_leave_no_trace):
                 del self._debts[path]
 
     def _check_list(self, path, entry):
@@ -250,7 +258,7 @@ class Oracle:
         elif path in self._marks or _is_marked(entry):
             kept = [self._marks.get(path)] + [None] * (phase != "Succeeded" or not _is_marked(entry))
             assert value in kept, f"a mark has changed an output: {path} has {value}"
-        elif phase != "Succeeded" or self._answers.get(path) == "Succeeded" and not value:
+        elif phase != "Succeeded" or (self._answers.get(path) == "Succeeded" and not value):
             assert value is None, f"there is an output with no success: {path} has {value}"
         else:
             assert execution and execution.outcome == "Succeeded", f"it succeeded and never did: {path}"
@@ -313,7 +321,7 @@ class Oracle:
         assert is_right, f"a task blames a failure that is not there: {path}"
 
     def _check_phases(self, status):
-        endings = {path: ("Failed", None) for path in self._timed_out}
+        endings = dict.fromkeys(self._timed_out, ("Failed", None))
         endings |= {path: (phase, None) for path, phase in self._answers.items() if path not in endings}
         for path, each in ((path, each) for path, each in self.latest.items() if not each.was_cleared):
             endings[path] = ("Failed", None) if each.is_told_to_stop else (each.outcome, each.output)

@@ -163,3 +163,9 @@ def test_a_stopped_run_names_the_first_teardown_that_failed():
     ended(history.delete().settle(), "create", "destroy", "second", outcome="Failed")
     marked(history, "destroy", "Failed")
     assert "the teardown destroy is Failed" in history.status["message"]
+
+
+def test_a_teardown_between_attempts_has_begun_under_a_newer_definition_too():
+    history = ended(run(CREATE, WORK, DESTROY | {"retries": 1}), "create", "work")
+    asked(ended(history, "destroy", outcome="Failed"), "Clear", "work", latest=True)
+    assert ended(history, "destroy").live == ["create"]

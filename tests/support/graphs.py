@@ -95,7 +95,10 @@ class _Maker:
         task, ordinary = {"name": f"t{self.number}"}, [each for each in earlier if "teardown" not in each]
         self._add_edges(task, ordinary, earlier)
         readable = [*outer, *_upstream(task, earlier)]
-        if self.chance("for_each", 0.6 if any(map(_gives_a_list, readable)) else 0.15) and sum("forEach" in each for each in around) < 2:
+        if (
+            self.chance("for_each", 0.6 if any(map(_gives_a_list, readable)) else 0.15)
+            and sum("forEach" in each for each in around) < 2
+        ):
             task["forEach"] = self.for_each(readable)
         has_item = any("forEach" in each for each in (*around, task))
         self._add_kind(task, readable, around, has_item)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from enum import IntEnum
 
-from dagwright.api.run import FINAL, OPEN, Phase, Stop, TaskStatus, TeardownStatus
+from dagwright.api.run import FINAL, OPEN, Phase, Stop, TeardownStatus
 from dagwright.engine import effort, ranges
 from dagwright.engine.definition.compile import outside_reads
 from dagwright.engine.definition.graph import Graph, Node
@@ -53,7 +53,7 @@ def is_tearing_down(draft: Draft, teardown: Instance) -> bool:
 def has_success(draft: Draft, instance: Instance) -> bool:
     """Tells whether the instance, or anything within it, has succeeded or may be about to."""
     entry = draft[instance]
-    if entry.phase is Phase.SUCCEEDED or (fan := entry.for_each) and (fan.succeeded or (fan.of_groups and fan.next)):
+    if entry.phase is Phase.SUCCEEDED or ((fan := entry.for_each) and (fan.succeeded or (fan.of_groups and fan.next))):
         return True
     if not instance.is_container:
         return entry.is_under_way

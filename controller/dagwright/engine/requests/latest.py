@@ -5,7 +5,7 @@ from functools import reduce
 
 from dagwright.api.fields import Json, compact_json
 from dagwright.api.problems import listing
-from dagwright.api.run import FINAL, OPEN, Phase, PipelineRunStatus, TaskStatus, TeardownStatus
+from dagwright.api.run import FINAL, OPEN, Phase, PipelineRunStatus, Spent, TaskStatus, TeardownStatus
 from dagwright.engine.definition.compile import Definition
 from dagwright.engine.definition.params import resolve_params
 from dagwright.engine.run.callbacks import without_undefined
@@ -65,8 +65,11 @@ class _Carrying:
             entry = changed(old, members=[each.task.name for each in instance.members()] or None)
         else:
             entry = carried(old, instance.node, self._status.attempts_before if is_first_seen else self._highest)
-        is_kept = entry.phase in FINAL or (entry.is_wait_in_progress and entry.child)
-        return entry if is_kept else reopened(entry)
+        if entry.phase in FINAL or (entry.is_wait_in_progress and entry.child):
+            return entry
+        # A teardown gets all its retries anew like any task, but it must still show that it has begun.
+        has_begun = entry.teardown and (entry.spent or entry.checks or entry.is_wait_in_progress)
+        return changed(reopened(entry), spent=Spent() if has_begun else None)
 
     def carry(self, instance: Instance, *, is_new: bool = False) -> None:
         """`is_new` says that what is around the instance has changed its shape, so that its old entry is void."""

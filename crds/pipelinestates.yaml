@@ -97,6 +97,9 @@ spec:
                     had:
                       description: The tasks that the runs had, as positions in `taskNames`, like `0-9`.
                       type: string
+                    onlyToreDown:
+                      description: Whether every task was skipped but the teardowns.
+                      type: boolean
                     children:
                       properties:
                         parentUid:

@@ -88,6 +88,8 @@ def test_clearing_a_set_up_tears_down_first_with_what_it_had_given(ns, web):
 def test_deleting_the_namespace_does_not_hang(ns, web):
     ns.create(pipeline(web))
     at_work(ns, "test")
+    ns.start(kind("work", "approval"), teardown(kind("needs no pod", "approval")), name="asking")
+    ns.task("work", "asking", reason="WaitingForApproval")
     ns.kubectl("delete", "namespace", ns.name, "--wait=false")
     eventually(lambda: ns.kubectl("get", "namespace", ns.name, check=False).returncode)
 

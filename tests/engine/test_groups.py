@@ -143,3 +143,15 @@ def test_what_is_refused(tasks, told):
     with pytest.raises(Invalid) as failure:
         define({"tasks": tasks, "templates": {"loop": {"group": {"tasks": [{"name": "g", "extends": "loop"}]}}}})
     assert told in str(failure.value)
+
+
+def test_an_item_that_is_cleared_waits_while_max_active_others_are_under_way():
+    run = Simulation(group("g", bash("a"), forEach={"items": [0, 1, 2], "maxActive": 1})).end("g[0].a")
+    run.ask(action="Clear", task="g[0].a")
+    assert (run.open, run.end("g[1].a").open, run.end("g[0].a").open) == (["g[1].a"], ["g[0].a"], ["g[2].a"])
+
+
+@pytest.mark.parametrize(("ending", "phase"), [(SKIPPED, "Skipped"), (FAILED, "Failed"), (succeeded(), "Failed")])
+def test_only_a_skipped_task_s_null_is_an_empty_list(ending, phase):
+    run = Simulation(bash("s"), bash("each", after=["s"], triggerRule="all_done", forEach="{{ outputs.s }}"))
+    assert run.end("s", ending)["each"].phase == phase

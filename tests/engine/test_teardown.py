@@ -2,9 +2,12 @@ from datetime import timedelta
 
 import pytest
 
+from dagwright.api.state import PipelineStateSpec
 from dagwright.engine.run.halts import needs_finalizer
+from dagwright.engine.schedule.coverage import with_outcome
+from dagwright.engine.schedule.run_dates import previous_success
 from tests.support import bash, env, group, teardown
-from tests.support.engine import FAILED, Simulation, succeeded
+from tests.support.engine import FAILED, SKIPPED, Simulation, succeeded
 
 
 def cluster(**spec):
@@ -84,3 +87,81 @@ def test_each_item_tears_down_its_own():
     )
     run.end("g[0].up").ask(action="Cancel")
     assert sorted(title for title in run.finish().created if "down" in title) == ["g[0].down", "g[1].down"]
+
+
+def tenants(*more):
+    return group("t", bash("make"), bash("work", after=["make"]), *more, forEach=["a", "b"])
+
+
+def at_work():
+    return Simulation(tenants(teardown(bash("remove"), "make"))).end("t[0].make").end("t[1].make")
+
+
+@pytest.mark.parametrize(
+    "stop",
+    [
+        {"action": "Cancel"},
+        {"action": "Mark", "phase": "Succeeded"},
+        {"action": "Mark", "phase": "Succeeded", "task": "t"},
+        {"action": "Mark", "phase": "Succeeded", "task": "t[0]"},
+    ],
+)
+def test_an_item_that_is_stopped_does_not_hide_its_failed_teardown(stop):
+    run = at_work()
+    run.ask(**stop)
+    assert "the teardown t[0].remove" in run.finish({"t[0].remove": FAILED}).status.message
+    assert run["t[0].remove"].teardown
+    run.ask(action="Mark", task="t[0].remove", phase="Succeeded")
+    assert "teardown t[0].remove" not in run.finish().status.message
+
+
+def test_a_failed_teardown_of_an_item_is_not_forgotten_by_a_clear():
+    assert "the teardown t[0].remove has failed" in at_work().finish({"t[0].remove": FAILED}).ask(action="Clear")
+
+
+@pytest.mark.parametrize("count", [2, 50])
+@pytest.mark.parametrize("old", [[], [teardown(bash("old"), "make")]])
+def test_a_teardown_that_is_added_or_renamed_runs_for_items_that_were_set_up(old, count):
+    many = {"forEach": list(range(count))}
+    failing = {f"t[{n}].{'old' if old else 'work'}": FAILED for n in range(count)}
+    run = Simulation(tenants(*old) | many).finish(failing)
+    run.apply(tenants(teardown(bash("new"), "make")) | many)
+    run.ask(action="Clear", failed=True, latest=True)
+    assert {f"t[{n}].new" for n in range(count)} <= set(run.finish().created)
+    assert run.status.phase == "Succeeded"
+
+
+def test_a_failed_teardown_cannot_be_dropped_by_an_edit():
+    run = cluster().finish({"destroy": FAILED}).apply(bash("create"))
+    assert "no longer has it" in run.ask(action="Clear", failed=True, latest=True)
+
+
+def test_a_failed_teardown_goes_on_with_its_rest_before_the_set_up_runs_again():
+    run = Simulation(bash("s"), bash("w", after=["s"]), teardown(bash("t", forEach=[1, 2]), "s"))
+    run.finish({"w": FAILED, "t[1]": FAILED}).ask(action="Clear", failed=True)
+    assert run.finish().created[4:] == ["t[1]", "s", "w", "t[0]", "t[1]"]
+
+
+@pytest.mark.parametrize(
+    ("set_up", "part"), [(bash("s", forEach=[1, 2]), "s[1]"), (group("s", bash("a"), bash("b")), "s.b")]
+)
+def test_clearing_a_part_of_a_set_up_tears_down_first(set_up, part):
+    run = Simulation(set_up, bash("w", after=["s"]), teardown(bash("t"), "s"))
+    run.end(run.open[0]).end(part).ask(action="Clear", task=part)
+    assert run.end("w", FAILED).open == ["t"]
+
+
+def test_an_item_whose_value_has_changed_is_still_torn_down():
+    remove = teardown(bash("remove", env=env(X="{{ item }}")), "make")
+    run = Simulation(bash("list"), tenants(remove) | {"dependsOn": ["list"], "forEach": "{{ outputs.list }}"})
+    run.finish({"list": succeeded(["a"]), "t[0].remove": FAILED}).ask(action="Clear", task="list")
+    run.finish({"list": succeeded(["b"])}).ask(action="Clear", failed=True)
+    assert (run.open, run.rendered("t[0].remove").env[0].value) == (["t[0].remove"], "a")
+
+
+def test_tearing_down_after_skipped_work_is_no_work():
+    run = Simulation(group("g", bash("w"), teardown(bash("t"))), bash("z", after=["g"]), teardown(bash("last")))
+    assert (run.finish({"g.w": SKIPPED}).created, run["z"].phase) == (["g.w", "g.t", "last"], "Skipped")
+    status = run.status.model_copy(update={"stands_until": run.status.logical_date + timedelta(days=1)})
+    state = with_outcome(PipelineStateSpec(), status, {"metadata": {}})
+    assert (state.outcomes[0].phase, previous_success(state, status.stands_until, None)) == ("Succeeded", None)

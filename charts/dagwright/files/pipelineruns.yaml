@@ -302,6 +302,9 @@ spec:
               attemptsBefore:
                 description: Tasks that a newer definition adds number their attempts on from this.
                 type: integer
+              onlyToreDown:
+                description: Whether it ended with every task skipped but its teardowns.
+                type: boolean
               late:
                 description: Whether the run's `lateAfter` passed before it ended.
                 type: boolean

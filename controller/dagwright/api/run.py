@@ -237,6 +237,7 @@ class PipelineRunStatus(Status):
     attempts_before: int = Field(
         0, description="Tasks that a newer definition adds number their attempts on from this."
     )
+    only_tore_down: bool = Field(False, description="Whether it ended with every task skipped but its teardowns.")
     late: bool = Field(False, description="Whether the run's `lateAfter` passed before it ended.")
     late_tasks: list[str] = Field([], description="The tasks whose own did.")
     workspace: str | None = Field(None, description="The PersistentVolumeClaim of the run's workspace.")

@@ -43,6 +43,7 @@ class Span(Status):
     phase: Literal["Succeeded", "Failed", "Cancelled", "Unfinished"] = Field(description="How they ended.")
     tasks: dict[str, Phase] | None = Field(None, description="The tasks that did not succeed. Unset if none ran.")
     had: str | None = Field(None, description="The tasks that the runs had, as positions in `taskNames`, like `0-9`.")
+    only_tore_down: bool = Field(False, description="Whether every task was skipped but the teardowns.")
     children: Children | None = Field(None, description="The children of one run for this date, until all succeed.")
 
     @property

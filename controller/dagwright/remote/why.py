@@ -13,7 +13,8 @@ from dagwright.api.run import FINAL, OPEN, Awaited, Phase, PipelineRunStatus, Ru
 from dagwright.engine import ranges
 from dagwright.engine.schedule.dates import shown
 from dagwright.engine.status.reasons import ROUTINE, Reason
-from dagwright.engine.task.path import Path
+from dagwright.engine.task.path import Path, entries_of
+from dagwright.engine.task.teardown import has_failed
 from dagwright.kube.client import PIPELINES, POOLS, RUNS
 from dagwright.remote.edges import edges_of
 from dagwright.remote.entries import Found, entry_at, path_of
@@ -108,9 +109,10 @@ class Inquiry:
             yield self._ours(
                 "clear", name, *(["--failed"] if status.tasks else ["--all"]), note="go on from where it was stopped"
             )
-            paths = [path for path, entry in _outermost(status) if entry.teardown and entry.phase is Phase.FAILED]
         elif not task and status.phase is not RunPhase.SUCCEEDED:
             paths = _troubled(_outermost(status), status.cause)
+        if not task and status.finished_at:
+            paths += [path for path, entry in entries_of(status) if has_failed(entry)][:_MOST_TASKS]
         for path in paths:
             async for finding in self._of_task(run, status, path):
                 yield finding
@@ -250,7 +252,7 @@ class Inquiry:
         if reason == Reason.CHILD_FAILED:
             note = "once that run has succeeded; clearing this task would start another"
             yield self._ours("mark", name, str(path), "succeeded", note=note)
-        elif entry.phase is Phase.FAILED:
+        elif entry.phase is Phase.FAILED and "deletionTimestamp" not in run["metadata"]:
             yield self._ours("clear", name, "--failed", note="add --latest if you have changed the Pipeline")
             if entry.teardown:
                 yield self._ours("mark", name, str(path), "succeeded", note="if there is nothing left to tear down")

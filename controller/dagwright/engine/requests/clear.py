@@ -188,7 +188,8 @@ class Clearing:
         if name == kept or extents.keys().isdisjoint(lifetime.waits_for):
             return
         if entry.phase in FINAL:
-            self.add([name], Extent.WHOLE)
+            # One that has failed first removes the rest, and is cleared whole after that.
+            self.add([name], Extent.FAILURES if entry.phase is Phase.FAILED and lifetime.of else Extent.WHOLE)
         if not lifetime.of:
             self._first |= {name} if is_tearing_down(self._draft, self[name]) else set()
             return

@@ -5,11 +5,12 @@ from functools import reduce
 
 from dagwright.api.fields import Json, compact_json
 from dagwright.api.problems import listing
-from dagwright.api.run import FINAL, OPEN, Phase, PipelineRunStatus, Spent, TaskStatus, TeardownStatus
+from dagwright.api.run import FINAL, OPEN, PipelineRunStatus, Spent, TaskStatus
 from dagwright.engine.definition.compile import Definition
 from dagwright.engine.definition.params import resolve_params
 from dagwright.engine.run.callbacks import without_undefined
 from dagwright.engine.run.facts import Pinned
+from dagwright.engine.task import teardown
 from dagwright.engine.task.attempts import changed
 from dagwright.engine.task.entries import carried, has_same_shape, left_out
 from dagwright.engine.task.instance import Instance, instance_at, of_node
@@ -26,7 +27,18 @@ def _check_entry(path: Path, entry: TaskStatus, found: Instance | None) -> None:
         raise TaskError(f"the definition of {path} cannot change while it waits for {entry.child}")
 
 
-def _check(status: PipelineRunStatus, definition: Definition) -> None:
+def _teardowns(definition: Definition | None) -> set[str]:
+    return {name for name, node in definition.nodes.items() if node.task.teardown} if definition else set()
+
+
+def _check(status: PipelineRunStatus, definition: Definition, before: Definition | None) -> None:
+    kept = _teardowns(definition)
+    # A teardown that is new may stand in for one that has failed.
+    for path, entry in _entries(status) if kept <= _teardowns(before) else ():
+        if teardown.has_failed(entry) and path.task not in kept:
+            raise TaskError(
+                f"the teardown {path} has failed, and the Pipeline no longer has it; first mark it as succeeded"
+            )
     if running := [name for name, entry in status.tasks.items() if entry.phase in OPEN]:
         raise TaskError(f"the definition cannot change while {listing(running)} is running; cancel the run first")
     for path, entry in _entries(status):
@@ -96,25 +108,25 @@ class _Carrying:
             self._settle_new_members(member)
 
 
-def _owing(entries: dict[Path, TaskStatus], definition: Definition, before: Definition | None) -> None:
-    """Makes a teardown that is new run for the set-ups that have started already."""
-    old = {name for name, task in before.tasks.items() if task.teardown} if before else set()
-    for name in (name for name, task in definition.tasks.items() if task.teardown and name not in old):
-        teardown = of_node(definition.nodes[name])
-        entry, lifetime = entries[teardown.path], teardown.node.graph.lifetimes[teardown.task.name]
-        set_ups = (entries[teardown.sibling(each).path] for each in lifetime.set_ups)
-        if entry.phase not in FINAL and any(each.attempt or each.phase is Phase.SUCCEEDED for each in set_ups):
-            entries[teardown.path] = changed(entry, teardown=entry.teardown or TeardownStatus())
+def _owing(
+    entries: dict[Path, TaskStatus], status: PipelineRunStatus, now: Definition, before: Definition | None
+) -> None:
+    """Finds the teardowns that are new, and have not run as ordinary tasks."""
+    old = _teardowns(before)
+    for path, entry in entries.items() if now.has_teardowns else ():
+        is_to_run = entry.phase not in FINAL or path.entry_in(status) is None
+        if is_to_run and (found := instance_at(now, path)) and found.is_teardown and found.node.name not in old:
+            entries[path] = teardown.as_new(found, entry, entries.get)
 
 
 def redefined(status: PipelineRunStatus, before: Definition | None, pinned: Pinned, params: Json) -> PipelineRunStatus:
     """Returns the status under a newer definition. What has ended stays so. Raises Invalid or TaskError."""
     definition = pinned.revision.definition
-    _check(status, definition)
+    _check(status, definition, before)
     carrying = _Carrying(status)
     for node in definition.graph.nodes.values():
         carrying.carry(of_node(node))
-    _owing(entries := carrying.entries, definition, before)
+    _owing(entries := carrying.entries, status, definition, before)
     dropped = (entry for path, entry in _entries(status) if path not in entries)
     update = {
         "revision": pinned.revision.name,

@@ -25,7 +25,11 @@ def parse_path(text: str, tasks: Mapping[str, TaskStatus]) -> Path:
                 path = path.item(int(number)) if number else path.member(member)
             return path
     outer, _, inner = text.rpartition(".")
-    hint = f"; name an item, as in {outer}[0].{inner}" if outer in tasks and tasks[outer].for_each else ""
+    hint = (
+        f"; name an item, as in {outer}[0].{inner}, or all of {outer}"
+        if outer in tasks and tasks[outer].for_each
+        else ""
+    )
     hint = hint or suggestion(text, tasks)
     if not hint and (groups := [name for name, entry in tasks.items() if entry.for_each and entry.for_each.of_groups]):
         hint = f"; a task of a group is written like {groups[0]}[0].{inner}"

@@ -151,14 +151,14 @@ def _by_past(draft: Draft, instance: Instance) -> Obstacle:
     task, graph = instance.task, instance.node.graph
     if not (task.depends_on_past or task.wait_for_downstream):
         return None
-    previous, lent_slot = draft.watch(instance, "past", draft.run.pipeline)
+    previous, run_slot_hold = draft.watch(instance, "past", draft.run.pipeline)
     nodes = (graph.nodes[name] for name in (task.name, *(graph.children[task.name] * task.wait_for_downstream)))
     needed = {node.name: node.task.allow_failure for node in nodes}
     if previous and (message := previous.obstacle(needed, draft.definition.zone)):
         return Hold(
             Reason.WAITING_FOR_PAST, message, Awaited(pipeline=draft.run.pipeline, date=previous.date, run=previous.run)
         )
-    return lent_slot and Hold(Reason.WAITING_FOR_PAST, lent_slot.message, lent_slot.awaited)
+    return run_slot_hold and Hold(Reason.WAITING_FOR_PAST, run_slot_hold.message, run_slot_hold.awaited)
 
 
 def _by_condition(draft: Draft, instance: Instance) -> Obstacle:
@@ -169,7 +169,7 @@ def _by_condition(draft: Draft, instance: Instance) -> Obstacle:
 
 
 def obstacle(draft: Draft, instance: Instance) -> Obstacle:
-    """Returns None if the instance is certain to run. Raises Invalid or TaskError."""
+    """Returns why it must wait or ends without running, or None if it may start. Raises Invalid or TaskError."""
     if instance.is_callback:
         return None
     if instance.is_item:

@@ -129,13 +129,13 @@ class Table:
                 self.wake(instance)
         if not instance.is_callback:
             self._wake_others(instance, old, new)
-        if new is None or (instance.is_callback and new.phase in FINAL):
+        if new is None or ((instance.is_callback or instance.is_item) and new.phase in FINAL):
             while self._waiting_for_room:
                 self.wake(self._waiting_for_room.popitem()[1])
 
-    def wait_for_room(self, for_each: Instance) -> None:
-        """Wakes the `forEach` when an entry is removed or a callback ends."""
-        self._waiting_for_room[for_each.path] = for_each
+    def wait_for_room(self, instance: Instance) -> None:
+        """Wakes a `forEach` or an item when an entry is removed, or an item or a callback ends."""
+        self._waiting_for_room[instance.path] = instance
 
     def _count(self, instance: Instance, entry: TaskStatus, sign: int) -> None:
         """Adds the entry to the counts and indexes, or takes it out."""
@@ -218,7 +218,7 @@ class Table:
             return
         graph, name = instance.node.graph, instance.task.name
         followers: list[str] = []
-        if old.teardown or new.teardown:
+        if any(each.teardown and each.teardown.again for each in (old, new)):
             followers += (*graph.lifetimes[name].waits_for, *graph.teardowns_after.get(name, ()))
         if has_result_changed := old.phase in FINAL or new.phase in FINAL:
             followers += graph.with_downstream([name]) if instance.task.short_circuit else graph.children[name]

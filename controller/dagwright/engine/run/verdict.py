@@ -60,6 +60,12 @@ def first_causes(draft: Draft, tasks: Sequence[Instance]) -> list[Instance]:
     return sorted(causes, key=lateness)
 
 
+def has_skipped_its_work(draft: Draft, tasks: Sequence[Instance]) -> bool:
+    """Tells whether every task of a graph was skipped. Tearing down after those does not count."""
+    work = [each for each in tasks if not each.is_teardown] or tasks
+    return all(draft[each].phase is Phase.SKIPPED for each in work)
+
+
 def tell_failures(draft: Draft, causes: Sequence[Instance], name_of: Callable[[Instance], str] = str) -> str:
     others = f" (also failed: {listing(map(name_of, causes[1:]))})" if causes[1:] else ""
     return f"{name_of(causes[0])} failed: {draft[causes[0]].message}{others}"
@@ -70,7 +76,7 @@ def _tell_activity(draft: Draft) -> None:
     table, cause = draft.table, None
     urgency, _, path = min(table.held.get(None, {}).values(), default=(3, (), None))
     reason, message = str(Reason.RUNNING), ""
-    # A run lends its slot to the past only if it has no pod and waits for nothing else.
+    # A run frees its slot only while it has no pod, and waits for nothing but an earlier date.
     if urgency and (running := table.open.get("tasks")):
         first = heapq.nsmallest(3, running.values(), key=lambda each: each.order)
         message = f"running {', '.join(map(str, first))}" + f" and {len(running) - 3} more" * (len(running) > 3)
@@ -78,6 +84,8 @@ def _tell_activity(draft: Draft) -> None:
         entry, cause = table[table.instances[path]], str(path)
         is_retry = entry.retry_at and entry.spent and entry.phase not in OPEN
         reason, message = Reason.WAITING_TO_RETRY if is_retry else str(entry.reason), f"{path}: {entry.message}"
+    if draft.halt:
+        message = "; ".join(filter(None, (draft.halt.message, message)))
     draft.status = in_phase(draft.status, RunPhase.RUNNING, reason, message, draft.now, cause=cause)
 
 
@@ -85,17 +93,18 @@ def _tell_ending(draft: Draft) -> None:
     table, halt, now = draft.table, draft.halt, draft.now
     tasks = [each for each in table.instances.values() if each.parent is None and not each.is_callback]
     phases = Counter(table[each].phase for each in tasks)
+    draft.update(only_tore_down=draft.definition.has_teardowns and has_skipped_its_work(draft, tasks))
+    owed = (each for each in table.owed.get(None, {}).values() if table[each].phase is not Phase.SKIPPED)
+    left = min(owed, key=lambda each: each.order, default=None)
+    more = f"; the teardown {left} is {table[left].phase}: {table[left].message}" if left else ""
     if halt and (halt.reason in MARKS or phases[Phase.CANCELLED]):
-        left = [each for each in table.owed.get(None, {}).values() if table[each].phase is not Phase.SKIPPED]
-        left.sort(key=lambda each: each.order)
-        more = f"; the teardown {left[0]} is {table[left[0]].phase}: {table[left[0]].message}" if left else ""
         draft.status = halted(draft.status, halt, now, more)
     elif causes := first_causes(draft, tasks):
         message = tell_failures(draft, causes)
         draft.status = in_phase(draft.status, RunPhase.FAILED, Reason.TASK_FAILED, message, now, cause=str(causes[0]))
     else:
         message = ", ".join(f"{phases[phase]} {word}" for phase, word in _COUNTED.items() if phases[phase])
-        draft.status = in_phase(draft.status, RunPhase.SUCCEEDED, Reason.SUCCEEDED, message, now)
+        draft.status = in_phase(draft.status, RunPhase.SUCCEEDED, Reason.SUCCEEDED, message + more, now)
 
 
 def sum_up(draft: Draft, *, is_settled: bool) -> None:

@@ -126,7 +126,13 @@ class RunView:
 
     def current_list(self, for_each: Instance) -> list[Any]:
         """Works out the list of a `forEach` from the outputs as they are now."""
-        items: list[Any] = self._evaluate("list", for_each, lambda scope: render_items(for_each.task, scope))
+        items: list[Any] | None = self._evaluate("list", for_each, lambda scope: render_items(for_each.task, scope))
+        if items is None:
+            # A task that was skipped has no output, and so no items.
+            sources = for_each.node.list_reads.values()
+            if sources and all(self[for_each.near(each)].phase == "Skipped" for each in sources):
+                return []
+            raise Invalid([Problem(("forEach",), "must be a list, not null; if that means none, add | default([])")])
         if len(items) > limits.ITEMS:
             raise Invalid([Problem(("forEach",), f"has {len(items):,} items, and the limit is {limits.ITEMS:,}")])
         return items

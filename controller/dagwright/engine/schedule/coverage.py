@@ -60,8 +60,8 @@ def task_phase(state: PipelineStateSpec, span: Span, task: str) -> Phase | None:
 
 
 def skipped_every_task(span: Span) -> bool:
-    if not span.tasks or span.had is None:
-        return False
+    if span.only_tore_down or not span.tasks or span.had is None:
+        return span.only_tore_down
     return len(span.tasks) >= ranges.size(span.had) and set(span.tasks.values()) == {Phase.SKIPPED}
 
 
@@ -75,7 +75,7 @@ def with_outcome(state: PipelineStateSpec, status: PipelineRunStatus, run: Json)
         fields["tasks"] = {name: task.phase for name, task in status.tasks.items() if task.phase is not Phase.SUCCEEDED}
     span = Span.model_validate(fields)
     if names.PARENT_UID not in run["metadata"].get("annotations", {}):
-        return recorded(state, span)
+        return recorded(state, span.model_copy(update={"only_tore_down": status.only_tore_down}))
     state, shared = with_child(state, span_at(state, span.start), span, run, status.reopened)
     return recorded(state, shared) if shared else state
 

@@ -27,7 +27,7 @@ _FREE_REPLACEMENTS = 10
 # A live kubelet kills the containers of a pod that is gone from the API within Kubernetes' default grace period.
 _VANISHED_GRACE = timedelta(seconds=35)
 # These fields outlast an attempt.
-_LASTING = ("history", "child", "child_seen", "about", "item_attempts", "members", "teardown", "for_each")
+_LASTING = ("history", "child", "about", "item_attempts", "members", "teardown", "for_each")
 
 
 @dataclass(frozen=True)

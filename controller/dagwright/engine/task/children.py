@@ -41,7 +41,7 @@ def _start(draft: Draft, instance: Instance, pipeline: str, name: str) -> Ended 
     if isinstance(refusal := draft.watch(instance, "observation", name), Ended):
         return refusal
     if draft[instance].child_seen:
-        raise TaskError(f"the run {name} was deleted")
+        return Ended(Outcome.FAILED, Reason.CHILD_FAILED, f"the run {name} was deleted")
     if draft.run.depth >= limits.NESTED_RUNS:
         raise TaskError(f"runs that start runs can go at most {limits.NESTED_RUNS} deep")
     if isinstance(held := draft.world.outline(pipeline), Hold) and held.reason is Reason.PIPELINE_NOT_FOUND:

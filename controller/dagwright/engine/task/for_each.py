@@ -10,7 +10,7 @@ from dagwright.engine import effort, ranges
 from dagwright.engine.requests.clear import resume
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.status.reasons import Reason
-from dagwright.engine.task import items, outputs, saving
+from dagwright.engine.task import items, outputs, saving, teardown
 from dagwright.engine.task.attempts import changed, clipped
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.outputs import RANGES
@@ -70,6 +70,17 @@ def _has_room(draft: Draft, instance: Instance) -> bool:
     return True
 
 
+def must_wait_for_room(draft: Draft, item: Instance) -> bool:
+    """Tells whether `maxActive` holds back an item with no pod that runs again. A pod waits for a slot instead."""
+    most = item.task.for_each and item.task.for_each.max_active
+    if not (most and draft[item].cleared) or item.node.has_pod:
+        return False
+    effort.spend(len(live := draft.table.children(item.whole)))
+    if is_full := sum(draft[each].is_under_way for each in live) >= most:
+        draft.table.wait_for_room(item)
+    return is_full
+
+
 def start_next_item(draft: Draft, instance: Instance) -> None:
     """Gives one more item its entry, unless one that has an entry is still waiting for a slot. Raises TaskError."""
     fan = draft[instance].for_each
@@ -125,7 +136,7 @@ def fold(draft: Draft, item: Instance) -> None:
     if not field:
         # It may start again, and must not use its pods' names twice.
         items.update(draft, whole, attempts_before=highest)
-    if entry.phase is not Phase.FAILED or not _is_worth_keeping(draft, whole):
+    if entry.phase is not Phase.FAILED or not _is_worth_keeping(draft, whole, within):
         draft[whole] = changed(
             draft[whole], output_bytes=draft[whole].output_bytes + sum(e.output_bytes for e in within)
         )
@@ -133,14 +144,16 @@ def fold(draft: Draft, item: Instance) -> None:
     draft[whole] = changed(draft[whole], item_attempts=highest)
 
 
-def _is_worth_keeping(draft: Draft, for_each: Instance) -> bool:
+def _is_worth_keeping(draft: Draft, for_each: Instance, within: list[TaskStatus]) -> bool:
+    """Other failures do not crowd out an item that has left something set up."""
+    most = _FAILURES_KEPT * (1 + any(map(teardown.has_failed, within)))
     effort.spend(len(live := draft.table.children(for_each)))
     fan = draft[for_each].for_each
     kept = sum(
         fan is not None and draft[each].phase is Phase.FAILED and ranges.holds(fan.failed, each.indexes[-1])
         for each in live
     )
-    return kept <= (_FAILURES_KEPT if draft.table.size("items") < limits.LIVE_ITEMS // 2 else 1)
+    return kept <= (most if draft.table.size("items") < limits.LIVE_ITEMS // 2 else 1)
 
 
 def has_items_to_start(entry: TaskStatus) -> bool:

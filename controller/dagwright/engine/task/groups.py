@@ -5,7 +5,7 @@ from dagwright.api.run import FINAL, Awaited, Phase, Stop, TaskStatus
 from dagwright.engine import effort
 from dagwright.engine.requests.clear import clear_whole, resume
 from dagwright.engine.run.draft import Draft
-from dagwright.engine.run.verdict import first_causes, tell_failures
+from dagwright.engine.run.verdict import first_causes, has_skipped_its_work, tell_failures
 from dagwright.engine.schedule.dates import SECOND
 from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task import for_each, leftovers, saving, teardown
@@ -68,7 +68,7 @@ def _ending_of_group(draft: Draft, instance: Instance) -> tuple[Phase, Reason | 
     effort.spend(5 * len(members))
     if causes := first_causes(draft, members):
         return Phase.FAILED, Reason.TASK_FAILED, clipped(tell_failures(draft, causes, lambda each: each.task.name))
-    if all(draft[member].phase is Phase.SKIPPED for member in members):
+    if has_skipped_its_work(draft, members):
         return Phase.SKIPPED, Reason.ALL_SKIPPED, "every task was skipped"
     return Phase.SUCCEEDED, None, None
 
@@ -77,6 +77,11 @@ def _was_cut_short(draft: Draft, instance: Instance) -> bool:
     if fan := draft[instance].for_each:
         return fan.ended < fan.count
     return any(draft[member].phase is Phase.CANCELLED for member in instance.members())
+
+
+def _failed_teardown(draft: Draft, item: Instance) -> Instance | None:
+    within = draft.table.descendants(item) if draft.definition.has_teardowns else ()
+    return next((each for each in within if teardown.has_failed(draft[each]) and not each.task.allow_failure), None)
 
 
 def _end(draft: Draft, instance: Instance, halt: Stop | None) -> None:
@@ -92,7 +97,13 @@ def _end(draft: Draft, instance: Instance, halt: Stop | None) -> None:
         draft[instance] = changed(entry, phase=Phase.CANCELLED, reason=stop.reason, message=stop.message, stopping=None)
         resume(draft, instance)
     else:
-        if stop:
+        if stop and instance.is_item and (left := _failed_teardown(draft, instance)):
+            # Only a failed item keeps its entries, without which nobody would learn of this.
+            message = clipped(f"{stop.message}; the teardown {left} failed: {draft[left].message}")
+            draft[instance] = changed(
+                stopped(entry, stop), phase=Phase.FAILED, reason=Reason.TASK_FAILED, message=message
+            )
+        elif stop:
             draft[instance] = stopped(entry, stop)
         else:
             phase, reason, message = (for_each.ending if entry.for_each else _ending_of_group)(draft, instance)

@@ -6,7 +6,7 @@ from typing import Any
 from dagwright.api.run import Phase, TaskStatus
 from dagwright.engine import ranges
 from dagwright.engine.run.draft import Draft
-from dagwright.engine.task import outputs
+from dagwright.engine.task import outputs, teardown
 from dagwright.engine.task.attempts import changed
 from dagwright.engine.task.entries import carried, has_same_shape, left_out, new_entry
 from dagwright.engine.task.instance import Instance
@@ -24,6 +24,9 @@ def _add_members(draft: Draft, group: Instance, kept: dict[Path, TaskStatus], be
         entry = carried(old := kept.get(member.path), member.node, before)
         draft.table.set(member, left_out(entry) if has_run else entry)
         _add_members(draft, member, kept if old and has_same_shape(old, member.node) else {}, before, has_run=has_run)
+    for member in group.members() if has_run else ():
+        if member.is_teardown and member.path not in kept:
+            draft.table.set(member, teardown.as_new(member, draft[member], kept.get))
 
 
 def unfold(draft: Draft, item: Instance) -> bool:

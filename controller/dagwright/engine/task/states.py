@@ -101,6 +101,8 @@ def _start_if_ready(draft: Draft, instance: Instance) -> None:
         teardown.note_start(draft, instance)
         draft.note(instance, members=None)
         finish(draft, instance, mock)
+    elif instance.is_item and for_each.must_wait_for_room(draft, instance):
+        draft.hold(instance, Hold(Reason.WAITING_FOR_SLOT, "waiting for another item to end, as maxActive is reached"))
     elif instance.is_container:
         groups.start(draft, instance)
     elif task.body.is_instant:

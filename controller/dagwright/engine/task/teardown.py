@@ -1,9 +1,10 @@
 """Tracks whether each teardown has something to tear down."""
 
-from dagwright.api.run import Phase, TeardownStatus
+from dagwright.api.run import Phase, TaskStatus, TeardownStatus
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.task.attempts import changed
 from dagwright.engine.task.instance import Instance
+from dagwright.engine.task.outputs import Entries
 
 _OWED = TeardownStatus()
 
@@ -17,6 +18,21 @@ def note_start(draft: Draft, instance: Instance) -> None:
         is_to_come = draft[teardown].phase is not Phase.SUCCEEDED
         if instance.task.name in lifetime.set_ups and is_to_come and not draft[teardown].teardown:
             draft[teardown] = changed(draft[teardown], teardown=_OWED)
+
+
+def as_new(teardown: Instance, entry: TaskStatus, entries: Entries) -> TaskStatus:
+    """Makes a teardown that a newer definition has added run for the set-ups that have started already."""
+    set_ups = (
+        entries(teardown.sibling(name).path) for name in teardown.node.graph.lifetimes[teardown.task.name].set_ups
+    )
+    if any(each and (each.attempt or each.phase is Phase.SUCCEEDED) for each in set_ups):
+        return changed(entry, teardown=entry.teardown or _OWED)
+    return entry
+
+
+def has_failed(entry: TaskStatus) -> bool:
+    """Tells whether this is a teardown that has left something set up."""
+    return entry.teardown is not None and entry.phase is Phase.FAILED
 
 
 def has_done_its_part(draft: Draft, instance: Instance) -> bool:

@@ -107,13 +107,13 @@ def render_task(task: Task, scope: Scope) -> Task:
     return task.model_copy(update={field: getattr(rendered, field) for field in map(to_snake, templated)})
 
 
-def render_items(task: Task, scope: Scope) -> list[Any]:
+def render_items(task: Task, scope: Scope) -> list[Any] | None:
     budget = Budget()
     try:
         items = fill_items(task, lambda slot: render_value(slot.text, scope, budget))
     except TemplateError as error:
         raise Invalid([Problem(("forEach",), str(error))]) from None
-    if isinstance(items, list):
+    if items is None or isinstance(items, list):
         return items
     remedy = "; use .splitlines() on text, or give its task outputFormat: JSON" if isinstance(items, str) else ""
     raise Invalid([Problem(("forEach",), f"must be a list, not {json.dumps(items):.60}{remedy}")])

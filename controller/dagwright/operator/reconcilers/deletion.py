@@ -87,13 +87,22 @@ class Finalizers:
         self._is_held: dict[str, bool] = {}
         self._lock = asyncio.Lock()
 
-    async def hold(self, run: Json) -> tuple[Json, Json]:
-        """Returns the run with its finalizer, and an owner reference to its anchor."""
+    async def hold(self, run: Json, status: PipelineRunStatus) -> tuple[Json, Json] | None:
+        """Returns the run with its finalizer, and an owner reference to its anchor.
+
+        If the namespace is being deleted, it lets go of the run instead, and returns None.
+        """
         if (held := await _set_finalizer(self._client, RUNS, run, wanted=True)) is None:
             raise ApiError(409, "it was deleted meanwhile")
         self._cluster.runs.refresh(held)
         await self.hold_binding(namespace := run["metadata"]["namespace"])
-        anchor = await ensure_anchor(self._cluster, held)
+        try:
+            anchor = await ensure_anchor(self._cluster, held)
+        except ApiError as error:
+            if not (error.refused and "is being terminated" in str(error) and "deletionTimestamp" in run["metadata"]):
+                raise
+            await self.release(held, status)
+            return None
         await _set_owner(self._client, CONFIG_MAPS, namespace, anchor["name"], None)
         return held, anchor
 

@@ -38,6 +38,7 @@ _COALESCE = timedelta(seconds=0.5)
 # After this many partial decisions, what they came to is recorded.
 _PARTS_PER_WRITE = 40
 # Outputs that were read and parsed are dropped this often, so that a long run does not hold them all.
+_CHECK_ANCHOR_EVERY = timedelta(seconds=10)
 _FORGET_EVERY = timedelta(minutes=1)
 
 
@@ -59,6 +60,13 @@ class _Live:
     written_at: datetime | None = None
     # This is an owner reference to the run's anchor, while the run has its finalizer.
     anchor: Json | None = None
+    check_at: datetime | None = None
+
+
+def _must_hold(run: Json, live: _Live, now: datetime) -> bool:
+    """A run that is being deleted renews its hold now and then, to learn whether its namespace is going too."""
+    is_check_due = "deletionTimestamp" in run["metadata"] and (live.check_at or now) <= now
+    return is_check_due or not (live.anchor and has_teardown_finalizer(run))
 
 
 class RunReconciler:
@@ -154,9 +162,12 @@ class RunReconciler:
             revision = facts.revision if isinstance(facts.revision, Revision) else None
             if is_restored(run) and decision.status.reason == Reason.REOPENED:
                 run = await self._labelled(run)
-            is_held = needs_finalizer(run, decision.status, facts.definition, self._cluster.now())
-            if is_held and not (live.anchor and has_teardown_finalizer(run)):
-                run, live.anchor = await self._finalizers.hold(run)
+            is_held = needs_finalizer(run, decision.status, facts.definition, now := self._cluster.now())
+            if is_held and _must_hold(run, live, now):
+                if (held := await self._finalizers.hold(run, decision.status)) is None:
+                    return None
+                run, live.anchor = held
+                live.check_at = now + _CHECK_ANCHOR_EVERY if "deletionTimestamp" in run["metadata"] else None
             if not (refused := await self._store(facts, decision, live.anchor)):
                 break
             # That fails the task whose output it is, which calls for a new decision.
@@ -167,11 +178,11 @@ class RunReconciler:
             live.revision, live.open = revision, None if decision.open is None else list(decision.open)
         await self._act(facts, decision, live)
         if not is_held and has_teardown_finalizer(run):
-            live.anchor = None
+            live.anchor = live.check_at = None
             await self._finalizers.release(run, decision.status)
         if decision.create or decision.is_partial:
             return self._cluster.now()
-        return min(filter(None, (decision.wake_at, live.attempts.look_again_at, write_at)), default=None)
+        return min(filter(None, (decision.wake_at, live.attempts.look_again_at, write_at, live.check_at)), default=None)
 
     async def _store(self, facts: Facts, decision: Decision, anchor: Json | None) -> dict[str, str]:
         """Returns the first ConfigMap that was refused, with the API server's answer."""

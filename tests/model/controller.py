@@ -132,7 +132,8 @@ class Controller:
         """Decides until nothing is left to do, once with the cache and once without. Returns the actions."""
         before, actions = self._observed(cluster), {"create": {}, "stop": {}, "ask": {}}
         is_mid_round = (table := before.cache._table) and table.work.is_mid_round
-        for self._facts, decision in self._decisions(before, cluster):
+        for facts, decision in self._decisions(before, cluster):
+            self._facts = facts
             on_status()
             actions = {kind: actions[kind] | more for kind, more in self._actions(decision).items()}
         # A round that was begun on older news goes its own way, so then only where it comes to rest is compared.

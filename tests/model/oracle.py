@@ -132,8 +132,11 @@ class Oracle:
             elif name_of(task) in self.graph.set_ups(name):
                 assert not self._live_within(teardown), f"a set-up runs beside its teardown: {path}"
                 is_retry = "spent" in entry or "checks" in entry
-                if of and debt and path in debt.set_ups and not is_retry:
-                    assert path != task and not before.was_accepted, f"it is set up twice: {path}, before {teardown}"
+                is_tidying = any("teardown" in self.graph.at(each) for each in around(path) if is_within(each, task))
+                if of and debt and path in debt.set_ups and not (is_retry or is_tidying):
+                    # A part of a set-up that has failed may go again.
+                    is_twice = path == task or before.was_accepted
+                    assert not is_twice, f"it is set up twice: {path}, before {teardown}"
                 if _is_marked(self.entries[teardown]):
                     continue
                 debt = self._debts.setdefault(teardown, Debt())
@@ -261,7 +264,7 @@ class Oracle:
         elif phase != "Succeeded" or (self._answers.get(path) == "Succeeded" and not value):
             assert value is None, f"there is an output with no success: {path} has {value}"
         else:
-            assert execution and execution.outcome == "Succeeded", f"it succeeded and never did: {path}"
+            assert (execution and execution.outcome) == "Succeeded", f"it succeeded and never did: {path}"
             assert value == execution.output, f"the output is not that of the last attempt: {path} has {value}"
             assert execution.items == self._items_around(path), f"it succeeded for another item: {path}"
             is_teardown = any("teardown" in self.graph.at(each) for each in around(path))
@@ -321,8 +324,7 @@ class Oracle:
         assert is_right, f"a task blames a failure that is not there: {path}"
 
     def _check_phases(self, status):
-        endings = dict.fromkeys(self._timed_out, ("Failed", None))
-        endings |= {path: (phase, None) for path, phase in self._answers.items() if path not in endings}
+        endings = {path: (phase, None) for path, phase in self._answers.items()}
         for path, each in ((path, each) for path, each in self.latest.items() if not each.was_cleared):
             endings[path] = ("Failed", None) if each.is_told_to_stop else (each.outcome, each.output)
         for path, entry in self.entries.items():

@@ -169,3 +169,10 @@ def test_a_teardown_between_attempts_has_begun_under_a_newer_definition_too():
     history = ended(run(CREATE, WORK, DESTROY | {"retries": 1}), "create", "work")
     asked(ended(history, "destroy", outcome="Failed"), "Clear", "work", latest=True)
     assert ended(history, "destroy").live == ["create"]
+
+
+def test_a_teardown_that_is_cleared_with_a_part_of_a_running_group_runs():
+    history = run(group("stage", pod("a")), pod("tidy", teardown={}))
+    marked(history, "tidy")
+    asked(history, "Clear", "stage.a")
+    assert history.finish().phases["tidy"] == "Succeeded"

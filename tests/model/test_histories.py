@@ -81,5 +81,5 @@ class Histories(RuleBasedStateMachine):
 
 TestHistories = Histories.TestCase
 TestHistories.settings = settings(
-    max_examples=int(os.environ.get("DAGWRIGHT_MODEL_EXAMPLES", "200")), stateful_step_count=40
+    max_examples=int(os.environ.get("DAGWRIGHT_MODEL_EXAMPLES", "600")), stateful_step_count=40
 )

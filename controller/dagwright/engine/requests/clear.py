@@ -301,7 +301,10 @@ class Clearing:
     def _still_owed(self, teardown: Instance) -> TeardownStatus | None:
         """Returns what is left to do for a teardown that is cleared after it has begun."""
         entry, lifetime = self._draft[teardown], self.graph.lifetimes[teardown.task.name]
-        if entry.phase is Phase.SUCCEEDED and not self.extents.keys().isdisjoint(lifetime.set_ups):
+        # A set-up that is under way and goes on will not say again that it has started.
+        going_on = (name for name in lifetime.set_ups if self.extents.get(name) is not Extent.WHOLE)
+        is_set_up = any(self._draft[self[name]].is_under_way for name in going_on)
+        if entry.phase is Phase.SUCCEEDED and not (is_set_up or self.extents.keys().isdisjoint(lifetime.set_ups)):
             return None
         owed = entry.teardown or TeardownStatus()
         if not self.extents.keys().isdisjoint(lifetime.waits_for):

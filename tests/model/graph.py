@@ -99,7 +99,8 @@ class Evaluation:
         phases = [(task, self.phases[prefix + task["name"]]) for task in tasks]
         if any(phase in FAILURES and not task.get("allowFailure") for task, phase in phases):
             return "Failed"
-        return "Skipped" if prefix and all(phase == "Skipped" for _, phase in phases) else "Succeeded"
+        work = {phase for task, phase in phases if "teardown" not in task} or {phase for _, phase in phases}
+        return "Skipped" if prefix and work == {"Skipped"} else "Succeeded"
 
     def _of(self, path, item):
         if path not in self.phases:
@@ -147,7 +148,8 @@ class Evaluation:
             return "Skipped"
         items = task["forEach"]["items"] if is_for_each else ()
         if isinstance(items, str):
-            items = self._output(self._graph.source(path, items.strip("{ }").removeprefix("outputs.")))
+            source = self._graph.source(path, items.strip("{ }").removeprefix("outputs."))
+            items = [] if self._of(source, item) == "Skipped" else self._output(source)
         if items is None:
             return "Failed"
         self._started.add(path)

@@ -252,7 +252,9 @@ class Oracle:
                 return self._results[source, entry["inputs"].get(name)]
             return [each for (at, _), values in self._results.items() if at == source for each in values]
 
-        assert any(entry["list"] in lists(graph) for graph in self._graphs), f"the list was never given: {path}"
+        # The null of a skipped task stands for an empty list.
+        given = [each or [] for graph in self._graphs for each in lists(graph)]
+        assert entry["list"] in given, f"the list was never given: {path}"
 
     def _check_result(self, path, entry):
         phase, value, execution = entry["phase"], entry["value"], self.latest.get(path)

@@ -128,7 +128,7 @@ async def serve(client: Client, settings: Settings) -> None:
             if settings.lease:
                 # In a pod both parts survive a restart of the container, which so gets its own Lease back at once.
                 lease = Lease(settings.context, settings.lease, f"{socket.gethostname()}-{os.getpid()}")
+                lease.start()
                 stack.callback(lease.release)
-                await lease.acquire()
-                client.may_write = lambda: lease.held
+                await lease.acquire(client)
             await controller.run()

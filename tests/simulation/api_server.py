@@ -1,4 +1,4 @@
-"""What the controller relies on in an API server: versions, preconditions, finalizers, selectors and owners."""
+"""What the controller relies on in an API server: versions, preconditions, finalizers and selectors."""
 
 import asyncio
 from datetime import UTC, datetime, timedelta
@@ -7,6 +7,7 @@ from dagwright.kube.client import ApiError
 
 EPOCH = datetime(2025, 1, 5, 12, tzinfo=UTC)
 WITH_STATUS = ("pipelines", "pipelineruns", "backfills", "pools")
+FOREGROUND = "foregroundDeletion"
 
 
 def true_time():
@@ -34,7 +35,11 @@ def merged(old, patch):
 
 def selects(selector, body):
     labels = body["metadata"].get("labels", {})
-    return all(term[1:] not in labels if term[0] == "!" else term in labels for term in selector.split(",") if term)
+
+    def holds(key, equals, value):
+        return key[1:] not in labels if key[0] == "!" else labels.get(key) == value if equals else key in labels
+
+    return all(holds(*term.partition("=")) for term in selector.split(",") if term)
 
 
 class ApiServer:
@@ -63,6 +68,11 @@ class ApiServer:
             return old
         self._version += 1
         metadata = new["metadata"] | {"resourceVersion": str(self._version)}
+        if old and "deletionTimestamp" in old["metadata"]:
+            if set(metadata.get("finalizers", ())) - {FOREGROUND, *old["metadata"].get("finalizers", ())}:
+                raise ApiError(422, "no new finalizers can be added if the object is being deleted", "Invalid")
+        elif old and "deletionTimestamp" in metadata:
+            metadata["generation"] += 1
         if old and new.get("spec") != old.get("spec"):
             metadata["generation"] += 1
         new = new | {"metadata": metadata}
@@ -73,15 +83,7 @@ class ApiServer:
             self._objects.setdefault(plural, {})[metadata["name"]] = new
         for watcher in list(self.watchers):
             watcher(plural, old, None if gone else new)
-        if gone and plural == "pipelineruns":
-            asyncio.get_running_loop().call_later(0.5, self._collect_garbage, metadata["uid"])
         return new
-
-    def _collect_garbage(self, owner):
-        for plural in ("pods", "configmaps"):
-            for body in self.all(plural):
-                if any(each["uid"] == owner for each in body["metadata"].get("ownerReferences") or ()):
-                    self.delete(plural, body["metadata"]["name"])
 
     def create(self, plural, body):
         if self.get(plural, body["metadata"]["name"]):
@@ -99,9 +101,11 @@ class ApiServer:
         old = self._existing(plural, name, patch.get("metadata", {}))
         return self._store(plural, old, merged(old, patch))
 
-    def delete(self, plural, name, preconditions=None, *, at_once=False):
+    def delete(self, plural, name, preconditions=None, *, at_once=False, foreground=False):
         old = self._existing(plural, name, preconditions or {})
         running = plural == "pods" and "nodeName" in old["spec"] and old["status"]["phase"] in ("Pending", "Running")
         grace = min(30 * (running and not at_once), old["metadata"].get("deletionGracePeriodSeconds", 30))
         marks = {"deletionTimestamp": stamp()} | old["metadata"] | {"deletionGracePeriodSeconds": grace}
+        if foreground and FOREGROUND not in (finalizers := marks.get("finalizers", [])):
+            marks["finalizers"] = [*finalizers, FOREGROUND]
         return self._store(plural, old, old | {"metadata": marks})

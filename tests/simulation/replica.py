@@ -1,10 +1,12 @@
 """A controller process, and the faults of the network between it and the API server."""
 
 import asyncio
+import contextlib
 import json
 from datetime import timedelta
 
 from dagwright.kube.client import ApiError, Client
+from dagwright.kube.lease import Lease
 from dagwright.operator.caches.cluster import Cluster
 from dagwright.operator.main import Controller
 from dagwright.operator.settings import Settings
@@ -13,11 +15,11 @@ from tests.simulation.api_server import selects, true_time
 
 
 class ModelClient(Client):
-    server = "https://model"
+    server, namespace = "https://model", "ns"
 
-    def __init__(self, world, crash):
+    def __init__(self, world, replica):
         super().__init__()
-        self._world, self._server, self._dice, self._crash = world, world.server, world.dice, crash
+        self._world, self._server, self._dice, self._replica = world, world.server, world.dice, replica
 
     async def _pause(self):
         await asyncio.sleep(self._dice.uniform(0, 0.5 if self._world.strikes("slow calls", 0.2) else 0.01))
@@ -53,8 +55,9 @@ class ModelClient(Client):
         return {"items": found, "metadata": {}}
 
     def _write(self, method, plural, name, part, body):
-        self._world.invariants.controller_writes(method, plural, name, body)
+        self._world.invariants.controller_writes(self._replica.name, method, plural, name, body)
         if method == "POST":
+            self._world.admit(plural, body)
             return self._server.create(plural, body)
         if method == "PUT":
             return self._server.replace(plural, name, body, part or "spec")
@@ -70,9 +73,15 @@ class ModelClient(Client):
         world, steps = self._world, path.partition("/namespaces/ns/")[2] or path.partition("/v1/")[2]
         plural, name, part = [*steps.split("/"), "", ""][:3]
         world.invariants.controller_uses(plural)
+        await self._replica.awake.wait()
+        if method != "GET" and not self.may_write():
+            raise ApiError(0, "this replica no longer leads")
         if (method, plural) == ("POST", "events"):
             return body
         await self._pause()
+        if plural == "leases" and self._replica.is_cut_off:
+            await asyncio.sleep(self._dice.choice([0, 30]))
+            raise ApiError(0, "timed out")
         if world.strikes("errors", 0.05):
             raise ApiError(self._dice.choice([0, 429, 500]), "try again")
         if plural == "tokenreviews":
@@ -85,40 +94,79 @@ class ModelClient(Client):
         finally:
             if not asyncio.current_task().cancelling():
                 await self._pause()
+                await self._replica.awake.wait()
 
     async def _faulty_write(self, method, plural, name, part, body):
-        world = self._world
+        world, may_crash = self._world, plural != "leases"
         if world.strikes("conflicts", 0.1) and self._server.get(plural, name):
             self._server.patch(plural, name, {"metadata": {"annotations": {"touched": str(self._dice.random())}}})
-        if world.is_crash_point():
+        if may_crash and world.is_crash_point():
             if (method, plural) == ("POST", "pods") and world.strikes("late creates", 0.7):
                 world.later(self._dice.uniform(0, 1), self._create_late, body)
-            await self._crash()
+            await self._replica.crash()
         try:
             reply = self._write(method, plural, name, part, body)
         finally:
-            if world.is_crash_point():
-                await self._crash()
+            if may_crash and world.is_crash_point():
+                await self._replica.crash()
         if world.strikes("lost replies", 0.15):
             raise ApiError(0, "timed out")
         return reply
 
 
 class Replica:
-    def __init__(self, world):
-        self._world, self._dice = world, world.dice
-        self._client = ModelClient(world, self._crash)
-        settings = Settings("dagwright", namespaces=("ns",), archive=False)
+    """Its name outlasts a restart, as that of a pod does."""
+
+    def __init__(self, world, name):
+        self._world, self._dice, self.name = world, world.dice, name
+        self._client = ModelClient(world, self)
+        # While it is frozen, no call leaves it and no reply or event reaches it.
+        self.awake, self._stopping = asyncio.Event(), asyncio.Event()
+        self.awake.set()
+        self.is_working = self.is_cut_off = False
+        settings = Settings("dagwright", namespaces=("ns",), role_binding=world.role_binding, archive=False)
         cluster = Cluster(self._client, settings, lambda: true_time() + timedelta(seconds=world.clock_error))
         self._controller = Controller(cluster)
         self.reports = self._controller.services.reports
         self.reports.address = Address("10.0.0.1", 8081, f"hash-{self._dice.random()}")
         self._events = {watch.resource.plural: asyncio.Queue() for watch in self._controller.watches}
-        self.task = world.spawn(self._run())
+        self.task = world.spawn(self._run_with_lease() if world.has_lease else self._run())
 
-    async def _crash(self):
+    async def crash(self):
         self.task.cancel()
         await asyncio.Future()
+
+    def stop(self):
+        """Ends a process that has a Lease in order, as SIGTERM does."""
+        self._stopping.set()
+
+    def _exit(self, code):
+        self.task.cancel()
+        raise asyncio.CancelledError
+
+    async def _run_with_lease(self):
+        lease = Lease(None, "leader", self.name, asyncio.get_running_loop().time, self._exit)
+
+        async def lead():
+            await lease.acquire(self._client)
+            await self._run()
+            self.task.cancel()
+
+        async def stops_within(seconds):
+            await asyncio.sleep(seconds)
+            if not self.awake.is_set():
+                await self.awake.wait()
+                # The two threads wake in either order.
+                await asyncio.sleep(self._dice.choice([0, 1]))
+            if self._stopping.is_set():
+                leading.cancel()
+                await asyncio.wait([leading])
+            return self._stopping.is_set()
+
+        async with asyncio.TaskGroup() as group:
+            leading = group.create_task(lead())
+            with contextlib.suppress(ApiError):
+                await lease.keep(ModelClient(self._world, self), stops_within)
 
     def _changed(self, plural, old, new):
         if plural in self._events:
@@ -130,12 +178,14 @@ class Replica:
         except ApiError:
             return
         self._world.server.watchers.append(self._changed)
+        self.is_working = True
         try:
             async with asyncio.TaskGroup() as group:
                 for watch in self._controller.watches:
                     group.create_task(self._watch(watch))
                 await self._controller.work()
         finally:
+            self.is_working = False
             self._world.server.watchers.remove(self._changed)
 
     def _list_again(self, watch):
@@ -156,6 +206,7 @@ class Replica:
                 continue
             if self._world.strikes("stale events", 0.3):
                 await asyncio.sleep(self._dice.uniform(0, 5))
+            await self.awake.wait()
             if new and selects(watch.labels, new):
                 watch.cache.put(new)
             elif old and selects(watch.labels, old):

@@ -1,14 +1,17 @@
 """The scheduler and the kubelets. They know what really ran, and tell the API server late, or not at all."""
 
 import asyncio
+import base64
 import contextlib
 import json
+import zlib
 from dataclasses import dataclass, field
 
 from dagwright.api import names
 from dagwright.pods.reports import reports_to
-from dagwright.runner.protocol import INTERRUPTED_REPORT, failure_report, success_report
+from dagwright.runner.protocol import INTERRUPTED_REPORT, JOB_VARIABLE, failure_report, success_report
 from tests.simulation.api_server import stamp, true_time
+from tests.simulation.record import Launch, path_of_pod
 
 
 @dataclass
@@ -21,9 +24,13 @@ class Pod:
     running: bool = False
     # Whether the work ran to its end, and succeeded.
     completed: bool = False
-    output: str | None = None
+    output: object = None
+    # What the process was given. It is known once the process starts.
+    launch: Launch | None = None
     # Whether anything but the task itself had a hand in its end.
     disturbed: bool = False
+    # Whether a fault of the model hit it, and not the controller or the garbage collector.
+    struck: bool = False
     evicted_by_kubelet: bool = False
     torn: bool = False
     # Made by a dead controller's request, after its attempt was closed. All that can be done is to stop it.
@@ -34,9 +41,8 @@ class Pod:
     def __post_init__(self):
         metadata = self.body["metadata"]
         self.name, self.uid, self.labels = metadata["name"], metadata["uid"], metadata["labels"]
-        self.run, self.run_uid, self.instance, self.task = (
-            metadata["annotations"][key] for key in (names.RUN, names.RUN_UID, names.INSTANCE, names.TASK)
-        )
+        self.run, self.run_uid = metadata["annotations"][names.RUN], metadata["annotations"][names.RUN_UID]
+        self.path, self.is_callback = path_of_pod(self.body), names.CALLBACK in self.labels
         self.attempt = int(self.labels[names.ATTEMPT])
         self.has_runner = self.body["spec"]["containers"][0]["command"][0] == "python3"
 
@@ -99,13 +105,38 @@ class Nodes:
         if pod.node not in self.silent and "deletionTimestamp" in (self._current(pod) or {}).get("metadata", ()):
             self._server.delete("pods", pod.name, at_once=True)
 
+    def _variables(self, pod):
+        """Returns the environment of the pod's process, or None while the ConfigMap with its job is missing."""
+        spec = pod.body["spec"]
+        variables = {each["name"]: each.get("value") for each in spec["containers"][0]["env"]}
+        job = variables.get(JOB_VARIABLE, "{}")
+        for name in (each["configMap"]["name"] for each in spec.get("volumes", ()) if "configMap" in each):
+            if (found := self._server.get("configmaps", name)) is None:
+                return None
+            job = zlib.decompress(base64.b64decode(found["binaryData"]["job"]))
+        return variables | json.loads(job).get("variables", {})
+
+    async def _is_stopped_before_it_starts(self, pod):
+        while not await self._is_stopped_within(pod, self._dice.uniform(0.1, 0.6)):
+            if (variables := self._variables(pod)) is not None:
+                pod.launch = self._world.record.launch(pod.body, pod.path, variables)
+                return False
+            await self._is_stopped_within(pod, 30)
+        return True
+
+    def note_refused_output(self, text):
+        for pod in self.pods.values():
+            pod.disturbed |= pod.completed and json.dumps(pod.output) in text
+
     async def _run(self, pod):
-        dice = self._dice
-        if await self._is_stopped_within(pod, dice.uniform(0.1, 0.6)):
+        dice, tell = self._dice, self._world.invariants.tell
+        if await self._is_stopped_before_it_starts(pod):
             lost = {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}}
             self._tell(pod, phase="Failed", containerStatuses=_main(lost))
             return
-        self._world.invariants.process_starts(pod)
+        tell("process_starts", pod)
+        if not pod.is_stray:
+            tell("work_starts", pod.launch)
         pod.started = pod.running = True
         since, lag = stamp(), dice.uniform(0, 1.5)
         seconds, succeeds, output = self._world.scenario.work_of(pod, dice)
@@ -116,6 +147,7 @@ class Nodes:
             # A container that traps SIGTERM looks like a success.
             code, message = (143, INTERRUPTED_REPORT) if pod.has_runner else (dice.choice([0, 0, 143]), b"")
         else:
+            tell("process_ends", pod)
             code, message = self._finish(pod, succeeds, output)
         pod.running = False
         ended = {"exitCode": code, "message": message.decode(), "startedAt": since, "finishedAt": stamp()}
@@ -158,12 +190,13 @@ class Nodes:
             self._server.create("events", {"metadata": {"name": pod.uid}, **about})
             pod.disturbed = pod.evicted_by_kubelet = True
             pod.stop.set()
-        elif how == "torn finalizer" and self._world.invariants.has_recorded(pod):
-            pod.torn = True
+        elif how == "torn finalizer" and self._world.record.has_recorded(pod):
+            pod.torn = pod.struck = True
             self._server.patch("pods", pod.name, {"metadata": {"finalizers": None}})
             if self._current(pod):
                 self._server.delete("pods", pod.name, at_once=True)
         elif how in ("eviction", "deletion", "forced deletion"):
+            pod.struck = True
             if how == "eviction":
                 self._mark_for_eviction(pod, "EvictionByEvictionAPI")
             self._server.delete("pods", pod.name, at_once=how == "forced deletion")
@@ -174,7 +207,7 @@ class Nodes:
         self._add_node()
         pods = [pod for pod in self.pods.values() if pod.node == node]
         for pod in pods:
-            pod.disturbed = True
+            pod.disturbed = pod.struck = True
         await asyncio.sleep(20)
         self._server.patch("nodes", node, {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}})
         for pod in filter(self._current, pods):

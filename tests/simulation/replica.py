@@ -5,6 +5,7 @@ import contextlib
 import json
 from datetime import timedelta
 
+from dagwright.api import names
 from dagwright.kube.client import ApiError, Client
 from dagwright.kube.lease import Lease
 from dagwright.operator.caches.cluster import Cluster
@@ -12,6 +13,7 @@ from dagwright.operator.main import Controller
 from dagwright.operator.settings import Settings
 from dagwright.pods.reports import AUDIENCE, Address
 from tests.simulation.api_server import selects, true_time
+from tests.simulation.record import BASIS
 
 
 class ModelClient(Client):
@@ -20,6 +22,7 @@ class ModelClient(Client):
     def __init__(self, world, replica):
         super().__init__()
         self._world, self._server, self._dice, self._replica = world, world.server, world.dice, replica
+        self._written = {}
 
     async def _pause(self):
         await asyncio.sleep(self._dice.uniform(0, 0.5 if self._world.strikes("slow calls", 0.2) else 0.01))
@@ -54,8 +57,12 @@ class ModelClient(Client):
             found = [event for event in found if f"uid={event['involvedObject']['uid']}," in params["fieldSelector"]]
         return {"items": found, "metadata": {}}
 
+    def _tell(self, *call):
+        self._world.caller = self._replica
+        self._world.invariants.tell("controller_calls", *call)
+
     def _write(self, method, plural, name, part, body):
-        self._world.invariants.controller_writes(self._replica.name, method, plural, name, body)
+        self._tell(method, plural, name, body)
         if method == "POST":
             self._world.admit(plural, body)
             return self._server.create(plural, body)
@@ -67,12 +74,11 @@ class ModelClient(Client):
 
     def _create_late(self, body):
         pod = self._world.nodes.pods[self._server.create("pods", body)["metadata"]["uid"]]
-        pod.is_stray = self._world.invariants.was_closed(pod)
+        pod.is_stray = self._world.record.was_closed(pod)
 
     async def _object(self, method, path, body=None, headers=None, **params):
         world, steps = self._world, path.partition("/namespaces/ns/")[2] or path.partition("/v1/")[2]
         plural, name, part = [*steps.split("/"), "", ""][:3]
-        world.invariants.controller_uses(plural)
         await self._replica.awake.wait()
         if method != "GET" and not self.may_write():
             raise ApiError(0, "this replica no longer leads")
@@ -89,12 +95,26 @@ class ModelClient(Client):
             return {"status": {"authenticated": True, "audiences": [AUDIENCE], "user": {"extra": extra}}}
         try:
             if method == "GET":
-                return self._read(plural, name) if name else self._list(plural, params)
-            return await self._faulty_write(method, plural, name, part, json.loads(json.dumps(body)))
+                self._tell(method, plural, name, body)
+                reply = self._read(plural, name) if name else self._list(plural, params)
+            else:
+                reply = await self._faulty_write(method, plural, name, part, self._sent(method, body))
         finally:
             if not asyncio.current_task().cancelling():
                 await self._pause()
                 await self._replica.awake.wait()
+        if names.REVISION_KEY in reply.get("data", {}):
+            self._replica.read_at.setdefault(reply["metadata"]["name"], asyncio.get_running_loop().time())
+        elif (plural, part) == ("pipelineruns", "status"):
+            self._written[reply["metadata"]["uid"]] = reply["metadata"]["resourceVersion"]
+        return reply
+
+    def _sent(self, method, body):
+        body = json.loads(json.dumps(body))
+        annotations = body["metadata"].get("annotations", {}) if method == "POST" else {}
+        if names.INSTANCE in annotations or names.PARENT in annotations:
+            annotations[BASIS] = self._written[annotations.get(names.RUN_UID) or annotations[names.PARENT_UID]]
+        return body
 
     async def _faulty_write(self, method, plural, name, part, body):
         world, may_crash = self._world, plural != "leases"
@@ -124,6 +144,8 @@ class Replica:
         self.awake, self._stopping = asyncio.Event(), asyncio.Event()
         self.awake.set()
         self.is_working = self.is_cut_off = False
+        # This has the time at which it first read or wrote each pinned definition.
+        self.read_at = {}
         settings = Settings("dagwright", namespaces=("ns",), role_binding=world.role_binding, archive=False)
         cluster = Cluster(self._client, settings, lambda: true_time() + timedelta(seconds=world.clock_error))
         self._controller = Controller(cluster)

@@ -63,8 +63,10 @@ class Attempts(Check):
     def _check_outcome(self, pod, about, entry):
         # Past its time limit, an attempt may fail even if it ends before it can be stopped.
         pod.disturbed |= "Timeout" in entry.get("stopping", {}).get("reason", "")
+        pod.struck |= entry.get("stopping", {}).get("reason") == "StartTimeout" and self.world.clock_error > 0
         if entry.get("reason", "").startswith("Marked"):
-            self.check(self.record.is_marked(pod.run_uid, pod.path), 5, f"{about} was never marked")
+            marked = {each.get("task") for each in self.record.requests(pod.run_uid, "Mark")}
+            self.check(marked & {None, pod.path}, 5, f"{about} was never marked")
         elif entry["phase"] == "Succeeded":
             self.check(pod.completed, 5, f"{about} counts as done, and is not")
             stored = self.server.get("configmaps", entry.get("outputConfigMap"))

@@ -11,6 +11,7 @@ from dagwright.api.run import RunPhase, Trigger
 from dagwright.engine.definition.params import resolve_params
 from dagwright.engine.requests.restore import WHY_HELD, is_restored
 from dagwright.engine.schedule import backfill as engine
+from dagwright.engine.schedule.dates import SECOND
 from dagwright.engine.schedule.position import lost_tick
 from dagwright.engine.schedule.run_dates import run_for
 from dagwright.engine.schedule.timetable import Interval
@@ -20,7 +21,7 @@ from dagwright.engine.status.reasons import Hold, Reason
 from dagwright.kube.cache import Key, key_of
 from dagwright.kube.client import BACKFILLS, RUNS, ApiError
 from dagwright.operator.caches.catalog import Held
-from dagwright.operator.caches.cluster import is_unfinished, pipeline_key
+from dagwright.operator.caches.cluster import annotations, is_unfinished, pipeline_key
 from dagwright.operator.reconcilers.scheduler import AFTER_REFUSAL, ensure_run
 from dagwright.operator.services import Services
 
@@ -57,6 +58,8 @@ class BackfillReconciler:
                 raise Held(
                     Hold(Reason.RESTORED, f"{WHY_HELD}; delete it, and create another for the dates that are left")
                 )
+            if spec.cancel and before.observed_generation != status.observed_generation:
+                status = await self._with_unrecorded_runs(backfill, status)
             status = engine.counted(status, {name: await self._phase((key[0], name)) for name in status.active})
             if not spec.cancel and (status.next_date or not status.last_date):
                 async with self._services.making_runs(pipeline_key(backfill)):
@@ -73,6 +76,23 @@ class BackfillReconciler:
             if status.phase != before.phase:
                 cluster.events.post(backfill, *phase_notice(status))
         return again_at
+
+    async def _with_unrecorded_runs(self, backfill: Json, status: BackfillStatus) -> BackfillStatus:
+        """Adds the runs that a pass made and did not get to record, which a cancel must stop and count too."""
+        if status.next_date is None:
+            return status
+        (namespace, name), dates = key_of(backfill), {}
+        selector = f"{names.BACKFILL}={names.label_value(name)}"
+        # The cache may not have a run whose create got no reply.
+        async for run in self._cluster.client.list(RUNS, namespace, labelSelector=selector):
+            is_own = annotations(run).get(names.BACKFILL_UID) == backfill["metadata"]["uid"]
+            if is_own and (date := datetime.fromisoformat(run["spec"]["logicalDate"])) >= status.next_date:
+                dates[run["metadata"]["name"]] = date
+        if not dates:
+            return status
+        # Moving past them keeps them from being counted twice.
+        update = {"active": [*status.active, *sorted(dates)], "next_date": max(dates.values()) + SECOND}
+        return status.model_copy(update=update)
 
     async def _phase(self, key: Key) -> RunPhase | None:
         run = self._cluster.runs.get(key) or await self._cluster.client.get(RUNS, *key)

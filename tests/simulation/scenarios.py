@@ -82,7 +82,7 @@ class Scenario:
             "maxActiveRuns": dice.choice([1, 2]),
             "tasks": [_task(dice, "a")],
         }
-        self.actions = ["edit", "apply again", "delete run"]
+        self.actions = ["edit", "apply again", "delete run", "cancel"]
         return []
 
     def _backfill(self, dice):

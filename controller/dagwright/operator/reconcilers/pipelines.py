@@ -1,12 +1,12 @@
 """Reconciles a Pipeline: checks its definition, makes the runs that are due, passes on run slots, and prunes."""
 
-from datetime import datetime, timedelta
+import contextlib
+from datetime import UTC, datetime, timedelta
 
 from dagwright.api import names
 from dagwright.api.conditions import updated_conditions
 from dagwright.api.fields import Json
 from dagwright.api.pipeline import PipelineStatus
-from dagwright.api.run import Trigger
 from dagwright.api.schedule import History
 from dagwright.engine.definition.outline import Outline, is_paused
 from dagwright.engine.schedule import coverage
@@ -14,11 +14,12 @@ from dagwright.engine.schedule.retention import is_archived, runs_to_prune
 from dagwright.engine.task.attempts import clipped
 from dagwright.kube.cache import Key, key_of
 from dagwright.kube.client import PIPELINES, RUNS
-from dagwright.operator.caches.cluster import annotations, is_unfinished, needs_work
+from dagwright.operator.caches.cluster import annotations, is_unfinished, labels, needs_work
 from dagwright.operator.reconcilers.scheduler import AFTER_REFUSAL, Scheduler, Standing
 from dagwright.operator.services import Services
 
 _PRUNED_PER_PASS = 50
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 # A relative in another pipeline can end without this one being told, so a run that is kept for it is looked at again.
 _RELATIVES_RECHECK = timedelta(seconds=30)
 
@@ -64,10 +65,19 @@ def _status(
     return status.model_copy(update=details)
 
 
+def _date_of(run: Json) -> datetime:
+    """Returns the date of a scheduled or backfilled run. Its status has none if it was cancelled at once."""
+    with contextlib.suppress(ValueError):
+        date = datetime.fromisoformat(run["status"].get("logicalDate") or run["spec"].get("logicalDate", ""))
+        return date if date.tzinfo else _LONG_AGO
+    # Someone else has made this run, with Dagwright's marks.
+    return _LONG_AGO
+
+
 def _is_ahead(run: Json, standing: Standing | None) -> bool:
     """Tells whether a crash left this scheduled run ahead of the position. Once pruned, it would be made again."""
-    date = run["status"].get("trigger") == Trigger.SCHEDULE and run["status"].get("logicalDate")
-    return bool(date and standing and not standing.has_passed(datetime.fromisoformat(date)))
+    is_scheduled = labels(run).get(names.TRIGGER) == "schedule"
+    return bool(is_scheduled and standing and not standing.has_passed(_date_of(run)))
 
 
 class PipelineReconciler:
@@ -123,7 +133,7 @@ class PipelineReconciler:
         if (backfill := self._cluster.backfill_of(run)) is None:
             return True
         status = backfill.get("status", {})
-        reached = run["status"].get("logicalDate", "") < status.get("nextDate", "never")
+        reached = "nextDate" not in status or _date_of(run) < datetime.fromisoformat(status["nextDate"])
         return reached and "total" in status and run["metadata"]["name"] not in status.get("active", ())
 
     def _has_open_relatives(self, run: Json) -> bool:

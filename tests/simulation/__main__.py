@@ -12,6 +12,7 @@ from functools import partial
 
 import click
 
+from tests.simulation.directed import DIRECTED
 from tests.simulation.history import play
 from tests.simulation.record import entries
 from tests.simulation.scenarios import KINDS
@@ -43,16 +44,14 @@ def _show(plural, old, new):
     told = tasks or (is_edited and body.get("spec")) or str(status.get("containerStatuses", ""))[:120]
     state = "gone" if new is None else "deleting" if "deletionTimestamp" in body["metadata"] else ""
     clock, name = asyncio.get_running_loop().time(), body["metadata"]["name"]
-    print(
-        f"{clock:7.2f} {plural} {name} {state} {status.get('phase', '')} {status.get('reason', '')} {told}"
-    )
+    print(f"{clock:7.2f} {plural} {name} {state} {status.get('phase', '')} {status.get('reason', '')} {told}")
 
 
 @click.command()
 @click.option("--histories", default=1000, help="How many to play at least.")
 @click.option("--first-seed", default=0)
 @click.option("--sweeps/--no-sweeps", default=True, help="Also crash at each point of some seeds in turn.")
-@click.option("--kind", type=click.Choice(KINDS), help="Play only this kind of scenario.")
+@click.option("--kind", type=click.Choice([*KINDS, *DIRECTED]), help="Play only this kind of scenario.")
 @click.option("--jobs", default=os.cpu_count())
 @click.option("--show", nargs=2, type=int, metavar="SEED CRASH_POINT", help="Play one, and print each change.")
 def main(histories, first_seed, sweeps, kind, jobs, show):

@@ -7,137 +7,306 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
+
+import click
 
 from tests.support import ROOT
 
 SOURCE = ROOT / "controller/dagwright"
-# What it guards, the file, its text, and what stands there without it.
+
+
+class Guard(NamedTuple):
+    title: str
+    # This is the kind of scenario in which it is missed soonest.
+    kind: str
+    file: str
+    text: str
+    # This is what stands there without it.
+    instead: str
+
+
 GUARDS = [
-    (
+    Guard(
         "a live run keeps its pinned definition",
+        "pair",
         "operator/reconcilers/runs.py",
-        "        definition = live.revision.definition\n",
-        "        latest = self._services.catalog.find(pipeline_key(run))\n"
-        "        from dagwright.engine.definition.compile import define\n"
-        "        definition = define(latest.spec) if latest else live.revision.definition\n",
+        "        observations = live.children.refusals()\n",
+        "        observations = live.children.refusals()\n"
+        "        if status.tasks and hasattr(now := await self._supplier._pinning.pin(run, to_run=False), 'revision'):\n"
+        "            revision = now.revision\n",
     ),
-    ("a definition in use is not deleted", "operator/caches/revisions.py", "key not in used and ", ""),
-    ("status is written over the latest version", "kube/client.py", '"uid", "resourceVersion")}', '"uid")}'),
-    (
+    Guard(
+        "a definition in use is not deleted",
+        "pair",
+        "operator/caches/revisions.py",
+        "not self._users.count(key)\n",
+        "True\n",
+    ),
+    Guard(
+        "a deleted definition is written again",
+        "lost_definition",
+        "operator/caches/revisions.py",
+        "await self.pin(key[0], revision)",
+        "pass",
+    ),
+    Guard(
+        "a known definition is not lost",
+        "lost_definition",
+        "operator/reconcilers/runs.py",
+        "        if status.revision and revision is None:\n",
+        "        maps = type(RUNS)('v1', 'configmaps')\n"
+        "        if status.revision and not await services.cluster.client.get(maps, 'ns', status.revision):\n"
+        "            revision = 'it is gone'\n"
+        "        elif status.revision and revision is None:\n",
+    ),
+    Guard(
+        "status is written over the latest version", "pair", "kube/client.py", '"uid", "resourceVersion")}', '"uid")}'
+    ),
+    Guard(
         "an attempt is recorded before its pod",
+        "pair",
         "operator/reconcilers/runs.py",
-        "if starts or is_urgent(live.status, steps.status):",
-        "if not starts and is_urgent(live.status, steps.status):",
+        "        run, write_at = await self._record_if_due(",
+        "        await self._act(facts, decision, live)\n        run, write_at = await self._record_if_due(",
     ),
-    ("an attempt has one name", "engine/run/slots.py", "status.attempt + 1)", "1)"),
-    ("a lost pod is not made again", "operator/reconcilers/attempts.py", "if status.pod_uid is None:", "if True:"),
-    ("a finalizer holds the pod", "pods/manifest.py", '"finalizers": [names.FINALIZER],', ""),
-    (
+    Guard("an attempt has one name", "pair", "engine/run/slots.py", "before.attempt + 1)", "1)"),
+    Guard(
+        "a lost pod is not made again",
+        "pair",
+        "operator/reconcilers/attempts.py",
+        "if status.pod_uid is None:",
+        "if True:",
+    ),
+    Guard("a finalizer holds the pod", "pair", "pods/manifest.py", '"finalizers": [names.FINALIZER],', ""),
+    Guard(
         "a stray pod is stopped",
+        "pair",
         "operator/housekeeping/sweep.py",
         "if not _is_open(task, pod)]",
         "if task and not _is_open(task, pod)]",
     ),
-    ("a reply's news wakes the run", "kube/cache.py", "self.put(body, own=own)", "self.put(body, own=True)"),
-    ("missed deletions are found", "operator/caches/watches.py", "self.cache.remove(body)", "pass"),
-    ("a sidecar is stopped", "pods/release.py", "STOP_PATCH if lingers else {}", "{}"),
-    ("exit 0 on SIGTERM is no success", "pods/observe.py", "        if cause:\n", "        if False:\n"),
-    ("the kubelet's evictions are looked up", "pods/observe.py", " or _eviction(events)", ""),
-    ("a silent node is waited for", "pods/observe.py", "if node.gone or kubelet_said_so:", "if True:"),
-    ("a vanished pod is waited out", "engine/task/attempts.py", "seen.node_responds and safe_at <= now", "True"),
-    (
+    Guard(
+        "a reply's news wakes the run", "pair", "kube/cache.py", "self.put(body, own=own)", "self.put(body, own=True)"
+    ),
+    Guard("missed deletions are found", "rivals", "operator/caches/watches.py", "self.cache.remove(body)", "pass"),
+    Guard("a sidecar is stopped", "pair", "pods/release.py", "STOP_PATCH if lingers else {}", "{}"),
+    Guard("exit 0 on SIGTERM is no success", "rivals", "pods/observe.py", "        if cause:\n", "        if False:\n"),
+    Guard("the kubelet's evictions are looked up", "rivals", "pods/observe.py", " or _eviction(events)", ""),
+    Guard("a silent node is waited for", "rivals", "pods/observe.py", "if node.gone or kubelet_said_so:", "if True:"),
+    Guard(
+        "a vanished pod is waited out",
+        "rivals",
+        "engine/task/attempts.py",
+        "seen.node_responds and safe_at <= now",
+        "True",
+    ),
+    Guard(
         "only what never ran is replaced for free",
+        "pair",
         "engine/task/attempts.py",
         "outcome is Outcome.NEVER_RAN and spent",
         "spent",
     ),
-    (
+    Guard(
         "an output is stored first",
+        "pair",
         "operator/reconcilers/runs.py",
-        "not await self._store_outputs(run, live, facts, steps)",
-        "False",
+        "refused := await self._store(facts, decision, live.anchor)",
+        "refused := {}",
     ),
-    ("a report must be the pod's own", "pods/reports.py", '== [pod["metadata"]["uid"]]', "is not None"),
-    (
+    Guard("a report must be the pod's own", "pair", "pods/reports.py", '== [pod["metadata"]["uid"]]', "is not None"),
+    Guard(
         "the position is read afresh",
+        "schedule",
         "operator/reconcilers/scheduler.py",
-        ":= await self._states.fresh(key)",
-        ":= state",
+        "            state = await self._states.fresh(key)\n",
+        "            pass\n",
     ),
-    (
+    Guard(
         "the outcome goes before the phase",
+        "schedule",
         "operator/reconcilers/runs.py",
-        "if ends and status.stands_until",
-        "if False and ends",
+        "if ends_its_date(run, live.status, status):",
+        "if False:",
     ),
-    ("a turn is reserved", "operator/reconcilers/pinning.py", "services.turns.reserved.add(key_of(run))", "pass"),
-    ("one run for a date", "engine/schedule/siblings.py", "other.date == run.date:", "False:"),
-    (
+    Guard(
+        "a run slot is reserved", "overlap", "operator/reconcilers/world.py", "services.run_slots.reserve(key)", "pass"
+    ),
+    Guard(
+        "one run for a date",
+        "rivals",
+        "engine/schedule/run_queue.py",
+        "run.claims_date and other.claims_date and",
+        "False and",
+    ),
+    Guard(
         "only Dagwright's runs are pruned",
-        "operator/reconcilers/pipelines.py",
-        "self._cluster.made_runs[key]",
-        "[r | {'metadata': r['metadata'] | {'labels': {'dagwright.dev/trigger': ''}}} "
-        "for r in self._cluster.runs.all()]",
+        "rivals",
+        "operator/caches/cluster.py",
+        "names.TRIGGER in labels(run) and ",
+        "",
     ),
-    (
+    Guard(
         "a run is read afresh after an error",
+        "lost_write",
         "operator/reconcilers/runs.py",
         "if key in self._broken_off and",
         "if False and",
     ),
-    ("a slot is reserved", "operator/allocators/pool_slots.py", "self._reserved.replace(run, taken) | ", ""),
-    (
+    Guard(
+        "a pool slot is reserved",
+        "overlap",
+        "operator/allocators/pool_slots.py",
+        "self._reserved.replace(run, taken) | ",
+        "",
+    ),
+    Guard(
         "a terminating pod keeps its slot",
+        "rivals",
         "operator/housekeeping/sweep.py",
         "is_live(pod) and names.POOL in labels(pod)",
         "False",
     ),
-    ("a waiting task says why", "engine/run/readiness.py", ', message=f"waiting for {listing(names)}"', ""),
-    (
+    Guard("a waiting task says why", "pair", "engine/run/readiness.py", 'f"waiting for {listing(names)}"', '""'),
+    Guard(
         "a restored run is held",
+        "pair",
         "operator/reconcilers/runs.py",
         "run = run if is_restored(run) else await",
         "run = await",
     ),
-    (
+    Guard(
         "a restored Pipeline waits for its state",
+        "early_restore",
         "operator/reconcilers/scheduler.py",
         "if is_restored(pipeline) and",
         "if False and",
     ),
-    (
+    Guard(
         "a deleted Pipeline begins nothing",
+        "early_restore",
         "operator/reconcilers/scheduler.py",
         "not await self._is_current(pipeline)",
         "False",
     ),
-    (
+    Guard(
         "an unanswered create is looked for",
+        "lost_create",
         "operator/reconcilers/attempts.py",
-        " or verdict.reason == WAITING_FOR_API",
+        " or verdict.reason == Reason.WAITING_FOR_API",
         "",
     ),
-    (
+    Guard(
         "a run ahead of the position is kept",
+        "early_crash",
         "operator/reconcilers/pipelines.py",
         " and not _is_ahead(run, standing)",
         "",
     ),
-    (
+    Guard(
         "a Pipeline is stamped before its first run",
+        "early_restore",
         "operator/reconcilers/scheduler.py",
         "can_make(standing) or standing.p",
         "standing.p",
     ),
+    Guard(
+        "readiness is judged before each attempt",
+        "set_up",
+        "engine/task/states.py",
+        "draft[instance], obstacle(draft, instance)",
+        "draft[instance], None if draft[instance].spent else obstacle(draft, instance)",
+    ),
+    Guard(
+        "an attempt whose input changed is withdrawn",
+        "cleared_input",
+        "engine/task/states.py",
+        "if is_due_a_pod and draft.inputs_have_changed(instance):",
+        "if False:",
+    ),
+    Guard(
+        "a forEach keeps its list",
+        "set_up",
+        "engine/run/view.py",
+        "(items := self.items(item.whole))",
+        "(items := self.current_list(item.whole))",
+    ),
+    Guard(
+        "a finalizer holds a run for its teardown",
+        "deletion",
+        "operator/reconcilers/deletion.py",
+        "await _set_finalizer(self._client, RUNS, run, wanted=True)",
+        "run",
+    ),
+    Guard("an anchor owns what a teardown needs", "deletion", "pods/manifest.py", "(anchor or owner)", "owner"),
+    Guard(
+        "the run lets go of its anchor",
+        "deletion",
+        "operator/reconcilers/deletion.py",
+        'await _set_owner(self._client, CONFIG_MAPS, namespace, anchor["name"], None)',
+        "pass",
+    ),
+    Guard(
+        "an anchor that is left is deleted",
+        "set_up",
+        "operator/reconcilers/deletion.py",
+        'if not anchor["metadata"].get("ownerReferences") and key[1]:',
+        "if False:",
+    ),
+    Guard(
+        "a wait ends after its child",
+        "set_up",
+        "engine/task/waits.py",
+        "if children.is_live(draft, instance):",
+        "if False:",
+    ),
+    Guard(
+        "a child stops when its parent is gone",
+        "random",
+        "engine/run/halts.py",
+        "facts.world.run(parent)) if parent else None",
+        "facts.world.run(parent)) if parent and facts.world.run(parent) else None",
+    ),
+    Guard(
+        "a cancelled run fires no callback",
+        "pair",
+        "engine/run/callbacks.py",
+        "if status.phase is not RunPhase.CANCELLED:",
+        "if True:",
+    ),
+    Guard(
+        "a retry fires its callback",
+        "pair",
+        "engine/run/callbacks.py",
+        '_fire_or_pass_up(draft, "retry", instance.whole, about)',
+        "pass",
+    ),
+    Guard(
+        "a cancel counts the unrecorded runs",
+        "cancelled_backfill",
+        "operator/reconcilers/backfills.py",
+        "status = await self._with_unrecorded_runs(backfill, status)",
+        "pass",
+    ),
+    Guard(
+        "a run is kept until its Backfill has it",
+        "cancelled_backfill",
+        "operator/reconcilers/pipelines.py",
+        'return reached and "total"',
+        'return "total"',
+    ),
+    Guard("only the leader writes", "takeover", "kube/lease.py", "client.may_write = lambda: self.held", "pass"),
+    Guard(
+        "a Lease is waited out",
+        "takeover",
+        "kube/lease.py",
+        "self._changed_at + _DURATION",
+        "self._changed_at + _RENEW_EVERY",
+    ),
 ]
-# Few histories need these guards, so one is named for each: its seed and its crash point.
-RARE = {
-    "a run is read afresh after an error": "1463 0",
-    "an unanswered create is looked for": "11483 0",
-    "a run ahead of the position is kept": "1660 4",
-    "a Pipeline is stamped before its first run": "7218 0",
-}
 
 
 def _play(*arguments, **variables):
@@ -145,23 +314,36 @@ def _play(*arguments, **variables):
     return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
 
 
-def _is_missed(guard):
-    title, file, text, instead = guard
-    search = ["--show", *RARE[title].split()] if title in RARE else ["--histories=8000", "--jobs=1", "--no-sweeps"]
+def _is_missed(histories, guard):
+    kind = f"--kind={guard.kind}"
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(SOURCE, copy := Path(folder, "dagwright"))
-        (copy / file).write_text((SOURCE / file).read_text().replace(text, instead))
-        told = _play(*search, PYTHONPATH=folder).stderr
+        (copy / guard.file).write_text((SOURCE / guard.file).read_text().replace(guard.text, guard.instead))
+        told = _play(kind, f"--histories={histories}", "--jobs=1", "--no-sweeps", PYTHONPATH=folder).stderr
     # A traceback would show only that the copy is broken, and a history that fails with the guard too shows nothing.
-    broken = re.search(r"(?m)(?:^|(--show \d+ \d+): )invariant \d+: .*", told)
-    caught = broken is not None and _play(*(broken[1].split() if broken[1] else search)).returncode == 0
-    print(f"{title}: {broken[0] if caught else 'NOT MISSED ' + told[-300:]}", flush=True)
+    broken = re.search(r"(--show \d+ \d+): invariant \d+: .*", told)
+    caught = broken is not None and _play(kind, *broken[1].split()).returncode == 0
+    print(f"{guard.title}: {f'{kind} {broken[0]}' if caught else 'NOT MISSED ' + told[-300:]}", flush=True)
     return caught
 
 
-if __name__ == "__main__":
-    chosen = [guard for guard in GUARDS if not sys.argv[1:] or guard[0] in sys.argv[1:]]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        caught = sum(pool.map(_is_missed, chosen))
+@click.command()
+@click.argument("titles", nargs=-1)
+@click.option("--histories", default=20_000, help="How many to play at most for each guard.")
+@click.option("--jobs", default=os.cpu_count())
+def main(titles, histories, jobs):
+    if unknown := set(titles) - {guard.title for guard in GUARDS}:
+        raise click.UsageError(f"there is no guard named {min(unknown)!r}")
+    chosen = [guard for guard in GUARDS if not titles or guard.title in titles]
+    for guard in chosen:
+        count = (SOURCE / guard.file).read_text().count(guard.text) if (SOURCE / guard.file).exists() else 0
+        if count != 1:
+            sys.exit(f"{guard.title}: {guard.file} has {guard.text!r} {count} times, and must have it once")
+    with ThreadPoolExecutor(jobs) as pool:
+        caught = sum(pool.map(partial(_is_missed, histories), chosen))
     print(f"{caught} of {len(chosen)} guards were missed when taken out")
     sys.exit(caught < len(chosen))
+
+
+if __name__ == "__main__":
+    main()

@@ -10,6 +10,7 @@ from unittest import mock
 from dagwright.api import limits, names
 from dagwright.kube.client import ApiError
 from tests.simulation.api_server import ApiServer
+from tests.simulation.directed import DIRECTED
 from tests.simulation.garbage_collector import GarbageCollector
 from tests.simulation.invariants import Invariants
 from tests.simulation.loop import VirtualLoop
@@ -51,6 +52,9 @@ class World(logging.Handler):
         self.weather = {each for each in _WEATHER if dice.random() < 0.3}
         self.crash_points, self._crash_point = 0, crash_point
         self.has_lease, self.role_binding = dice.random() < 0.3, dice.choice([None, "rights"])
+        self._directed = DIRECTED.get(kind)
+        if self._directed:
+            kind, self.weather, _, _, self.has_lease = self._directed
         self.clock_error, self.restored, self.restoring = 0, False, False
         # These are the UIDs of what was lost before a restore, and of the copies that can be known as such.
         self.lost_runs, self.copies = set(), set()
@@ -185,10 +189,11 @@ class World(logging.Handler):
         for body in self.scenario.objects:
             self.users.apply(body)
             await asyncio.sleep(dice.choice([0, 0, 0.03]))
-        events = [(self._strike, dice.choice(_BLOWS)) for _ in range(dice.randrange(4))]
-        events += [(self._strike, dice.choice(_BLOWS_TO_A_LEADER))] * self.has_lease
+        blows = dice.choices(_BLOWS, k=dice.randrange(4)) + dice.choices(_BLOWS_TO_A_LEADER, k=self.has_lease)
         actions = dice.choices(self.scenario.actions, k=dice.choice(self.scenario.action_counts))
-        events += [(self.users.act, action) for action in actions]
+        if self._directed:
+            blows, actions = self._directed.blows, self._directed.actions
+        events = [(self._strike, blow) for blow in blows] + [(self.users.act, action) for action in actions]
         await asyncio.gather(*(self._after_a_while(*event) for event in events))
         await asyncio.sleep(_STORM)
         while (left := self.invariants.outstanding()) and self._loop.time() < _PATIENCE:

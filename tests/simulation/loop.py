@@ -6,14 +6,15 @@ import asyncio
 class VirtualLoop(asyncio.BaseEventLoop):
     def __init__(self):
         super().__init__()
-        self._now, self._selector = 0.0, self
+        self._now, self._turns, self._selector = 0.0, 0, self
 
     def time(self):
         return self._now
 
     def select(self, timeout):
         assert timeout is not None, "everything waits, and no timer is set"
-        self._now += timeout
+        self._now, self._turns = self._now + timeout, 0 if timeout else self._turns + 1
+        assert self._turns < 100_000, "something spins, and time stands still"
         return []
 
     def run_in_executor(self, executor, function, *args):

@@ -85,7 +85,9 @@ class Record:
     def requests(self, run_uid, *actions):
         """Returns the requests that the run has carried out."""
         answers = self.runs[run_uid]["status"].get("requests", {})
-        granted = (each for key, each in self._requests[run_uid].items() if "refused" not in answers.get(key, "refused"))
+        granted = (
+            each for key, each in self._requests[run_uid].items() if "refused" not in answers.get(key, "refused")
+        )
         return [each for each in granted if each["action"] in actions]
 
     def is_marked(self, run_uid, path):
@@ -110,7 +112,9 @@ class Record:
                         self.refused[uid].add(path)
 
     def has_recorded(self, pod):
-        return any(each.get("podUid") == pod.uid for each in entries(self._server.get("pipelineruns", pod.run)).values())
+        return any(
+            each.get("podUid") == pod.uid for each in entries(self._server.get("pipelineruns", pod.run)).values()
+        )
 
     def was_closed(self, pod):
         current = entries(self._server.get("pipelineruns", pod.run)).values()

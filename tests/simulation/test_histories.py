@@ -2,19 +2,22 @@ import sys
 
 import pytest
 
-from tests.simulation.guards import GUARDS, RARE, SOURCE
+from tests.simulation.directed import DIRECTED
 from tests.support.stack import command
 
 
+def _play(*arguments):
+    return command(sys.executable, "-m", "tests.simulation", "--jobs=1", *arguments).stdout
+
+
 def test_a_quick_set_of_histories_keeps_every_invariant():
-    assert "kept every invariant" in command(sys.executable, "-m", "tests.simulation", "--histories=400").stdout
+    assert "kept every invariant" in _play("--histories=300", "--no-sweeps")
 
 
-@pytest.mark.parametrize("history", RARE.values(), ids=RARE)
-def test_rare_histories(history):
-    assert "Succeeded" in command(sys.executable, "-m", "tests.simulation", "--show", *history.split()).stdout
+def test_a_teardown_outlasts_a_crash_at_each_write():
+    assert "kept every invariant" in _play("--histories=1", "--kind=deletion")
 
 
-@pytest.mark.parametrize(("file", "text"), [guard[1:3] for guard in GUARDS], ids=[guard[0] for guard in GUARDS])
-def test_the_soak_can_still_find_the_guard(file, text):
-    assert (SOURCE / file).read_text().count(text) == 1
+@pytest.mark.parametrize("kind", DIRECTED)
+def test_directed_histories_keep_every_invariant(kind):
+    assert "kept every invariant" in _play("--histories=20", "--no-sweeps", f"--kind={kind}")

@@ -93,7 +93,9 @@ class Users:
         if (first := self._server.get("pipelineruns", "r0")) is None or first["status"].get("reason") == "Restored":
             return True
         entry = entries(first).get(path)
-        has_passed = first["status"].get("phase") == "Succeeded" if entry is None else self._scenario.passes(path, entry)
+        has_passed = (
+            first["status"].get("phase") == "Succeeded" if entry is None else self._scenario.passes(path, entry)
+        )
         return "finishedAt" in first["status"] and not has_passed
 
     async def restore(self):

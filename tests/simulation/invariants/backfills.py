@@ -25,7 +25,9 @@ class Backfills(Check):
         self.check(all("finishedAt" in run["status"] for run in kept), 21, "the Backfill ended before its runs")
         counts = Counter({phase: status.get(phase.lower(), 0) for phase in ("Succeeded", "Failed", "Cancelled")})
         # A run that a user deletes counts as failed, unless it was counted before.
-        certain = Counter(run["status"].get("phase") for run in runs if run["metadata"]["name"] not in self.world.users.deleted)
+        certain = Counter(
+            run["status"].get("phase") for run in runs if run["metadata"]["name"] not in self.world.users.deleted
+        )
         is_right = counts.total() == len(runs) and certain <= counts
         self.check(is_right, 21, f"the Backfill counts {dict(counts)} for {len(runs)} runs, of which {dict(certain)}")
         if not backfill["spec"].get("cancel"):

@@ -40,7 +40,9 @@ class Callbacks(Check):
 
     def process_starts(self, pod):
         if pod.is_callback:
-            ran = _counted([pod.path, *(each.path for each in self.pods(pod.run_uid) if each.is_callback and each.started)])
+            ran = _counted(
+                [pod.path, *(each.path for each in self.pods(pod.run_uid) if each.is_callback and each.started)]
+            )
             self.check(ran <= self._due[pod.run_uid], 20, f"{pod.path} of {pod.run} ran, and was not due")
 
     def at_the_end(self):

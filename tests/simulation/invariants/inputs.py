@@ -34,7 +34,9 @@ class Inputs(Check):
 
     def _is_right(self, launch, path, task, value):
         recorded = entries(launch.run)
-        pins = [entry.get("teardown", {}).get("inputs", {}) for at, entry in recorded.items() if is_within(launch.path, at)]
+        pins = [
+            entry.get("teardown", {}).get("inputs", {}) for at, entry in recorded.items() if is_within(launch.path, at)
+        ]
         if any(_plain(path) in each for each in pins):
             # A teardown keeps the outputs from before a clear.
             return self._was_made(launch, path, value)
@@ -66,8 +68,8 @@ class Inputs(Check):
         whole, index = re.fullmatch(r"(.*)\[(\d+)\][^\[]*", launch.path).groups()
         lists, inputs = [], entries(launch.run)[whole].get("inputs", {})
         for prefix, tasks, _ in levels(launch.spec, whole):
-            for path in (prefix + task["name"] for task in tasks):
-                lists += self._outputs(launch, path, inputs[_plain(path)]) if _plain(path) in inputs else []
+            for name in inputs.keys() & {task["name"] for task in tasks}:
+                lists += self._outputs(launch, prefix + name, inputs[name])
         # After a clear with `latest`, a `forEach` may go on with a list that an earlier edition had.
         is_edited = any(each.get("latest") for each in self.record.requests(launch.run_uid, "Clear"))
         for spec in self.record.specs.values() if is_edited else [launch.spec]:

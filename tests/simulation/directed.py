@@ -19,6 +19,7 @@ DIRECTED = {
     "overlap": Directed("rivals", ("slow calls",), ("second replica",)),
     "lost_definition": Directed("pair", actions=("delete definition",)),
     "cleared_input": Directed("set_up", (), ("refusals", "refusals"), ("clear list", "clear list")),
+    "cleared_retry": Directed("set_up", ("rejection",), ("eviction",) * 2, ("clear list",) * 3),
     "deletion": Directed("set_up", ("crashes",), actions=("delete run",)),
     "cancelled_backfill": Directed("backfill", ("crashes", "conflicts"), actions=("cancel backfill",)),
     "takeover": Directed("rivals", blows=("freeze",), has_lease=True),

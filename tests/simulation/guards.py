@@ -35,8 +35,8 @@ GUARDS = [
         "operator/reconcilers/runs.py",
         "        observations = live.children.refusals()\n",
         "        observations = live.children.refusals()\n"
-        "        if status.tasks and hasattr(now := await self._supplier._pinning.pin(run, to_run=False), 'revision'):\n"
-        "            revision = now.revision\n",
+        "        if status.tasks and hasattr(p := await self._supplier._pinning.pin(run, to_run=False), 'revision'):\n"
+        "            revision = p.revision\n",
     ),
     Guard(
         "a definition in use is not deleted",
@@ -215,7 +215,7 @@ GUARDS = [
     ),
     Guard(
         "readiness is judged before each attempt",
-        "set_up",
+        "cleared_retry",
         "engine/task/states.py",
         "draft[instance], obstacle(draft, instance)",
         "draft[instance], None if draft[instance].spent else obstacle(draft, instance)",
@@ -265,7 +265,7 @@ GUARDS = [
     ),
     Guard(
         "a child stops when its parent is gone",
-        "random",
+        "parent",
         "engine/run/halts.py",
         "facts.world.run(parent)) if parent else None",
         "facts.world.run(parent)) if parent and facts.world.run(parent) else None",

@@ -8,8 +8,9 @@ from tests.simulation.api_server import EPOCH
 from tests.simulation.record import levels
 from tests.support import bash, container, env, graphs, manifest
 
-KINDS = ("pair", "rivals", "schedule", "backfill", "random", "set_up")
+KINDS = ("pair", "rivals", "schedule", "backfill", "random", "set_up", "parent")
 _SIDECAR = {"spec": {"containers": [{"name": "sidecar", "image": "i"}]}}
+_SLOW_RETRY = {"retries": 1, "retryDelay": "5s"}
 
 
 def _task(dice, name, after=(), kinds=("bash", "container"), **fields):
@@ -40,7 +41,7 @@ class Scenario:
         self.dates, self.slots, self.wanted, self.spec, self._edits = 0, None, [], {}, []
         self.features, self.action_counts = graphs.EVERYTHING, [0, 0, 1, 2]
         self.fails, self.padding = dice.choice([0, 0, 0.3]), dice.choices([0, 5000, 30_000], [8, 1, 1])[0]
-        others = getattr(self, f"_{kind or dice.choices(KINDS, [3, 2, 2, 2, 4, 2])[0]}")(dice)
+        others = getattr(self, f"_{kind or dice.choices(KINDS, [3, 2, 2, 2, 5, 2, 1])[0]}")(dice)
         self.objects = [self.pipeline(0), *others]
 
     def pipeline(self, edition):
@@ -125,11 +126,17 @@ class Scenario:
         self.spec["tasks"] = [
             _task(dice, "list", kinds=["bash"]),
             _task(dice, "up", kinds=["bash"]),
-            call if dice.random() < 0.3 else _task(dice, "use", ["list", "up"], **fan) | {"retryDelay": "5s"},
+            call if dice.random() < 0.3 else _task(dice, "use", ["list", "up"], **fan) | _SLOW_RETRY,
             _task(dice, "down", ["up"], kinds=["bash"]) | {"dependsOn": [], "teardown": {"of": ["up"]}},
         ]
         self.spec |= {"timeout": "10s"} if dice.random() < 0.15 else {}
         self.actions, self.action_counts = ["clear list", "clear list", "request", "cancel", "delete run"], [1, 2, 3]
+        return [_child_pipeline([]), manifest("PipelineRun", "r0", pipeline="p")]
+
+    def _parent(self, dice):
+        call = {"name": "call", "runPipeline": {"pipeline": graphs.CHILD_PIPELINE}, "retryDelay": "0s"}
+        self.spec["tasks"] = [call | dice.choice([{}, {"retries": 1}, {"retries": 1, "timeout": "3s"}])]
+        self.actions, self.action_counts = ["request", "cancel", "delete run", "delete run"], [1, 2]
         return [_child_pipeline([]), manifest("PipelineRun", "r0", pipeline="p")]
 
     def passes(self, path, entry):

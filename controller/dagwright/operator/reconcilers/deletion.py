@@ -116,14 +116,17 @@ class Finalizers:
             message = f"the run was deleted, and not all was torn down: {'; '.join(left[:5])}"
             self._cluster.events.post(run, "TeardownFailed", message[:1000], warning=True)
 
-    async def hold_binding(self, namespace: str) -> None:
-        """Holds the binding from the first run with a finalizer until no such run and no pod is left."""
+    async def hold_binding(self, namespace: str, *, recheck: bool = False) -> None:
+        """Holds the binding from the first run with a finalizer until no such run and no pod is left.
+
+        With `recheck` it reads the binding in any case, as another replica or a failed call may have changed it.
+        """
         if self._binding is None:
             return
         async with self._lock:
             key, was_held = (namespace, _ALL), self._is_held.get(namespace)
             wanted = bool(self._runs.count(key) or (was_held is not False and self._pods.count(key)))
-            if wanted != was_held:
+            if recheck or wanted != was_held:
                 await _hold_binding(self._client, namespace, self._binding, wanted=wanted)
                 self._is_held[namespace] = wanted
 
@@ -140,7 +143,7 @@ class Finalizers:
                     if run is None or run["metadata"]["uid"] != annotations(anchor).get(names.RUN_UID):
                         await self._client.delete(CONFIG_MAPS, *key_of(anchor), uid=anchor["metadata"]["uid"])
             if namespace:
-                await self.hold_binding(namespace)
+                await self.hold_binding(namespace, recheck=True)
 
 
 async def release_all(client: Client, namespaces: Sequence[str], binding: str | None) -> list[Json]:

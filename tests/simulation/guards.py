@@ -133,7 +133,14 @@ GUARDS = [
         "if False:",
     ),
     Guard(
-        "a run slot is reserved", "overlap", "operator/reconcilers/world.py", "services.run_slots.reserve(key)", "pass"
+        "a run slot is reserved", "rivals", "operator/reconcilers/world.py", "services.run_slots.reserve(key)", "pass"
+    ),
+    Guard(
+        "maxActiveRuns holds",
+        "overlap",
+        "operator/allocators/run_slots.py",
+        "(outline.max_active_runs if",
+        "(outline.max_active_runs + 1 if",
     ),
     Guard(
         "one run for a date",

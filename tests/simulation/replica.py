@@ -113,7 +113,10 @@ class ModelClient(Client):
         body = json.loads(json.dumps(body))
         annotations = body["metadata"].get("annotations", {}) if method == "POST" else {}
         if names.INSTANCE in annotations or names.PARENT in annotations:
-            annotations[BASIS] = self._written[annotations.get(names.RUN_UID) or annotations[names.PARENT_UID]]
+            uid = annotations.get(names.RUN_UID) or annotations[names.PARENT_UID]
+            if uid not in self._written:
+                self._world.broken.append(f"invariant 3: {body['metadata']['name']} was made with no write before it")
+            annotations[BASIS] = self._written[uid]
         return body
 
     async def _faulty_write(self, method, plural, name, part, body):

@@ -126,7 +126,8 @@ class Oracle:
                 users = (beside(task, each) for each in (*self.graph.between(name), *self.graph.set_ups(name)))
                 live = [each for user in users for each in self._live_within(user)]
                 assert not live, f"a teardown begins too early: {path} beside {live}"
-                self._torn_down.add(teardown)
+                if self._have_set_ups_ended(teardown):
+                    self._torn_down.add(teardown)
                 if debt:
                     debt.was_tried = True
             elif name_of(task) in self.graph.set_ups(name):
@@ -229,11 +230,13 @@ class Oracle:
             assert is_followed, f"a {'child' if each.is_child else 'pod'} outlives its attempt: {each.path}"
         self._see_teardowns()
 
+    def _have_set_ups_ended(self, teardown):
+        """If one is to run again, the tasks between go by how it ends then."""
+        set_ups = (beside(teardown, each) for each in self.graph.set_ups(name_of(teardown)))
+        return all(self.entries.get(each, {}).get("phase") in FINAL for each in set_ups)
+
     def _see_teardowns(self):
-        for path in list(self._torn_down):
-            set_ups = (self.entries.get(beside(path, each), {}) for each in self.graph.set_ups(name_of(path)))
-            if any(each.get("phase") not in FINAL for each in set_ups):
-                self._torn_down.remove(path)
+        self._torn_down = set(filter(self._have_set_ups_ended, self._torn_down))
         for path, debt in list(self._debts.items()):
             task, entry = self.graph.at(path), self.entries.get(path, {})
             # Such a teardown can do its part with no pod of its own.

@@ -176,3 +176,10 @@ def test_a_teardown_that_is_cleared_with_a_part_of_a_running_group_runs():
     marked(history, "tidy")
     asked(history, "Clear", "stage.a")
     assert history.finish().phases["tidy"] == "Succeeded"
+
+
+def test_an_item_that_a_request_only_looked_into_loses_its_entry_again():
+    history = run(group("each", pod("a"), **over(1)), pod("after", "each"))
+    ended(ended(history, "each[0].a"), "after", outcome="Failed")
+    assert asked(history, "Clear", "each[0].a", failed=True, downstream=True) == "cleared after"
+    assert not history.status.get("items")

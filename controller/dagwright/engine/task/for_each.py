@@ -117,7 +117,12 @@ def fold(draft: Draft, item: Instance) -> None:
     """Moves an item that has ended into the ranges of its `forEach`."""
     whole, position, entry = item.whole, item.indexes[-1], draft[item]
     fan = draft[whole].for_each
-    if fan is None or item.path in draft.table.unfinished or outputs.phase_of_item(fan, position):
+    if fan is None or item.path in draft.table.unfinished:
+        return
+    if counted_as := outputs.phase_of_item(fan, position):
+        # It is in the ranges already. Unless it has failed, it has an entry only because a request looked into it.
+        if counted_as is not Phase.FAILED:
+            draft.remove(item)
         return
     is_recorded = False
     if fan.of_groups and (entry.reason != Reason.WHEN_FALSE or fan.attempts_before):

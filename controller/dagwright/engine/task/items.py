@@ -52,7 +52,8 @@ def unfold(draft: Draft, item: Instance) -> bool:
             record = json.loads(text)
     attempts_before = highest if phase else fan.attempts_before
     entry = new_entry(item.node, attempts_before, is_item=True)
-    draft.table.set(item, changed(entry, phase=phase, cleared=False) if phase else entry)
+    started_at = draft[whole].started_at if record else None
+    draft.table.set(item, changed(entry, phase=phase, cleared=False, started_at=started_at) if phase else entry)
     _add_members(draft, item, outputs.entries_in(item.path, record), attempts_before, has_run=bool(record))
     if is_resumable:
         update(draft, whole, resumable=ranges.remove(fan.resumable, position))

@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import timedelta
 
 from dagwright.api import names
-from tests.simulation.api_server import true_time
+from tests.simulation.api_server import FOREGROUND, true_time
 from tests.simulation.invariants.check import Check
 from tests.simulation.record import OPEN, entries
 
@@ -95,6 +95,8 @@ class Runs(Check):
             if run["status"].get("phase") == "Running"
             and run["spec"]["pipeline"] == pipeline == "p"
             and run["metadata"]["name"] not in self._in_overlap
+            # With nothing to tear down, a run that is deleted in the foreground is as good as gone.
+            and run["metadata"].get("finalizers") != [FOREGROUND]
         ]
         within = len(dates) <= self.scenario.spec.get("maxActiveRuns", 16) and len(set(dates)) == len(dates)
         self.check(within, 10, f"these dates ran at once: {dates}")

@@ -3,13 +3,14 @@
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid
-from dagwright.api.run import TaskStatus
+from dagwright.api.run import PipelineRunStatus, TaskStatus
 from dagwright.engine.requests.listing import with_request
 from dagwright.engine.run.facts import Facts
 from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.children import child_run, too_many
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.observations import Ended, Observation, Outcome
+from dagwright.engine.task.path import entries_of
 from dagwright.engine.task.results import invalid
 from dagwright.kube.client import RUNS, ApiError
 from dagwright.operator.caches.cluster import annotations
@@ -28,6 +29,14 @@ class Children:
         """Returns the children that could not be made since the last call."""
         refusals, self._refusals = self._refusals, {}
         return refusals
+
+    async def catch_up(self, namespace: str, status: PipelineRunStatus) -> None:
+        """Reads the awaited children that the cache lacks. If another replica made one, it would count as deleted."""
+        for _, entry in entries_of(status):
+            is_awaited = entry.child_seen and entry.is_wait_in_progress
+            is_missing = is_awaited and not self._cluster.runs.get((namespace, str(entry.child)))
+            if is_missing and (child := await self._cluster.client.get(RUNS, namespace, str(entry.child))):
+                self._cluster.runs.put(child)
 
     async def create(self, facts: Facts, instance: Instance) -> None:
         namespace, name = facts.body["metadata"]["namespace"], str(facts.view[instance].child)

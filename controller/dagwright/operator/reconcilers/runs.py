@@ -135,6 +135,7 @@ class RunReconciler:
         observations = live.children.refusals()
         if isinstance(revision, Revision):
             if live.open is None or revision is not live.revision:
+                await live.children.catch_up(run["metadata"]["namespace"], status)
                 live.revision, live.open = revision, open_attempts(revision.definition, status)
             observations |= await live.attempts.observe([(each.task, each.path.entry_in(status)) for each in live.open])
         identity = self._cluster.identity_of(run)

@@ -41,7 +41,7 @@ class Attempts(Check):
         if was.get("phase") in ("Succeeded", "Failed") and not self._redos(uid):
             self.check(entry["phase"] == was["phase"], 2, f"{about} went from {was['phase']} to {entry['phase']}")
         if entry["phase"] in ("Waiting", "Pending") and status["phase"] == "Running" and not entry.get("cleared"):
-            self.check({"reason", "message"} <= set(entry), 14, f"{about} does not say why it waits")
+            self.check(entry.get("reason") and entry.get("message"), 14, f"{about} does not say why it waits")
         if (place := entry.get("outputConfigMap")) and place != was.get("outputConfigMap"):
             is_going = "deletionTimestamp" in run["metadata"] and not run["metadata"].get("finalizers")
             self.check(self.server.get("configmaps", place) or is_going, 8, f"the output of {about} is not stored")

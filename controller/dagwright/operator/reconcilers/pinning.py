@@ -26,9 +26,17 @@ class Pinning:
             await catalog.catch_up(pipeline)
         try:
             revision = await self._revision(pipeline[0], catalog.runnable(pipeline))
+            await self._catch_up_on_children(pipeline[0], revision)
             return Pinned(revision, await self._workspace(run, revision) if to_run else None)
         except Held as held:
             return held.hold
+
+    async def _catch_up_on_children(self, namespace: str, revision: Revision) -> None:
+        """Reads the Pipelines that the run will start. One that the watch has yet to show would fail its task."""
+        calls = (node.task.run_pipeline for node in revision.definition.nodes.values())
+        for name in sorted({call.pipeline for call in calls if call and "{{" not in call.pipeline}):
+            if self._cluster.pipelines.get((namespace, name)) is None:
+                await self._services.catalog.catch_up((namespace, name))
 
     async def _keys_of(self, namespace: str, field: str, reason: Reason, config_maps: list[str]) -> dict[str, str]:
         keys: dict[str, str] = {}

@@ -1,1 +1,0 @@
-"""Plays random histories against the engine, and judges them by a model that shares no code with it."""

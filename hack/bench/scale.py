@@ -72,9 +72,7 @@ async def fan_out(client: Client, items: int = 10_000, sensors: int = 1000) -> N
 
 async def group(client: Client, items: int = 10_000) -> None:
     task = {"name": "customer", "forEach": list(range(items)), "group": {"tasks": _chain(3)}}
-    await _one_run(
-        client, "a group of three tasks over 10,000 items, so pods", 3 * items, tasks=[task], maxActiveTasks=64
-    )
+    await _one_run(client, "10,000 items of three tasks, a total", 3 * items, tasks=[task], maxActiveTasks=64)
 
 
 async def _until_queued(client: Client, space: str, last: str) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 
 from dagwright.api import names
 from dagwright.api.fields import Json
-from dagwright.api.run import PipelineRunStatus
+from dagwright.api.run import PipelineRunStatus, Trigger
 from dagwright.engine.definition.revision import Revision
 from dagwright.engine.requests.restore import is_restored
 from dagwright.engine.run.cache import RunCache
@@ -125,7 +125,10 @@ class RunReconciler:
 
     async def _gather(self, run: Json, live: _Live, world: ClusterWorld) -> Facts:
         status, services = live.status, self._services
-        if status.phase is None and labels(run).get(names.TRIGGER) not in ("schedule", "backfill"):
+        if status.phase is None and labels(run).get(names.TRIGGER) not in (
+            Trigger.SCHEDULE.label,
+            Trigger.BACKFILL.label,
+        ):
             await services.catalog.catch_up(pipeline_key(run))
         revision: Revision | str | None = (
             live.revision if live.revision and live.revision.name == status.revision else None

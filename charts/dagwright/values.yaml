@@ -34,6 +34,12 @@ ui:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 1Gi}
 
+store:
+  # Keeps logs, finished runs, large outputs, code and environments.
+  enabled: true
+  volume:
+    size: 10Gi
+
 archive:
   # A Secret in the release's namespace with the keys of an elasticsearch connection, and optionally `index`.
   secret: ""

@@ -66,6 +66,7 @@ install_prometheus() ( # FOLDER
 start_cluster() {
   save_busybox
   cluster up
+  offer_volumes
 }
 
 restart_api() { cluster restart-api; }
@@ -119,7 +120,7 @@ start_servers() {
     --listen "$CONTROL_IP:8025" --smtp-auth-allow-insecure --smtp-disable-rdns --disable-version-check --database "$home/mail.db"
 }
 
-# There is no provisioner, so a stock of volumes waits for workspaces to claim them. Both nodes see their folders.
+# There is no provisioner, so a stock of volumes waits for the store and for workspaces. Both nodes see their folders.
 offer_volumes() {
   local name free
   free=$(kubectl get persistentvolumes --no-headers 2>/dev/null | grep -c Available || true)

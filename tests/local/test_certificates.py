@@ -21,7 +21,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from dagwright.api.names import ARCHIVE_PREFIX
 from dagwright.api.problems import parse
-from dagwright.archive.store import ArchiveError, Store
+from dagwright.archive.index import ArchiveError, ArchiveIndex
 from dagwright.kinds.http import Http
 from dagwright.kube.client import ApiError, Client
 from dagwright.runner.kinds import http, notify
@@ -155,7 +155,7 @@ def test_all_agree_with_curl_and_kubectl(case, serving, perform, tmp_path, monke
             work()
 
     def archive(**variables):
-        with_variables(lambda: Store().run("ns", "run"), **{f"{ARCHIVE_PREFIX}HOSTS": server.url}, **variables)
+        with_variables(lambda: ArchiveIndex().run("ns", "run"), **{f"{ARCHIVE_PREFIX}HOSTS": server.url}, **variables)
 
     def message(url, **variables):
         with_variables(lambda: notify.run(Connection("chat", "CHAT_"), "", "Hello", []), CHAT_URL=url, **variables)

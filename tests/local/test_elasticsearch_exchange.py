@@ -14,7 +14,7 @@ from elasticsearch import BadRequestError, Elasticsearch
 
 from dagwright.api.names import ARCHIVE_PREFIX
 from dagwright.api.problems import parse
-from dagwright.archive.store import ArchiveError, Store
+from dagwright.archive.index import ArchiveError, ArchiveIndex
 from dagwright.kinds.elasticsearch import Elasticsearch as Body
 from dagwright.runner.kinds import elastic
 from dagwright.runner.protocol import Fail, TaskError
@@ -238,16 +238,16 @@ def test_the_kind_and_the_archive_work_with_version_8(do, version_8, gateway, mo
     archive = Index()
     monkeypatch.setenv(f"{ARCHIVE_PREFIX}HOSTS", version_8)
     monkeypatch.setenv(f"{ARCHIVE_PREFIX}INDEX", archive.name)
-    assert (list(Store().find(type="log")), Store().run("ns", "none")) == ([], None)
+    assert (list(ArchiveIndex().find(type="log")), ArchiveIndex().run("ns", "none")) == ([], None)
     chunk = {"type": "log", "namespace": "ns", "pod": "p", "chunk": 0, "log": "hello"}
-    Store().write([("log/p/0", chunk)])
+    ArchiveIndex().write([("log/p/0", chunk)])
     try:
         archive.call("POST", "/_refresh")
-        assert (list(Store().find(type="log")), list(Store().log("ns", "p"))) == ([chunk], ["hello"])
+        assert (list(ArchiveIndex().find(type="log")), list(ArchiveIndex().log("ns", "p"))) == ([chunk], ["hello"])
         monkeypatch.setenv(f"{ARCHIVE_PREFIX}HOSTS", gateway.url)
         gateway.script.append(altered({"timed_out": True}))
         with pytest.raises(ArchiveError, match="hits may be missing"):
-            list(Store().log("ns", "p"))
+            list(ArchiveIndex().log("ns", "p"))
     finally:
         archive.call("DELETE")
         requests.delete(f"{setting('STACK_SEARCH_URL')}/_index_template/{archive.name}", timeout=60)

@@ -111,6 +111,9 @@ spec:
                     description: 'How many runs that failed or were cancelled are kept. Default: `100`.'
                     minimum: 0
                     type: integer
+                  keep:
+                    description: 'How long the store keeps a run after its end, with its logs and outputs. Default: `90d`.'
+                    x-kubernetes-int-or-string: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 description: How many finished runs that Dagwright made to keep.

@@ -2,6 +2,10 @@
 {{ ternary .Release.Name (printf "%s-dagwright" .Release.Name) (contains "dagwright" .Release.Name) | trunc 50 | trimSuffix "-" }}
 {{- end }}
 
+{{- define "dagwright.store" -}}
+{{ include "dagwright.name" . }}-store
+{{- end }}
+
 {{- define "dagwright.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}

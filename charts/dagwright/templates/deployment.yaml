@@ -26,6 +26,9 @@ spec:
             - --listen=:8080
             - --reports={{ ternary ":8081" "off" .Values.reports }}
             - --lease={{ include "dagwright.name" . }}
+            {{- if .Values.store.enabled }}
+            - --store={{ include "dagwright.store" . }}
+            {{- end }}
             {{- with .Values.taskPodTemplate }}
             {{- /* Kubernetes would replace $(NAME) in an argument, and turns $$ into $. */}}
             - {{ printf "--task-pod-template=%s" (toJson .) | replace "$" "$$" | quote }}

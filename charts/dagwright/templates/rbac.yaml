@@ -45,6 +45,9 @@ metadata: {{- include "dagwright.metadata" . | nindent 2 }}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $account }}], verbs: [get, update, patch]}
+  {{- if .Values.store.enabled }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "dagwright.store" . }}], verbs: [get]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

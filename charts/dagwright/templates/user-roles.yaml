@@ -3,6 +3,8 @@
 - {apiGroups: [""], resources: [pods, events], verbs: [get, list]}
 # Logs, pinned definitions and log tails.
 - {apiGroups: [""], resources: [pods/log, configmaps], verbs: [get]}
+# The same, once they are in the store.
+- {apiGroups: [dagwright.dev], resources: [storepasses], verbs: [get]}
 {{- end }}
 
 {{- define "dagwright.rules.trigger" -}}

@@ -14,6 +14,7 @@ from dagwright.api.pipeline import PipelineSpec, PipelineStatus
 from dagwright.api.pool import PoolSpec, PoolStatus
 from dagwright.api.run import PipelineRunSpec, PipelineRunStatus
 from dagwright.api.state import PipelineStateSpec
+from dagwright.api.store import StorePassSpec
 
 _KEEP_UNKNOWN = "x-kubernetes-preserve-unknown-fields"
 
@@ -38,10 +39,12 @@ class Definition:
     status: type[BaseModel] | None
     columns: tuple[Json, ...]
     spec_extras: Json
+    # `kubectl get dagwright` shows the kinds in this category.
+    categories: tuple[str, ...] = ("dagwright",)
 
     @property
     def plural(self) -> str:
-        return f"{self.kind.lower()}s"
+        return self.kind.lower() + ("es" if self.kind.endswith("s") else "s")
 
 
 _READY = '.status.conditions[?(@.type=="Ready")]'
@@ -126,6 +129,7 @@ DEFINITIONS = (
     Definition(
         "PipelineState", "dws", PipelineStateSpec, None, (_column("Last tick", ".spec.position.lastTick"), _AGE), {}
     ),
+    Definition("StorePass", "dwpass", StorePassSpec, None, (_column("Expires", ".spec.expiresAt"), _AGE), {}, ()),
 )
 
 
@@ -205,7 +209,7 @@ def custom_resource_definition(definition: Definition) -> Json:
                 "plural": definition.plural,
                 "singular": definition.kind.lower(),
                 "shortNames": [definition.short_name],
-                "categories": ["dagwright"],
+                "categories": [*definition.categories],
             },
             "versions": [
                 {

@@ -72,6 +72,8 @@ FINALIZER = f"{GROUP}/outcome"
 
 # The key of a pinned definition in its ConfigMap.
 REVISION_KEY = "revision.json"
+# The name of the one StorePass in a namespace.
+STORE_PASS = "dagwright"
 # The container of a task's pod that does the work.
 MAIN = "main"
 # What the variables that configure the archive start with.

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from dagwright.api.fields import PositiveDuration, Spec, Text, model_check
+from dagwright.api.fields import Duration, PositiveDuration, Spec, Text, model_check
 
 
 class Schedule(Spec):
@@ -32,3 +32,6 @@ class Schedule(Spec):
 class History(Spec):
     succeeded: int = Field(30, ge=0, description="How many runs that succeeded are kept.")
     failed: int = Field(100, ge=0, description="How many runs that failed or were cancelled are kept.")
+    keep: Duration = Field(
+        timedelta(days=90), description="How long the store keeps a run after its end, with its logs and outputs."
+    )

@@ -42,6 +42,7 @@ class Resource:
 
 PODS = Resource("v1", "pods")
 CONFIG_MAPS = Resource("v1", "configmaps")
+SECRETS = Resource("v1", "secrets")
 EVENTS = Resource("v1", "events")
 CLAIMS = Resource("v1", "persistentvolumeclaims")
 ROLE_BINDINGS = Resource("rbac.authorization.k8s.io/v1", "rolebindings")
@@ -53,6 +54,7 @@ TOKEN_REVIEWS = Resource("authentication.k8s.io/v1", "tokenreviews")
 PIPELINES = Resource(names.API_VERSION, "pipelines")
 RUNS = Resource(names.API_VERSION, "pipelineruns")
 STATES = Resource(names.API_VERSION, "pipelinestates")
+STORE_PASSES = Resource(names.API_VERSION, "storepasses")
 POOLS = Resource(names.API_VERSION, "pools")
 BACKFILLS = Resource(names.API_VERSION, "backfills")
 
@@ -184,7 +186,7 @@ class Client:
         tail = {"tailLines": str(lines)} if lines else {}
         return await self.request("GET", PODS.path(namespace, pod, "log"), None, None, container=container, **tail)
 
-    async def log_stream(
+    def log_stream(
         self,
         namespace: str,
         pod: str,
@@ -200,18 +202,24 @@ class Client:
         """
         params = {"container": container, "follow": str(follow).lower()} | ({"tailLines": str(lines)} if lines else {})
         path, silence = PODS.path(namespace, pod, "log"), 120 if resumable else None if follow else 30
+        return self.download(path, params | (resumable or {}), {}, silence)
+
+    async def download(
+        self, path: str, params: dict[str, str], headers: dict[str, str], silence: int | None = 30
+    ) -> AsyncGenerator[bytes]:
+        """Yields a reply's body in pieces, the first of them empty."""
         try:
-            async with await self._stream(path, params | (resumable or {}), silence) as response:
+            async with await self._stream(path, params, silence, headers) as response:
                 yield b""
                 async for piece in response.content.iter_any():
                     yield piece
         except BROKEN as error:
-            raise ApiError(0, f"the log broke off: {self._transport.broken(error)}") from None
+            raise ApiError(0, f"the reply broke off: {self._transport.broken(error)}") from None
 
     async def _stream(
-        self, path: str, params: dict[str, str], silence: int | None, accept: str = "*/*"
+        self, path: str, params: dict[str, str], silence: int | None, headers: dict[str, str]
     ) -> aiohttp.ClientResponse:
-        headers, timeout = self._headers | {"Accept": accept}, aiohttp.ClientTimeout(sock_connect=5, sock_read=silence)
+        headers, timeout = self._headers | headers, aiohttp.ClientTimeout(sock_connect=5, sock_read=silence)
         return await self._transport.open("GET", path, headers, lambda: None, params=params, timeout=timeout)
 
     async def next_change(self, resource: Resource, namespace: str | None, since: str, **params: str) -> None:
@@ -225,7 +233,7 @@ class Client:
         params |= {"watch": "true", "resourceVersion": since, "timeoutSeconds": "1800"}
         silence, accept = (1900, _METADATA_EVENTS) if metadata_only else (120, "*/*")
         try:
-            async with await self._stream(resource.path(namespace), params, silence, accept) as response:
+            async with await self._stream(resource.path(namespace), params, silence, {"Accept": accept}) as response:
                 async for line in response.content:
                     if (event := decode(line))["type"] == "ERROR":
                         return

@@ -12,7 +12,7 @@ from aiohttp import web
 from yarl import URL
 
 from dagwright.api import limits
-from dagwright.kube.certificate import self_signed
+from dagwright.kube.certificate import hash_of, self_signed, server_context
 from dagwright.operator.liveness import Liveness
 from dagwright.operator.metrics import Metrics
 from dagwright.operator.reports import Reports
@@ -84,10 +84,11 @@ async def serving_reports(address: tuple[str, int], server: str, reports: Report
         log.info("pods cannot reach this address, so tasks will wait for the kubelet; --reports can name another")
         yield
         return
-    tls, certificate_hash = self_signed()
+    certificate, private_key = self_signed()
+    tls = server_context(certificate, private_key)
     # An address that was given may be that of a gateway which leads here.
     bound = host if not given else "::" if ":" in given else "0.0.0.0"
     async with _listening([web.post(REPORT_PATH, receive)], bound, port, tls) as port:
-        reports.address = Address(host, port, certificate_hash)
+        reports.address = Address(host, port, hash_of(certificate))
         log.info("taking runners' reports at %s, port %s", host, port)
         yield

@@ -104,6 +104,7 @@ class Controller:
             *map(services.revisions.watch_deletions, cluster.namespaces),
             _now_and_then(services.finished_pods.delete_old, services.finished_pods.crowded),
             _now_and_then(services.workspaces.clean_up, services.workspaces.due),
+            *([services.store.keep_checking()] if cluster.settings.store else ()),
             *(map(self._archiving, cluster.namespaces) if self._archiving else ()),
         ]
         services.metrics.leading = True
@@ -136,6 +137,7 @@ async def _lead(cluster: Cluster, controller: Controller, lease: Lease | None) -
         lease.start()
         await lease.acquire(cluster.client)
     controller.liveness.begin()
+    await controller.services.store.read_secret()
     feeding = await start_feeding(cluster.client, cluster.watches)
     # kopf has just put its own handlers in their place.
     _leave_on_signals(lease)

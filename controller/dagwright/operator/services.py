@@ -13,6 +13,7 @@ from dagwright.operator.caches.cluster import Cluster
 from dagwright.operator.caches.platforms import Platforms
 from dagwright.operator.caches.revisions import Revisions
 from dagwright.operator.caches.states import States
+from dagwright.operator.caches.store import StoreLink
 from dagwright.operator.housekeeping.finished_pods import FinishedPods
 from dagwright.operator.housekeeping.quotas import Quotas
 from dagwright.operator.housekeeping.workspaces import Workspaces
@@ -26,6 +27,7 @@ class Services:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.threads = Threads()
+        self.store = StoreLink(cluster.client, cluster.settings.store)
         self.catalog = Catalog(cluster, self.threads)
         self.states = States(cluster)
         self.run_slots = RunSlots(cluster, self.catalog, self.states)

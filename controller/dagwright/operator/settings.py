@@ -20,4 +20,6 @@ class Settings:
     listen: tuple[str, int] | None = None
     # Pods send their reports here. An empty host is detected, and port 0 means any free port.
     reports: tuple[str, int] | None = None
+    # This names the store's Secret, in the controller's own namespace.
+    store: str | None = None
     archive: bool = field(default_factory=is_configured)

@@ -17,6 +17,7 @@ from dagwright.pods.objects import for_follow_up, object_has_secrets, order_for
 from dagwright.pods.platform import Platform
 from dagwright.pods.reports import is_worth_a_report
 from dagwright.pods.secrets import mentions_secret, secrets_of
+from dagwright.pods.store import StoreAddress
 from dagwright.runner.protocol import WORKSPACE_VARIABLE, TaskError
 from dagwright.tasks.kinds import process_for
 from dagwright.tasks.process import Process
@@ -44,6 +45,7 @@ class PodSetting:
     # This is an owner reference for what must outlast a foreground deletion of the run.
     anchor: Json | None = None
     platform: Platform = field(default_factory=Platform)
+    store: StoreAddress | None = None
 
 
 def child_metadata(run: RunIdentity, name: str, anchor: Json | None = None) -> Json:

@@ -50,14 +50,19 @@ def is_worth_a_report(definition: Definition, instance: Instance, task: Task) ->
     return task.has_python and not task.sensor and not instance.is_item and instance.node in definition.followed_by_work
 
 
-def report_parts(address: Address, namespace: str, pod: str) -> Json:
-    """Returns what to merge into the pod's spec."""
+def with_token(variable: str, value: str) -> Json:
+    """Returns a part of a pod's spec with the projected token, and a variable that says where to send it."""
     folder, _, file = TOKEN_FILE.rpartition("/")
     token = {"serviceAccountToken": {"audience": AUDIENCE, "path": file}}
     return with_main(
-        env=[{"name": CONTROLLER_VARIABLE, "value": f"{address} {namespace} {pod}"}],
+        env=[{"name": variable, "value": value}],
         volumeMounts=[{"name": _VOLUME, "mountPath": folder, "readOnly": True}],
     ) | {"volumes": [{"name": _VOLUME, "projected": {"sources": [token]}}]}
+
+
+def report_parts(address: Address, namespace: str, pod: str) -> Json:
+    """Returns what to merge into the pod's spec."""
+    return with_token(CONTROLLER_VARIABLE, f"{address} {namespace} {pod}")
 
 
 def reports_to(pod: Json) -> str:

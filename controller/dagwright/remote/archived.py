@@ -9,29 +9,29 @@ from dagwright.remote.session import Refusal
 from dagwright.runner.protocol import TaskError
 
 if TYPE_CHECKING:
-    from dagwright.archive.store import Store
+    from dagwright.archive.index import ArchiveIndex
 
 T = TypeVar("T")
 
 
 @cache
-def _store() -> "Store":
-    from dagwright.archive.store import Store
+def _index() -> "ArchiveIndex":
+    from dagwright.archive.index import ArchiveIndex
 
-    return Store()
+    return ArchiveIndex()
 
 
-async def in_archive(read: Callable[["Store"], T]) -> T:
-    """Calls `read` with the archive's store, in a thread.
+async def in_archive(read: Callable[["ArchiveIndex"], T]) -> T:
+    """Calls `read` with the archive's index, in a thread.
 
     The archive knows nothing of RBAC, so the caller must first have asked the cluster for the same kind of data.
     """
 
     def attempt() -> T:
-        from dagwright.archive.store import ArchiveError
+        from dagwright.archive.index import ArchiveError
 
         try:
-            return read(_store())
+            return read(_index())
         except (ArchiveError, TaskError) as error:
             raise Refusal(str(error)) from None
 

@@ -23,7 +23,7 @@ from dagwright.remote.session import Missing, Refusal, Session
 from dagwright.runner.protocol import FRAME_PREFIX, TERMINAL_CODES
 
 if TYPE_CHECKING:
-    from dagwright.archive.store import Store
+    from dagwright.archive.index import ArchiveIndex
 
 _FRAME = re.compile(re.escape(FRAME_PREFIX) + rb".*\n?")
 # This is longer than any frame.
@@ -156,23 +156,23 @@ async def _pieces(first: str, rest: Iterator[str]) -> AsyncIterator[str]:
         text = await in_archive(lambda _: next(rest, ""))
 
 
-def _archived_attempts(store: "Store", namespace: str, wanted: Wanted) -> list[Json]:
+def _archived_attempts(index: "ArchiveIndex", namespace: str, wanted: Wanted) -> list[Json]:
     """With the run gone, nothing tells a task's name from a path, so both readings are tried."""
     which = {"type": "attempt", "namespace": namespace, "run": wanted.run, "callback": wanted.callback}
     which |= {"attempt": str(wanted.attempt)} if wanted.attempt else {}
-    if (found := list(store.find(task=wanted.task, index=wanted.index, **which))) or not INDEX.search(wanted.task):
+    if (found := list(index.find(task=wanted.task, index=wanted.index, **which))) or not INDEX.search(wanted.task):
         return found
     written = wanted.task + ("" if wanted.index is None else f"[{wanted.index}]")
-    of_item = store.find(task=INDEX.sub("", written), index=int(INDEX.findall(written)[0]), **which)
+    of_item = index.find(task=INDEX.sub("", written), index=int(INDEX.findall(written)[0]), **which)
     return [each for each in of_item if each.get("path", written) == written]
 
 
 async def _from_archive(namespace: str, wanted: Wanted, pod: str | None, tail: int | None) -> Log | None:
     if pod is None:
-        attempts = await in_archive(lambda store: _archived_attempts(store, namespace, wanted))
+        attempts = await in_archive(lambda index: _archived_attempts(index, namespace, wanted))
         pod = max(attempts, key=lambda each: (each.get("@timestamp", ""), each["attempt"]), default={}).get("pod")
     chunks = await in_archive(
-        lambda store: store.log(namespace, pod, tail and _ARCHIVED_TAIL_CHUNKS) if pod else iter(())
+        lambda index: index.log(namespace, pod, tail and _ARCHIVED_TAIL_CHUNKS) if pod else iter(())
     )
     first = await in_archive(lambda _: next(chunks, ""))
     return Log("archive", _pieces(first, chunks)) if first else None

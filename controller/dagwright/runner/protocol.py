@@ -29,6 +29,9 @@ TERMINATION_LOG = "/dev/termination-log"
 CONTROLLER_VARIABLE = "DAGWRIGHT_CONTROLLER"
 TOKEN_FILE = "/dagwright/report/token"
 REPORT_PATH = "/reports/{namespace}/{pod}"
+# These two are for the store, which takes the same token.
+STORE_VARIABLE = "DAGWRIGHT_STORE"
+PASS_HEADER = "Dagwright-Pass"
 
 # The debugger of a local run sends this when it waits for a command.
 WANTS_A_LINE = b"\0"

@@ -213,6 +213,7 @@ if TYPE_CHECKING:
     class HistoryFields(TypedDict, total=False):
         succeeded: int
         failed: int
+        keep: str | timedelta
 
     class WorkspaceFields(TypedDict, total=False):
         size: str | Output

@@ -17,6 +17,10 @@ _namespaces = click.option(
 _role_binding = click.option(
     "--role-binding", metavar="NAME", help="The RoleBinding that gives the controller its rights in each namespace."
 )
+_log_level = click.option(
+    "--log-level", type=click.Choice(["debug", "info", "warning"]), default="info", show_default=True
+)
+_log_format = click.option("--log-format", type=click.Choice(["json", "text"]), default="json", show_default=True)
 
 
 def _pod_template(_: click.Context, __: click.Parameter, text: str) -> Any:
@@ -71,8 +75,9 @@ def _set_up_logging(level: str, log_format: str) -> None:
     callback=_address,
     help="Where pods reach this process to report a success. Default: any port of its address towards the cluster.",
 )
-@click.option("--log-level", type=click.Choice(["debug", "info", "warning"]), default="info", show_default=True)
-@click.option("--log-format", type=click.Choice(["json", "text"]), default="json", show_default=True)
+@click.option("--store", metavar="NAME", help="The store's Secret, in this process's own namespace.")
+@_log_level
+@_log_format
 def controller(log_level: str, log_format: str, **options: Any) -> None:
     """Run the controller."""
     # A container's first process ignores a signal that it has no handler for, and the imports take a while.
@@ -86,6 +91,29 @@ def controller(log_level: str, log_format: str, **options: Any) -> None:
     _set_up_logging(log_level, log_format)
     try:
         against_cluster(options["context"], None, lambda session: serve(session.client, Settings(**options)))
+    except TaskError as error:
+        raise click.ClickException(str(error)) from None
+
+
+@click.command()
+@click.option("--url", required=True, metavar="URL", help="Where the data lies: file://, s3://, gs:// or az://.")
+@click.option("--name", required=True, metavar="NAME", help="The store's Service and Secret, in its own namespace.")
+@click.option("--listen", required=True, metavar="HOST:PORT", callback=_address, help="Serve HTTPS there.")
+@click.option("--address", metavar="HOST:PORT", help="Where pods reach this process. Default: at the Service.")
+@context_option
+@_log_level
+@_log_format
+def store(context: str | None, log_level: str, log_format: str, **options: Any) -> None:
+    """Run the store of logs, finished runs and large outputs."""
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    from dagwright.cli.cluster import against_cluster
+    from dagwright.runner.protocol import TaskError, collect_seldom
+    from dagwright.store.main import Settings, serve
+
+    collect_seldom()
+    _set_up_logging(log_level, log_format)
+    try:
+        against_cluster(context, None, lambda session: serve(session.client, Settings(**options)))
     except TaskError as error:
         raise click.ClickException(str(error)) from None
 

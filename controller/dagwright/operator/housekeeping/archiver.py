@@ -11,7 +11,7 @@ import logging
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.archive import documents
-from dagwright.archive.store import ArchiveError, Store
+from dagwright.archive.index import ArchiveError, ArchiveIndex
 from dagwright.engine.schedule.retention import archive_mark, is_archived
 from dagwright.kube.cache import key_of
 from dagwright.kube.client import PODS, RUNS, ApiError
@@ -31,7 +31,7 @@ _LONGEST_PAUSE = 15
 class Archiver:
     def __init__(self, services: Services) -> None:
         self._cluster, self._client, self._metrics = services.cluster, services.cluster.client, services.metrics
-        self._store = Store()
+        self._index = ArchiveIndex()
         # Each served namespace is archived by itself, so that a refusal in one holds up no other.
         self._wakeups = {namespace: asyncio.Event() for namespace in self._cluster.namespaces}
         self._backlogs: dict[str | None, int] = {}
@@ -101,13 +101,13 @@ class Archiver:
                 pod, main_state(pod).get("terminated", {}), text if may_keep_log(pod) else None
             )
         ]
-        await asyncio.to_thread(self._store.write, found)
+        await asyncio.to_thread(self._index.write, found)
         mark = {"metadata": {"labels": {names.ARCHIVED: "true"}}}
         await asyncio.gather(*(self._client.patch(PODS, *key_of(pod), mark) for pod, _ in read))
         return [pod for pod, text in zip(pods, logs, strict=True) if text is None]
 
     async def _archive_runs(self, runs: list[Json]) -> None:
-        await asyncio.to_thread(self._store.write, [each for run in runs for each in documents.of_run(run)])
+        await asyncio.to_thread(self._index.write, [each for run in runs for each in documents.of_run(run)])
         for run in runs:
             metadata = {"uid": run["metadata"]["uid"], "annotations": {names.ARCHIVED: archive_mark(run)}}
             with contextlib.suppress(ApiError):  # The run is written again on the next round.

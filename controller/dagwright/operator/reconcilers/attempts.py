@@ -209,7 +209,10 @@ class Attempts:
         try:
             address = self._reports.offer(self._namespace)
             report = report_parts(address, self._namespace, name) if address else None
-            setting = PodSetting(settings.task_image, settings.task_pod_template, report, anchor, platform)
+            way_to_store = self._services.store.address
+            setting = PodSetting(
+                settings.task_image, settings.task_pod_template, report, anchor, platform, way_to_store
+            )
             launch = await self._supplier.result_of(facts, lambda each: launch_for(each.view, instance, setting))
             if launch.input:
                 await store(self._services, self._namespace, launch.input)

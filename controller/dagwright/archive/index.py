@@ -25,7 +25,7 @@ def _query_for(fields: Json) -> Json:
     return {"bool": {"filter": present, "must_not": absent}}
 
 
-class Store:
+class ArchiveIndex:
     """Talks to the archive's Elasticsearch index.
 
     Its settings are the variables that start with ARCHIVE_PREFIX, named like the keys of an `elasticsearch` connection.

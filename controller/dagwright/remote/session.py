@@ -1,6 +1,7 @@
 """Reads one namespace with the rights of whoever is logged in."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from dagwright.api import names
 from dagwright.api.fields import Json
@@ -50,6 +51,8 @@ class Session:
     namespace: str
     # The flags that a command needs to reach this namespace again.
     flags: str
+    # These ConfigMaps came with a stored run, and are read in place of the cluster's.
+    stored_maps: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     async def names_of(self, resource: Resource) -> list[str]:
         listed = self.client.list(resource, self.namespace, metadata_only=True)
@@ -69,6 +72,8 @@ class Session:
 
     async def config_map(self, name: str | None) -> dict[str, str]:
         """Returns the data, which is empty if the ConfigMap is gone or not for this user to read."""
+        if name in self.stored_maps:
+            return dict(self.stored_maps[name])
         try:
             return dict(((name and await self.client.get(CONFIG_MAPS, self.namespace, name)) or {}).get("data", {}))
         except ApiError as error:

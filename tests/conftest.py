@@ -18,4 +18,5 @@ pytest_plugins = [
     "tests.support.scripted",
     "tests.support.browser",
     "tests.support.sql",
+    "tests.support.store",
 ]

@@ -20,6 +20,7 @@ PLURALS = {
     "Backfill": "backfills",
     "Pool": "pools",
     "PipelineState": "pipelinestates",
+    "StorePass": "storepasses",
 }
 
 

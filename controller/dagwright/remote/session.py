@@ -72,7 +72,7 @@ class Session:
 
     async def config_map(self, name: str | None) -> dict[str, str]:
         """Returns the data, which is empty if the ConfigMap is gone or not for this user to read."""
-        if name in self.stored_maps:
+        if name and name in self.stored_maps:
             return dict(self.stored_maps[name])
         try:
             return dict(((name and await self.client.get(CONFIG_MAPS, self.namespace, name)) or {}).get("data", {}))

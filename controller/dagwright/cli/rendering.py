@@ -14,9 +14,11 @@ from dagwright.engine.task.attempts import changed, opened
 from dagwright.engine.task.instance import Instance, of_node
 from dagwright.engine.task.path import Path
 from dagwright.pods.manifest import PodSetting, launch_for
+from dagwright.pods.store import StoreAddress
 from dagwright.runner.protocol import TaskError
 
 _WAITING = TaskStatus.model_construct(phase=Phase.WAITING)
+_STORE = StoreAddress("STORE", "CERTIFICATE", b"")
 
 
 class _MadeUpRun:
@@ -62,7 +64,7 @@ def rendered(view: RunView, name: str, outputs: Mapping[str, str], index: int, *
         pod = instance.path.pod_name(view.run.name, view.run.uid, 1)
         run.entries[instance.path] = changed(opened(_WAITING, pod), pool=instance.task.pool)
         if as_pod:
-            return launch_for(run.view, instance, PodSetting("dagwright")).pod
+            return launch_for(run.view, instance, PodSetting("dagwright", store=_STORE)).pod
         return {"name": name} | run.view.rendered(instance).model_dump(by_alias=True, exclude_defaults=True)
     except (Invalid, TaskError) as error:
         hint = (

@@ -66,6 +66,7 @@ class LocalAttempt:
             else:
                 command = isolated_runner(has_image=bool(self._task.image))
             environment |= {protocol.JOB_FILE_VARIABLE: str(job), protocol.REPORT_VARIABLE: str(self._message)}
+            environment[protocol.STORE_VARIABLE] = os.path.abspath(str(world.store))
         elif process.command:
             write_files(str(work), files)
             command = [*process.command, *process.args]

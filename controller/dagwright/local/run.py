@@ -40,6 +40,7 @@ class LocalRun:
     def __init__(self, facts: Facts, world: LocalWorld, watcher: Watcher, folder: Path) -> None:
         """The run and its children keep their files in the folder."""
         self._world, self._watcher, self._folder = world, watcher, folder
+        world.store = world.store or folder / "store"
         workspace = (not facts.run.depth and world.workspace) or folder / facts.run.uid
         workspace.mkdir(parents=True, exist_ok=True)
         self._facts = replace(facts, run=replace(facts.run, workspace=str(workspace.resolve())))

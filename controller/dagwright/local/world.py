@@ -31,6 +31,8 @@ class LocalWorld(World):
     approved: Collection[str] = ()
     # The workspace is kept here, if it is to be kept.
     workspace: Path | None = None
+    # This folder stands in for the store. Unless it is given, the run makes one among its own files.
+    store: Path | None = None
     # This stands in for the Python of a task's image.
     python: str | None = None
     # A task's debugger finds the terminal at this address, and with `post_mortem` it stops where the task fails.

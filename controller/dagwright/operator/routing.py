@@ -32,6 +32,7 @@ class Routing:
         self._cluster.backfills.listeners.append(self._backfill_changed)
         self._cluster.runs.listeners.append(self._run_changed)
         self._cluster.pods.listeners.append(self._pod_changed)
+        services.store.listeners.append(self._store_changed)
 
     def _pipeline_changed(self, old: Json | None, new: Json | None, own: bool) -> None:
         if own:
@@ -77,6 +78,10 @@ class Routing:
     def _pod_changed(self, old: Json | None, new: Json | None, own: bool) -> None:
         if not own and (run := self._cluster.run_pods.key_for(new) or self._cluster.run_pods.key_for(old)):
             self._services.run_queue.add(run)
+
+    def _store_changed(self) -> None:
+        for run in filter(needs_work, self._cluster.runs.all()):
+            self._services.run_queue.add(key_of(run))
 
     def _wake_watchers(self, pipeline: Key, but: Key | None = None) -> None:
         watchers = self._services.run_slots.watchers

@@ -17,7 +17,8 @@ from dagwright.pods.objects import for_follow_up, object_has_secrets, order_for
 from dagwright.pods.platform import Platform
 from dagwright.pods.reports import is_worth_a_report
 from dagwright.pods.secrets import mentions_secret, secrets_of
-from dagwright.pods.store import StoreAddress
+from dagwright.pods.store import StoreAddress, store_parts
+from dagwright.pods.store_keys import StoreKeys, keys_of
 from dagwright.runner.protocol import WORKSPACE_VARIABLE, TaskError
 from dagwright.tasks.kinds import process_for
 from dagwright.tasks.process import Process
@@ -46,6 +47,7 @@ class PodSetting:
     anchor: Json | None = None
     platform: Platform = field(default_factory=Platform)
     store: StoreAddress | None = None
+    namespace: str = ""
 
 
 def child_metadata(run: RunIdentity, name: str, anchor: Json | None = None) -> Json:
@@ -144,6 +146,14 @@ def _workspace(view: RunView, instance: Instance, task: Task) -> list[Json]:
     return parts
 
 
+def _way_to_store(keys: StoreKeys, setting: PodSetting, pod: str) -> Json | None:
+    if setting.store is None and keys.needed_as:
+        raise TaskError(f"{keys.needed_as}, and Dagwright is installed without its store")
+    if setting.store is None or not (keys.reads or keys.writes):
+        return None
+    return store_parts(setting.store, setting.namespace, pod, keys.reads, keys.writes)
+
+
 def _secured(container: Json) -> Json:
     given = {key: value for key, value in container.items() if value not in ([], {})}
     # The API server refuses a privileged container that may not gain privileges.
@@ -180,6 +190,7 @@ def launch_for(view: RunView, instance: Instance, setting: PodSetting) -> Launch
     spec = _base_spec(task, process, setting, has_workspace=bool(workspace))
     own_fields = ("env", "resources", *("image",) * bool(task.image))
     own = with_main(**{key: value for key, value in spec["containers"][0].items() if key in own_fields})
+    way_to_store = _way_to_store(keys_of(view, instance, task), setting, metadata["name"])
     # The task's own fields win over the cluster's template, and its own template wins over all.
     asked = setting.report if is_worth_a_report(view.definition, instance, task) else None
     theirs = setting.template.get("spec"), own, written
@@ -188,7 +199,7 @@ def launch_for(view: RunView, instance: Instance, setting: PodSetting) -> Launch
     whole = without_unset(_merged(spec, *theirs)) if may_differ else spec
     secrets = secrets_of(task.pod_template.get("metadata", {}), whole)
     work = delivery(task, process, view, metadata["name"], secrets)
-    spec = _merged(spec, *work.parts, *workspace, asked, *theirs)
+    spec = _merged(spec, *work.parts, *workspace, asked, way_to_store, *theirs)
     # The end of the log explains a failure in the run's status, unless it could hold a secret.
     if not (secrets.has_unknown or relays_secrets) and (work.masked or not secrets.reach_the_task):
         spec = merge(with_main(terminationMessagePolicy="FallbackToLogsOnError"), spec, POD_SPEC)

@@ -257,6 +257,9 @@ class Inquiry:
             yield self._kubectl("apply", "-f", "FILE", note="with that Pool in it")
         elif reason == Reason.WAITING_FOR_APPROVAL:
             yield self._ours("approve", name, str(path), note="or add --reject")
+        elif reason == Reason.WAITING_FOR_STORE:
+            note = "see why the store is down; the task then starts by itself"
+            yield Fix("kubectl get pods,pvc -A -l app.kubernetes.io/name=dagwright", note)
         elif awaited.quota:
             yield self._kubectl(
                 "edit", f"resourcequota/{awaited.quota}", note="raise it, or wait for other pods to end"

@@ -83,6 +83,8 @@ class Draft(RunView):
     def _ask_world(self, kind: str, name: str) -> Any:
         if kind == "run":
             return self.world.run(name)
+        if kind == "store":
+            return self.world.store_trouble()
         if kind == "pipeline":
             try:
                 return self.world.neighbour(name)
@@ -94,7 +96,7 @@ class Draft(RunView):
         return date and self.world.previous(date, self.definition.timetable), hold
 
     def watch(self, instance: Instance, kind: str, name: str) -> Any:
-        """Reads an "observation", a "run", a "pipeline" or the "past", and wakes the instance when that changes."""
+        """Reads an "observation", a "run", a "pipeline", the "store" or the "past". A change wakes the instance."""
         value = self.look_up((kind, name))
         self.table.work.add_on_change(instance, (kind, name), value)
         return value

@@ -69,6 +69,10 @@ class World:
         """Returns why this run, which holds slots for those pods, cannot take one more."""
         return None
 
+    def store_trouble(self) -> str | None:
+        """Returns why the store cannot be used now. It is None if there is none to wait for."""
+        return None
+
     def approval(self, instance: Instance) -> Ended | None:
         """Returns an answer that needs no request."""
         return None

@@ -168,12 +168,25 @@ def _by_condition(draft: Draft, instance: Instance) -> Obstacle:
     return _skipped(Reason.WHEN_FALSE, f"{when:.200} is false")
 
 
+def _needs_the_store(draft: Draft, instance: Instance) -> bool:
+    return False
+
+
+def _by_store(draft: Draft, instance: Instance) -> Obstacle:
+    if not instance.node.has_pod or instance.is_for_each:
+        return None
+    if (trouble := draft.watch(instance, "store", "")) and _needs_the_store(draft, instance):
+        return Hold(Reason.WAITING_FOR_STORE, f"waiting for the store: {trouble}")
+    return None
+
+
 def obstacle(draft: Draft, instance: Instance) -> Obstacle:
     """Returns why it must wait or ends without running, or None if it may start. Raises Invalid or TaskError."""
     if instance.is_callback:
-        return None
+        return _by_store(draft, instance)
     if instance.is_item:
-        return _by_inputs(draft, instance) or _by_condition(draft, instance)
+        return _by_inputs(draft, instance) or _by_condition(draft, instance) or _by_store(draft, instance)
     siblings = _Siblings(draft, instance)
     by_graph = siblings.for_teardown() if instance.is_teardown else siblings.by_edges() or siblings.by_lifetimes()
-    return by_graph or _by_inputs(draft, instance) or _by_past(draft, instance) or _by_condition(draft, instance)
+    in_run = by_graph or _by_inputs(draft, instance) or _by_past(draft, instance) or _by_condition(draft, instance)
+    return in_run or _by_store(draft, instance)

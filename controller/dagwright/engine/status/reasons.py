@@ -21,6 +21,7 @@ class Reason(StrEnum):
     WAITING_FOR_TEARDOWN = "WaitingForTeardown"
     WAITING_FOR_QUOTA = "WaitingForQuota"
     WAITING_FOR_API = "WaitingForAPI"
+    WAITING_FOR_STORE = "WaitingForStore"
     NOT_YET = "NotYet"
     STOPPING = "Stopping"
     CHECKING_OUTPUT = "CheckingOutput"

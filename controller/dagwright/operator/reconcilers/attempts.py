@@ -211,7 +211,7 @@ class Attempts:
             report = report_parts(address, self._namespace, name) if address else None
             way_to_store = self._services.store.address
             setting = PodSetting(
-                settings.task_image, settings.task_pod_template, report, anchor, platform, way_to_store
+                settings.task_image, settings.task_pod_template, report, anchor, platform, way_to_store, self._namespace
             )
             launch = await self._supplier.result_of(facts, lambda each: launch_for(each.view, instance, setting))
             if launch.input:

@@ -53,6 +53,9 @@ class ClusterWorld(World):
     def previous(self, date: datetime, timetable: Timetable | None) -> Previous | None:
         return self._services.run_slots.previous(self._run, date, timetable)
 
+    def store_trouble(self) -> str | None:
+        return self._services.store.trouble if self._cluster.settings.store else None
+
     def _rank(self, priority: int) -> Rank:
         return -priority, shown(self._date) if self._date else "", self._name
 

@@ -1,0 +1,29 @@
+"""Finished runs as the archiver sends them, made without a controller."""
+
+import uuid
+from datetime import timedelta
+
+from dagwright.api import names
+from dagwright.api.store import StoredRun
+
+
+def _shown(moment):
+    return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
+
+
+def stored_run(name, date, *, pipeline="p", phase="Succeeded", every=None, created=None, uid=None, **status):
+    """With `every` it is a scheduled run. Its one task is `a`."""
+    created = created or date
+    times = {"startedAt": _shown(created), "finishedAt": _shown(created + timedelta(seconds=7))}
+    tasks = {"a": {"phase": phase, "attempt": 1} | times}
+    schedule = {"trigger": "Schedule", "standsUntil": _shown(date + every)} if every else {"trigger": "Manual"}
+    told = {"phase": phase, "reason": phase, "message": "it has ended", "progress": "1/1", "logicalDate": _shown(date)}
+    metadata = {"name": name, "uid": uid or str(uuid.uuid4()), "creationTimestamp": _shown(created), "generation": 1}
+    run = {
+        "apiVersion": names.API_VERSION,
+        "kind": "PipelineRun",
+        "metadata": metadata | {"labels": {names.PIPELINE: names.label_value(pipeline)}},
+        "spec": {"pipeline": pipeline},
+        "status": {"tasks": tasks, "observedGeneration": 1} | told | times | schedule | status,
+    }
+    return StoredRun(run=run, keep_seconds=100 * 365 * 86400)

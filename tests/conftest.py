@@ -18,5 +18,6 @@ pytest_plugins = [
     "tests.support.scripted",
     "tests.support.browser",
     "tests.support.sql",
+    "tests.support.code",
     "tests.support.store",
 ]

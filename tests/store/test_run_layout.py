@@ -17,7 +17,9 @@ from tests.support.stored_runs import stored_run
 START = datetime(2025, 1, 31, 22, tzinfo=UTC)
 PHASES = ["Succeeded", "Failed", "Cancelled"]
 HOUR = timedelta(hours=1)
-dates = st.builds(lambda n, unit: START + timedelta(seconds=n * unit), st.integers(-3, 3), st.sampled_from([1, 3600, 10**6]))
+dates = st.builds(
+    lambda n, unit: START + timedelta(seconds=n * unit), st.integers(-3, 3), st.sampled_from([1, 3600, 10**6])
+)
 gaps = st.sampled_from([None, timedelta(seconds=5), timedelta(minutes=5), timedelta(days=1)])
 written = st.tuples(st.integers(0, 24), dates, st.sampled_from(PHASES), gaps)
 

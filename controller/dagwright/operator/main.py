@@ -22,6 +22,7 @@ from dagwright.kube.queue import Handler, WorkQueue
 from dagwright.operator.caches.cluster import Cluster
 from dagwright.operator.caches.feed import start_feeding
 from dagwright.operator.endpoints import serving_metrics, serving_reports
+from dagwright.operator.housekeeping.to_store import copy_to_store
 from dagwright.operator.liveness import Liveness
 from dagwright.operator.reconcilers.backfills import BackfillReconciler
 from dagwright.operator.reconcilers.pipelines import PipelineReconciler
@@ -104,7 +105,7 @@ class Controller:
             *map(services.revisions.watch_deletions, cluster.namespaces),
             _now_and_then(services.finished_pods.delete_old, services.finished_pods.crowded),
             _now_and_then(services.workspaces.clean_up, services.workspaces.due),
-            *([services.store.keep_checking()] if cluster.settings.store else ()),
+            *([services.store.keep_checking(), copy_to_store(services)] if cluster.settings.store else ()),
             *(map(self._archiving, cluster.namespaces) if self._archiving else ()),
         ]
         services.metrics.leading = True

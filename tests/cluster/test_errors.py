@@ -56,10 +56,21 @@ def test_a_run_whose_anchor_is_refused_says_so_and_can_be_cancelled(ns):
     ns.kubectl("delete", "dwr/second")
 
 
-def test_a_state_that_cannot_be_read_is_named(ns):
-    ns.create(manifest("PipelineState", "p", horizon="0000-01-01T00:00:00Z"))
+@pytest.mark.parametrize("date", ["0000-01-01T00:00:00Z", "0001-01-01T00:00:00+14:00", "9999-12-31T23:59:59-12:00"])
+def test_a_state_that_cannot_be_read_is_named(ns, date):
+    ns.create(manifest("PipelineState", "p", horizon=date))
     ns.create(manifest("Pipeline", "p", schedule=ONE_DAY, tasks=[kind("a", "empty")]))
     assert error_of(ns, "pipelines", "p").startswith("PipelineState/p.spec.horizon: ")
+    planned = ns.cli("backfill", "p", "--from=2025-01-01", "--to=2025-01-01", "--dry-run", code=1)
+    assert planned.startswith("Error: PipelineState/p.spec.horizon: ")
+
+
+@pytest.mark.parametrize("name", ["/", ".", "..", "p/", "p/status", "../pipelineruns"])
+def test_a_name_that_reads_as_a_path_finds_nothing(ns, name):
+    ns.create(manifest("Pipeline", "p", tasks=[kind("a", "empty")]))
+    ns.create(manifest("PipelineRun", "run", pipeline=name))
+    assert ns.until(lambda status: status.get("reason"), "run")["reason"] == "InvalidSpec"
+    assert f"there is no pipeline {name!r}" in ns.cli("pause", name, code=1)
 
 
 def test_why_tells_of_a_status_that_cannot_be_written(ns):

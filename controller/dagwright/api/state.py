@@ -1,19 +1,32 @@
 """Defines the PipelineState resource, which remembers a pipeline's past when its runs are gone."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from dagwright.api.fields import Status
+from dagwright.api.fields import Json, Status
+from dagwright.api.problems import parse
 from dagwright.api.run import Phase
+
+# A logical date is from 1900 to 2999, and its interval can reach some years beyond.
+_YEARS = range(1800, 3100)
+
+
+def _within_reach(moment: datetime) -> datetime:
+    if moment.year not in _YEARS:
+        raise ValueError(f"no schedule reaches the year {moment.year}")
+    return moment
+
+
+Moment = Annotated[datetime, AfterValidator(_within_reach)]
 
 
 class Position(Status):
     schedule: str = Field(description="The schedule that this position was reached under.")
-    last_tick: datetime | None = Field(None, description="When the latest scheduled run was due.")
-    next_tick: datetime | None = Field(None, description="When the next one is due.")
-    edited_at: datetime | None = Field(None, description="When the schedule changed, until the first run after that.")
+    last_tick: Moment | None = Field(None, description="When the latest scheduled run was due.")
+    next_tick: Moment | None = Field(None, description="When the next one is due.")
+    edited_at: Moment | None = Field(None, description="When the schedule changed, until the first run after that.")
     passed_over: int = Field(0, description="Intervals that got no run just before the latest, as catchup is off.")
 
 
@@ -38,8 +51,8 @@ class EndedChildren(Status):
 
 
 class Span(Status):
-    start: datetime = Field(description="The first logical date of a stretch of runs that ended alike.")
-    end: datetime = Field(description="The first logical date after it.")
+    start: Moment = Field(description="The first logical date of a stretch of runs that ended alike.")
+    end: Moment = Field(description="The first logical date after it.")
     phase: Literal["Succeeded", "Failed", "Cancelled", "Unfinished"] = Field(description="How they ended.")
     tasks: dict[str, Phase] | None = Field(None, description="The tasks that did not succeed. Unset if none ran.")
     had: str | None = Field(None, description="The tasks that the runs had, as positions in `taskNames`, like `0-9`.")
@@ -57,6 +70,11 @@ class PipelineStateSpec(Status):
 
     position: Position | None = Field(None, description="The place in the schedule.")
     outcomes: list[Span] = Field([], description="Past outcomes, oldest first.")
-    horizon: datetime | None = Field(None, description="Outcomes before this are unknown.")
+    horizon: Moment | None = Field(None, description="Outcomes before this are unknown.")
     task_names: list[str] = Field([], description="The names of the tasks that past runs had.")
     ended_children: list[EndedChildren] = Field([], description="The child runs that ended lately, newest first.")
+
+
+def spec_of_state(state: Json) -> PipelineStateSpec:
+    """Raises Invalid."""
+    return parse(PipelineStateSpec, state["spec"], at=(f"PipelineState/{state['metadata']['name']}", "spec"))

@@ -35,6 +35,10 @@ class Resource:
     plural: str
 
     def path(self, namespace: str | None, name: str = "", subresource: str = "") -> str:
+        """Raises ApiError for a name that the server would read as another path, even when it is escaped."""
+        for part in (namespace or "", name):
+            if part in (".", "..") or "/" in part:
+                raise ApiError(404, f"nothing can have the name {part!r:.100}", "NotFound")
         root = f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
         scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
         return "/".join(filter(None, (f"{root}{scope}/{self.plural}", quote(name, safe=""), subresource)))
@@ -131,9 +135,12 @@ class Client:
 
         return await (self.patiently(once) if method == "GET" else once())
 
-    async def _if_there(self, method: str, path: str, body: Json | None = None, headers: Any = None) -> Json | None:
+    async def _if_there(
+        self, method: str, resource: Resource, namespace: str | None, name: str, *content: Json
+    ) -> Json | None:
+        """`content` is the body and the headers. With no name, the call would be for all objects of the kind."""
         try:
-            return await self.call(method, path, body, headers)
+            return await self.call(method, resource.path(namespace, name), *content) if name else None
         except ApiError as error:
             # A 404 without this reason means that the server does not know the whole kind.
             if (error.code, error.reason) != (404, "NotFound"):
@@ -141,7 +148,7 @@ class Client:
             return None
 
     async def get(self, resource: Resource, namespace: str | None, name: str) -> Json | None:
-        return await self._if_there("GET", resource.path(namespace, name))
+        return await self._if_there("GET", resource, namespace, name)
 
     async def list(
         self, resource: Resource, namespace: str | None, *, metadata_only: bool = False, **params: str
@@ -165,7 +172,7 @@ class Client:
     async def patch(self, resource: Resource, namespace: str, name: str, patch: Json) -> Json | None:
         kind = "strategic-merge-patch" if resource == PODS else "merge-patch"
         headers = {"Content-Type": f"application/{kind}+json"}
-        return await self._if_there("PATCH", resource.path(namespace, name), patch, headers)
+        return await self._if_there("PATCH", resource, namespace, name, patch, headers)
 
     async def replace(self, resource: Resource, body: Json) -> Json:
         """Replaces an object. Fails with 409 unless the body is based on the latest version."""
@@ -178,7 +185,7 @@ class Client:
         return await self.call("PUT", resource.path(metadata["namespace"], metadata["name"], "status"), body)
 
     async def delete(self, resource: Resource, namespace: str, name: str, **preconditions: str) -> Json | None:
-        return await self._if_there("DELETE", resource.path(namespace, name), {"preconditions": preconditions})
+        return await self._if_there("DELETE", resource, namespace, name, {"preconditions": preconditions})
 
     async def log(self, namespace: str, pod: str, container: str, lines: int | None = None) -> bytes:
         tail = {"tailLines": str(lines)} if lines else {}

@@ -10,7 +10,7 @@ from dagwright.api.backfill import BackfillSpec, BackfillStatus
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid, parse
 from dagwright.api.run import Trigger
-from dagwright.api.state import PipelineStateSpec
+from dagwright.api.state import PipelineStateSpec, spec_of_state
 from dagwright.engine.definition.extends import flatten
 from dagwright.engine.definition.outline import Outline, outline_of
 from dagwright.engine.definition.params import resolve_params, typed_params
@@ -59,14 +59,14 @@ async def set_paused(session: Session, name: str, paused: bool) -> None:
 
 
 async def past_of(session: Session, pipeline: str) -> engine.Past:
-    state = await session.client.get(STATES, session.namespace, pipeline) or {}
+    state = await session.client.get(STATES, session.namespace, pipeline)
     statuses = [run["status"] for run in await session.runs_of(pipeline) if "standsUntil" in run["status"]]
     in_progress = {
         (datetime.fromisoformat(status["logicalDate"]), datetime.fromisoformat(status["standsUntil"]))
         for status in statuses
         if "finishedAt" not in status
     }
-    spec = PipelineStateSpec.model_validate(state.get("spec", {}))
+    spec = spec_of_state(state) if state else PipelineStateSpec()
     lost = lost_tick(spec, await session.client.get(PIPELINES, session.namespace, pipeline) or {})
     return engine.Past(spec, lambda start, end: in_progress, lost)
 

@@ -4,12 +4,12 @@ import asyncio
 from datetime import timedelta
 
 from dagwright.api.fields import Json
-from dagwright.kube.client import NAMESPACES, ApiError, Resource
+from dagwright.kube.client import NAMESPACES, ApiError
 from dagwright.operator.caches.cluster import Cluster
 from dagwright.pods.platform import Platform, assigns_ids
 
 # Google's own tools know Autopilot by a resource of this API.
-_GKE_API = Resource("auto.gke.io/v1", "")
+_GKE_API = "/apis/auto.gke.io/v1/"
 _FORGET_EVERY = timedelta(minutes=1)
 
 
@@ -20,9 +20,9 @@ class Platforms:
         self._forget_at = cluster.now()
         self._is_autopilot: bool | None = None
 
-    async def _get(self, resource: Resource, name: str = "") -> Json | None:
+    async def _get(self, path: str) -> Json | None:
         try:
-            return await self._cluster.client.get(resource, None, name)
+            return await self._cluster.client.call("GET", path)
         except ApiError as error:
             # A controller that runs with someone's own rights may not see it, and most clusters need no answer.
             if error.code not in (403, 404):
@@ -34,7 +34,7 @@ class Platforms:
         if self._is_autopilot is None:
             served = (await self._get(_GKE_API) or {}).get("resources", ())
             self._is_autopilot = any(each["name"] == "allowlistedworkloads" for each in served)
-        found = await self._get(NAMESPACES, namespace)
+        found = await self._get(NAMESPACES.path(None, namespace))
         platform = self._known[namespace] = Platform(found is not None and assigns_ids(found), self._is_autopilot)
         return platform
 

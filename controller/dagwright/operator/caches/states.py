@@ -4,18 +4,12 @@ from collections.abc import Callable
 
 from dagwright.api import names
 from dagwright.api.fields import Json
-from dagwright.api.problems import parse
-from dagwright.api.state import PipelineStateSpec
+from dagwright.api.state import PipelineStateSpec, spec_of_state
 from dagwright.kube.cache import Key, key_of
 from dagwright.kube.client import STATES, ApiError
 from dagwright.operator.caches.cluster import Cluster
 
 _TRIES = 8
-
-
-def _parsed(state: Json) -> PipelineStateSpec:
-    """Raises Invalid."""
-    return parse(PipelineStateSpec, state["spec"], at=(f"PipelineState/{state['metadata']['name']}", "spec"))
 
 
 class States:
@@ -35,13 +29,13 @@ class States:
         if (state := self._cluster.states.get(key)) is None:
             return self._empty
         if key not in self._parsed:
-            self._parsed[key] = _parsed(state)
+            self._parsed[key] = spec_of_state(state)
         return self._parsed[key]
 
     def _spec_of(self, key: Key, state: Json | None) -> PipelineStateSpec:
         if state is self._cluster.states.get(key):
             return self.cached(key)
-        return _parsed(state) if state else self._empty
+        return spec_of_state(state) if state else self._empty
 
     async def _fetch(self, key: Key) -> Json | None:
         known = self._cluster.states.get(key)

@@ -342,6 +342,9 @@ spec:
                     type: string
                 type: object
                 description: How long the workspace of a run that has ended stays. Unset, as long as the run.
+              outdatedWorkspace:
+                description: That claim, if the definition now asks for another.
+                type: string
               workspaceFreedAt:
                 description: When it was freed, until a clear needs a new one.
                 format: date-time

@@ -109,3 +109,49 @@ def test_on_autopilot_a_pod_with_affinity_asks_for_no_extended_run_time(ns, tmp_
         eventually(lambda: len(ns.list("pods")) == 2)
     marks = {(each := pod["metadata"]["annotations"])["dagwright.dev/task"]: each for pod in ns.list("pods")}
     assert [name for name in marks if "cluster-autoscaler.kubernetes.io/safe-to-evict" in marks[name]] == ["alone"]
+
+
+def cancelled_at_its_gate(ns, name, **spec):
+    ns.create(manifest("PipelineRun", name, pipeline="p", **spec))
+    ns.until(lambda status: status.get("phase") == "Running", name)
+    request(ns, name, action="Cancel")
+    return ns.finished(name)
+
+
+def test_cleared_runs_do_not_wait_for_each_others_claim_and_turn(ns, tmp_path):
+    quota(ns, "one", persistentvolumeclaims="1")
+    ns.create(manifest("Pipeline", "p", tasks=[GATE], workspace={}, maxActiveRuns=1))
+    with own_controller(ns, tmp_path):
+        cancelled_at_its_gate(ns, "later", logicalDate="2025-01-02")
+    ns.create(manifest("PipelineRun", "earlier", pipeline="p", logicalDate="2025-01-01"))
+    request(ns, "later", action="Clear")
+    with own_controller(ns, tmp_path):
+        ns.task("gate", "later", reason="WaitingForApproval")
+        request(ns, "later", action="Approve", task="gate")
+        ns.task("gate", "earlier", reason="WaitingForApproval")
+
+
+def test_why_leads_to_the_quota_that_holds_the_first_run_in_line(ns, tmp_path):
+    quota(ns, "none", persistentvolumeclaims="0")
+    ns.create(manifest("Pipeline", "p", tasks=[NOTHING], workspace={}, maxActiveRuns=1))
+    with own_controller(ns, tmp_path):
+        for name, day, reason in (("first", 1, "WorkspaceRefused"), ("second", 2, "WaitingForRunSlot")):
+            ns.create(manifest("PipelineRun", name, pipeline="p", logicalDate=f"2025-01-0{day}"))
+            ns.until(lambda status, reason=reason: status.get("reason") == reason, name)
+        assert "kubectl edit resourcequota/none" in ns.cli("why", "second")
+
+
+@pytest.mark.parametrize("cause", ["deleted", "resized"])
+def test_a_clear_of_everything_gets_a_new_claim(ns, tmp_path, cause):
+    ns.create(manifest("Pipeline", "p", tasks=[bash("a", "true")], workspace={}))
+    with own_controller(ns, tmp_path):
+        old = cancelled_at_its_gate(ns, "test")["workspace"]
+        if cause == "deleted":
+            ns.delete("persistentvolumeclaims", old)
+        else:
+            ns.patch("pipelines", "p", {"spec": {"workspace": {"size": "5Gi"}}})
+        ns.cli("clear", "test", "--all", "--latest")
+        new = ns.until(lambda status: status["phase"] == "Running")["workspace"]
+        size = ns.get("persistentvolumeclaims", new)["spec"]["resources"]["requests"]["storage"]
+        assert (new != old, size) == (True, "1Gi" if cause == "deleted" else "5Gi")
+        eventually(lambda: ns.get("persistentvolumeclaims", old) is None)

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import kind, manifest, teardown
+from tests.support.admission import quota
 from tests.support.argo import health
 from tests.support.control_plane import own_api as api  # noqa: F401
 from tests.support.faults import own_controller
@@ -96,3 +97,17 @@ def test_why_tells_of_a_status_that_cannot_be_written(ns):
     assert ns.api.delete(f"{root}/validatingadmissionpolicybindings/{ns.name}").ok
     ns.task("a", reason="WaitingForApproval")
     eventually(lambda: "frozen" not in ns.cli("why", "test"))
+
+
+def test_a_schedule_and_a_child_wait_for_a_quota_of_runs(ns):
+    ns.create(manifest("Pipeline", "child", tasks=[kind("a", "empty")]))
+    quota(ns, "q", **{"count/pipelineruns.dagwright.dev": "1"})
+    ns.start(kind("a", "runPipeline", pipeline="child"))
+    assert ns.task("a", reason="WaitingForQuota")["waitsFor"] == {"quota": "q"}
+    ns.create(manifest("Pipeline", "p", schedule=ONE_DAY, tasks=[kind("a", "empty")]))
+    assert "exceeded quota: q" in error_of(ns, "pipelines", "p")
+    ns.delete("resourcequotas", "q")
+    assert (ns.finished()["phase"], ns.status()["tasks"]["a"]["attempt"]) == ("Succeeded", 1)
+    eventually(
+        lambda: ns.get("pipelineruns", "p-20250101-000000") and "error" not in ns.get("pipelines", "p")["status"]
+    )

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.support import bash, config_map, container, manifest, phases
+from tests.support import bash, config_map, container, manifest, phases, secret
 from tests.support.admission import job_task, plain_pod, policy, quota
 from tests.support.stack import eventually
 
@@ -86,3 +86,18 @@ def test_pods_are_stopped_though_their_deadline_cannot_be_set(ns, busybox, obsta
     assert "done" in ns.cli("logs", "test", "lingering")
     # Each change wakes the run, which would else back off for up to half a minute.
     eventually(lambda: ns.kubectl("annotate", "--overwrite", "dwr/test", f"at={time.time()}") and not ns.list("pods"))
+
+
+def checked_task(ns, busybox, amounts, **fields):
+    ns.create(secret("db", password="correct-horse-battery"))
+    script, resources = "echo rows=42 > $DAGWRIGHT_OUTPUT", {"requests": amounts, "limits": amounts}
+    return container("a", "sh", "-c", script, image=busybox, connections=["db"], resources=resources, **fields)
+
+
+@pytest.mark.parametrize(("bound", "memory"), [("max", "100Mi"), ("min", "300Mi")])
+def test_the_check_of_an_output_fits_wherever_its_task_does(ns, busybox, bound, memory):
+    amounts = {"cpu": "400m", "memory": memory}
+    ns.create(
+        {"kind": "LimitRange", "metadata": {"name": "r"}, "spec": {"limits": [{"type": "Container", bound: amounts}]}}
+    )
+    assert ns.run(checked_task(ns, busybox, amounts))["tasks"]["a"]["output"] == '"rows=42"'

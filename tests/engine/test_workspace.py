@@ -135,3 +135,13 @@ def test_no_pod_starts_beside_a_result_whose_files_are_gone(seed):
                 run.ask(**request)
             run.now += timedelta(seconds=61)
     assert renewals
+
+
+def test_another_size_takes_effect_only_when_no_file_is_needed():
+    run = Run(*CHAIN).finish({"read": FAILED}).apply(*CHAIN, workspace={"size": "5Gi"})
+    run.facts = replace(run.facts, new_workspace="larger")
+    run.ask(action="Clear", failed=True, latest=True)
+    assert "the workspace stays as it is" in str(run.status.requests)
+    assert run.finish({"read": FAILED}).status.workspace == "claim-0"
+    run.ask(action="Clear")
+    assert (run.finish().status.workspace, run.status.freed_workspaces) == ("larger", ["claim-0"])

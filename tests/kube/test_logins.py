@@ -207,9 +207,9 @@ def test_a_path_prefix_and_proxies(home, api, fronts, monkeypatch):
     home.write(CERTIFICATE, named)
     assert (alike().username, len(fronts.tunnels)) == ("admin", 2)
     monkeypatch.setenv("NO_PROXY", "*")
-    home.write(ANN, {"proxy-url": f"http://me:p%40ss@{fronts.proxy}"})
+    home.write(ANN, {"proxy-url": f"http://me:p%40ss%E2%82%AC@{fronts.proxy}"})
     assert (alike().username, len(fronts.tunnels)) == ("ann", 4)
-    assert all(f"Basic {base64.b64encode(b'me:p@ss').decode()}" in head for head in fronts.tunnels[2:])
+    assert all(f"Basic {base64.b64encode('me:p@ss€'.encode()).decode()}" in head for head in fronts.tunnels[2:])
 
 
 def test_a_plugin_is_told_the_same_and_may_give_a_certificate(home, tmp_path):

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from dagwright.kube.client import RUNS, ApiError, Client
+from dagwright.kube.errors import NO_LOGIN
 from dagwright.kube.patience import Patience
 from tests.support.fronts import kubeconfig
 from tests.support.scripted import reply
@@ -28,8 +29,8 @@ def get(client):
     return client.get(RUNS, "ns", "a")
 
 
-def status(code, reason, **headers):
-    body = {"kind": "Status", "message": "not now", "reason": reason}
+def status(code, reason, message="not now", **headers):
+    body = {"kind": "Status", "message": message, "reason": reason}
     return reply(code, json.dumps(body).encode(), Content_Type=JSON, **headers)
 
 
@@ -109,6 +110,8 @@ def test_a_bad_reply_ends_a_watch_and_fails_a_log(server):
         (reply(429, b"Too many requests", Retry_After=0), True, True),
         (status(429, "TooManyRequests", Retry_After="Sat, 01 Jan 2000 00:00:00 GMT"), True, True),
         (status(503, "ServiceUnavailable", Retry_After=0), True, True),
+        (status(409, "Conflict", 'Operation cannot be fulfilled on resourcequotas "q"'), False, True),
+        (status(409, "Conflict", 'Operation cannot be fulfilled on pipelineruns "a"'), False, False),
         (reply(503, Retry_After=0), True, False),
         (status(504, "Timeout", Retry_After=0), True, False),
         (status(500, "InternalError", Retry_After=0), True, False),
@@ -161,6 +164,18 @@ def test_patience_has_an_end_and_is_only_for_reads_from_a_server_that_has_answer
 
     outcome(work)
     assert told == [f"Trying again: {server.url} answered 502 Reason"]
+
+
+def test_patience_outlasts_a_login_that_fails_for_long(monkeypatch):
+    monkeypatch.setattr("dagwright.kube.patience._LONGEST_PAUSE", 0)
+    failures = [ApiError(401, "the plugin has failed", NO_LOGIN)] * 20
+
+    async def read():
+        if failures:
+            raise failures.pop()
+        return RUN
+
+    assert asyncio.run(Patience(print).repeat(read)) == RUN
 
 
 def test_a_command_does_not_load_the_slow_kubernetes_package(server):

@@ -100,6 +100,21 @@ def policy(ns, *expressions):
         yield
 
 
+@contextlib.contextmanager
+def undeletable(ns, prefix):
+    """Denies deleting what has a name with this prefix. There must be a pod named PREFIX-0."""
+    rule, selector = _scope(ns, "DELETE")
+    constraints = {"resourceRules": [rule | {"resources": ["pods", "configmaps"]}]} | selector
+    validations = [{"expression": f"!oldObject.metadata.name.startsWith('{prefix}')"}]
+    with _applied(
+        ns,
+        ValidatingAdmissionPolicy={"spec": {"matchConstraints": constraints, "validations": validations}},
+        ValidatingAdmissionPolicyBinding={"spec": {"policyName": ns.name, "validationActions": ["Deny"]}},
+    ):
+        eventually(lambda: ns.kubectl("delete", "--dry-run=server", f"pod/{prefix}-0", check=False).returncode)
+        yield
+
+
 def _serve_webhook(home, folder):
     """Returns the certificate of the webhook, which runs in a pod."""
     name = "-subj", "/CN=scc", "-addext", f"subjectAltName=DNS:scc.{home.name}.svc"

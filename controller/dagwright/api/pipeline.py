@@ -26,6 +26,14 @@ class Workspace(Spec):
         "Unset, it is freed an hour after a success, and at any time after the end for a quota.",
     )
 
+    @field_check("size")
+    @staticmethod
+    def _is_in_bytes(size: str) -> None:
+        if found := re.fullmatch(r"([\d.]+)m", size):
+            raise ValueError(f"{size} is thousandths of a byte; did you mean {found[1]}Mi?")
+        if re.fullmatch(r"\d{1,5}", size):
+            raise ValueError(f"{size} has no unit, so it is bytes; did you mean {size}Gi?")
+
 
 class Kustomize(Spec):
     name_prefix: str = Field("", description="What Kustomize has put before names. Kustomize sets this.")

@@ -266,6 +266,7 @@ class PipelineRunStatus(ObjectStatus):
     workspace_expiry: WorkspaceExpiry | None = Field(
         None, description="How long the workspace of a run that has ended stays. Unset, as long as the run."
     )
+    outdated_workspace: str | None = Field(None, description="That claim, if the definition now asks for another.")
     workspace_freed_at: datetime | None = Field(None, description="When it was freed, until a clear needs a new one.")
     freed_workspaces: list[str] = Field([], description="The latest claims of the run that were freed.")
     requests: dict[str, str] = Field({}, description="The answer to each request, by its id.")

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from dagwright.api import limits
+from dagwright.api import limits, names
 from dagwright.api.fields import (
     ANY_SCHEMA,
     Duration,
@@ -223,6 +223,8 @@ class TaskSettings(Spec):
         for key, value in (entry for entries in metadata.values() for entry in entries.items()):
             if not isinstance(value, str):
                 raise ValueError(f"the value of {key} in metadata must be text; put it in quotes")
+            if key in (names.OUTCOME, names.RELEASED_AT, names.ARCHIVED):
+                raise ValueError(f"{key} in metadata is how Dagwright marks a finished pod; take it out")
         if spec.get("restartPolicy", "Never") != "Never":
             raise ValueError("spec.restartPolicy must stay Never; use retries")
         for key in ("containers", "initContainers", "volumes"):

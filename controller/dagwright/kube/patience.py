@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from dagwright.kube.errors import ApiError
+from dagwright.kube.errors import NO_LOGIN, ApiError
 
 T = TypeVar("T")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 4
-# A server that is starting refuses everyone until it has read its accounts and roles. A plugin can fail for a moment.
+# A server that is starting refuses everyone until it has read its accounts and roles.
 _REFUSALS = 4
 
 
@@ -27,10 +27,12 @@ class Patience:
             try:
                 return await read()
             except ApiError as error:
-                is_doubtful = error.code == 401 or (error.code == 403 and has_failed)
+                # A plugin fails too while the network is down.
+                is_outage = error.is_outage or error.reason == NO_LOGIN
+                is_doubtful = not is_outage and (error.code == 401 or (error.code == 403 and has_failed))
                 refusals += is_doubtful
                 wait = max(pause, error.retry_after or 0)
-                if not (error.is_outage or is_doubtful) or refusals > _REFUSALS or time.monotonic() + wait > deadline:
+                if not (is_outage or is_doubtful) or refusals > _REFUSALS or time.monotonic() + wait > deadline:
                     raise
                 if not has_failed:
                     self.tell(f"Trying again: {error}")

@@ -4,6 +4,7 @@ import ipaddress
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from yarl import URL
 
@@ -15,6 +16,13 @@ class Proxy(NamedTuple):
 
 def with_scheme(address: str) -> str:
     return address if "://" in address else f"http://{address}"
+
+
+def for_aiohttp(proxy: str) -> URL:
+    """Spells out each byte of the proxy's login as a character, because aiohttp sends those as Latin-1."""
+    url = URL(proxy)
+    user, password = (part and unquote(part, "latin-1") for part in (url.raw_user, url.raw_password))
+    return url.with_user(user).with_password(password)
 
 
 def _lies_in(host: str, network: str) -> bool:

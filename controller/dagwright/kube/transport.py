@@ -11,6 +11,7 @@ import aiohttp
 from dagwright.kube.credentials import Credential, Login
 from dagwright.kube.errors import BROKEN, NO_LOGIN, ApiError, no_answer, refusal_in
 from dagwright.kube.kubeconfig import Config, NoCluster
+from dagwright.kube.proxies import for_aiohttp
 
 # client-go tries again as often.
 _RETRIES = 10
@@ -18,9 +19,14 @@ _RETRIES = 10
 _LONGEST_PAUSE = 60
 
 
+def _lost_quota_race(error: ApiError) -> bool:
+    """Tells whether admission gave up on counting a new object, as others kept changing the quota."""
+    return error.code == 409 and "cannot be fulfilled on resourcequotas" in str(error)
+
+
 def _was_turned_away(error: ApiError) -> bool:
     """Tells whether a write has certainly not happened. After a proxy's 503, or a timeout's 504, it may have."""
-    return error.code == 429 or (error.code, error.reason) == (503, "ServiceUnavailable")
+    return error.code == 429 or (error.code, error.reason) == (503, "ServiceUnavailable") or _lost_quota_race(error)
 
 
 class Transport:
@@ -39,7 +45,7 @@ class Transport:
             connector=aiohttp.TCPConnector(limit=0),
             middlewares=middlewares,
             headers={"User-Agent": "dagwright"} | encoding,
-            proxy=self._config.proxy,
+            proxy=for_aiohttp(self._config.proxy) if self._config.proxy else None,
             cookie_jar=aiohttp.DummyCookieJar(),
             read_bufsize=2**21,
             # The server sends a header for each of its warnings, such as for each variable that a pod sets twice.
@@ -132,6 +138,8 @@ class Transport:
                         raise
                     is_renewed, credential = True, renewed
                     continue
+                if _lost_quota_race(error):
+                    error.retry_after = 0.1
                 may_repeat = error.is_outage if method == "GET" else _was_turned_away(error)
                 if not may_repeat or error.retry_after is None or retries == _RETRIES:
                     raise

@@ -17,6 +17,7 @@ def _standing(run: Json | None) -> Any:
     return run and (
         status.get("phase"),
         blocked,
+        status.get("reason") == Reason.WORKSPACE_REFUSED,
         needs_work(run),
         "stopping" in status,
         len(status.get("requests", ())),

@@ -12,6 +12,7 @@ from dagwright.pods.delivery import literal
 from dagwright.pods.manifest import CONTAINER_SECURITY, PodSetting
 from dagwright.pods.observe import main_container
 from dagwright.pods.platform import EVICTION_MARKS
+from dagwright.pods.quota import exactly
 from dagwright.pods.secrets import secrets_of
 from dagwright.runner import output_check
 from dagwright.tasks.results import is_unchecked
@@ -25,8 +26,26 @@ _AS_THE_TASKS = (
     "nodeSelector",
     "priorityClassName",
 )
-# A quota can insist that a pod asks for these.
-_AMOUNTS = {"cpu": "500m", "memory": "256Mi"}
+# A quota can insist that a pod asks for these. The check asks for what the task did, within these bounds.
+_BOUNDS = {"cpu": ("0", "500m"), "memory": ("64Mi", "256Mi")}
+
+
+def _modest(resources: Json) -> Json:
+    return {
+        part: {
+            name: sorted((given[name], *bounds), key=exactly)[1] for name, bounds in _BOUNDS.items() if name in given
+        }
+        for part, given in resources.items()
+        if part != "claims"
+    }
+
+
+def _same(resources: Json) -> Json:
+    return {
+        part: {name: given[name] for name in given if name in (*_BOUNDS, "ephemeral-storage")}
+        for part, given in resources.items()
+        if part != "claims"
+    }
 
 
 def needs_check(pod: Json, task: Task, ended: Ended) -> bool:
@@ -43,8 +62,12 @@ def check_name(pod: Json) -> str:
     return f"{pod['metadata']['name'][:46].rstrip('-')}-check-{names.digest(pod['metadata']['uid'])}"
 
 
-def check_pod(pod: Json, output: str, setting: PodSetting) -> Json:
-    """Returns a pod with only the Secrets of the task's pod, which owns it."""
+def check_pod(pod: Json, output: str, setting: PodSetting, *, modest: bool = True) -> Json:
+    """Returns a pod with only the Secrets of the task's pod, which owns it.
+
+    A namespace's rules can refuse a `modest` one. The other asks for just what they have allowed the task.
+    """
+    sized = _modest if modest else _same
     metadata, spec, main = pod["metadata"], pod["spec"], main_container(pod)
     secrets = secrets_of({}, spec)
     mounts = [
@@ -61,11 +84,7 @@ def check_pod(pod: Json, output: str, setting: PodSetting) -> Json:
         + [{"name": name, "value": literal(value)} for name, value in asked.items()],
         "envFrom": [each for each in main.get("envFrom", ()) if "secretRef" in each] + secrets.copies,
         "volumeMounts": mounts,
-        "resources": {
-            part: {name: amount for name, amount in _AMOUNTS.items() if name in given}
-            for part, given in main.get("resources", {}).items()
-            if part != "claims"
-        },
+        "resources": sized(main.get("resources", {})),
     }
     own = {key: spec[key] for key in _AS_THE_TASKS if key in spec} | {
         "restartPolicy": "Never",
@@ -74,6 +93,7 @@ def check_pod(pod: Json, output: str, setting: PodSetting) -> Json:
         "containers": [container],
         "volumes": [each for each in spec.get("volumes", ()) if any(each["name"] == m["name"] for m in mounts)],
     }
+    own |= {"resources": sized(spec["resources"])} if "resources" in spec else {}
     theirs = {key: value for key, value in metadata.get("labels", {}).items() if not key.startswith(names.GROUP)}
     marks = {key: value for key, value in metadata.get("annotations", {}).items() if key in EVICTION_MARKS}
     owner = {"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"]}

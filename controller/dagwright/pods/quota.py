@@ -30,11 +30,16 @@ _FACTORS = {
 }
 
 
-def amount(quantity: str) -> int:
-    """Reads a quantity that the API server has written, and rounds it up as a quota does."""
+def exactly(quantity: str) -> Fraction:
+    """Reads a quantity that the API server has written."""
     found = _QUANTITY.fullmatch(quantity)
     assert found, quantity
-    return math.ceil(Fraction(found[1]) * _FACTORS[found[2] or ""])
+    return Fraction(found[1]) * _FACTORS[found[2] or ""]
+
+
+def amount(quantity: str) -> int:
+    """Rounds a quantity up, as a quota does."""
+    return math.ceil(exactly(quantity))
 
 
 @dataclass(frozen=True)

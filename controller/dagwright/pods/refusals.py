@@ -15,11 +15,16 @@ def is_denied(code: int, message: str) -> bool:
     return code in (400, 403, 422) or "failed calling webhook" in message
 
 
+def quota_in(message: str) -> Awaited | None:
+    """Returns the quota that a refusal names, if it is about one."""
+    found = re.search(r"(?:exceeded quota|status unknown for quota): ([^,]+)", message)
+    return Awaited(quota=found[1]) if found else None
+
+
 def refusal(code: int, message: str, tries: int, now: datetime) -> NotCreated | Ended:
     """`code` is 0 if no answer came. `tries` counts earlier refusals of the same attempt."""
     retry_at = now + timedelta(seconds=min(0.5 * 1.5 ** min(tries, 20), _LONGEST_WAIT))
-    if "exceeded quota" in message or "status unknown for quota" in message:
-        awaited = (quota := re.search(r"exceeded quota: ([^,]+)", message)) and Awaited(quota=quota[1])
+    if awaited := quota_in(message):
         return NotCreated(
             Reason.WAITING_FOR_QUOTA, f"waiting for quota: {message.partition('is forbidden: ')[2]}", retry_at, awaited
         )

@@ -1,5 +1,6 @@
 """Reads one namespace with the rights of whoever is logged in."""
 
+import re
 from dataclasses import dataclass
 
 from dagwright.api import names
@@ -25,7 +26,9 @@ def advice(error: ApiError) -> str:
     if error.code == 401 and error.reason != NO_LOGIN:
         return "the cluster does not accept your credentials; log in again"
     if error.code == 403 and " cannot " in str(error):
-        return f"{str(error).partition('forbidden: ')[2]}; ask for Dagwright's view, trigger or edit role"
+        is_read = re.search(r" cannot (get|list|watch) ", str(error))
+        role = "view" if is_read else "trigger" if 'cannot create resource "pipelineruns"' in str(error) else "edit"
+        return f"{str(error).partition('forbidden: ')[2]}; ask for Dagwright's {role} role"
     if error.code == 404 and error.reason != "NotFound":
         return "Dagwright's CRDs are not in this cluster; install the chart, or kubectl apply -f crds/"
     return str(error)

@@ -26,6 +26,7 @@ _TAIL_LINES = 12
 _LONGEST_CHAIN = 50
 _MOST_TASKS = 5
 _CANNOT_PULL = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_CANNOT_START = (Reason.WORKSPACE_REFUSED, Reason.REVISION_REFUSED, Reason.VARS_NOT_FOUND, Reason.FILES_NOT_FOUND)
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
@@ -75,6 +76,11 @@ def _is_plain_success(status: Json) -> bool:
     return status.get("phase") == RunPhase.SUCCEEDED and not any("teardown" in entry for entry in entries)
 
 
+def _to_clear(status: PipelineRunStatus) -> str:
+    """Once the workspace is freed, what has succeeded must write its files again."""
+    return "--failed" if status.tasks and not status.workspace_freed_at else "--all"
+
+
 def _outermost(status: PipelineRunStatus) -> list[tuple[Path, TaskStatus]]:
     inner = {f"{name}.{member}" for name, entry in status.tasks.items() for member in entry.members or ()}
     return [(Path.of_task(name), entry) for name, entry in status.tasks.items() if name not in inner]
@@ -121,9 +127,7 @@ class Inquiry:
             and status.phase is not RunPhase.SUCCEEDED
             and (status.stopping or not status.tasks)
         ):
-            yield self._ours(
-                "clear", name, *(["--failed"] if status.tasks else ["--all"]), note="go on from where it was stopped"
-            )
+            yield self._ours("clear", name, _to_clear(status), note="go on from where it was stopped")
         elif not task and status.phase is not RunPhase.SUCCEEDED:
             paths = _troubled(_outermost(status), status.cause)
         if not task and status.finished_at:
@@ -152,18 +156,21 @@ class Inquiry:
                 yield finding
 
     async def _of_slot_holders(self, run: Json, first: str | None) -> Findings:
-        others = (
+        others = [
             each
             for each in await self._session.runs_of(run["spec"]["pipeline"])
             if each["metadata"]["uid"] != run["metadata"]["uid"]
-        )
+        ]
         running = sorted(
             (each for each in others if each["status"]["phase"] == "Running"),
             key=lambda each: each["metadata"]["name"] != first,
         )
         if running:
             yield f"running now: {', '.join(each['metadata']['name'] for each in running[:10])}"
-            async for finding in self.of_run(running[0]):
+        # A run that has its turn and cannot start holds up the line too.
+        stalled = [each for each in others if each["status"].get("reason") in _CANNOT_START]
+        for holder in [*running, *stalled][:1]:
+            async for finding in self.of_run(holder):
                 yield finding
 
     async def _not_started(self, run: Json, status: PipelineRunStatus) -> Findings:
@@ -174,6 +181,10 @@ class Inquiry:
         elif awaited.config_map:
             note = "the run then starts by itself"
             yield self._kubectl("create", "configmap", awaited.config_map, "--from-literal=KEY=VALUE", note=note)
+        elif awaited.quota:
+            yield self._kubectl("edit", f"resourcequota/{awaited.quota}", note="raise it, or delete old runs")
+        elif status.reason in (Reason.WORKSPACE_REFUSED, Reason.REVISION_REFUSED):
+            yield "the run starts by itself once the Pipeline, or the rule that refuses it, is put right"
         elif status.reason == Reason.RESTORED:
             yield self._kubectl("delete", f"dwr/{name}", note="if it has run, or need not")
             yield self._ours("clear", name, "--all", note="to run it from the start")
@@ -259,13 +270,17 @@ class Inquiry:
             yield self._ours("approve", name, str(path), note="or add --reject")
         elif awaited.quota:
             yield self._kubectl(
-                "edit", f"resourcequota/{awaited.quota}", note="raise it, or wait for other pods to end"
+                "edit",
+                f"resourcequota/{awaited.quota}",
+                note="raise it, unless other work will soon leave enough of it",
             )
         elif awaited.secret:
             yield self._kubectl("create", "secret", "generic", awaited.secret, "--from-literal=KEY=VALUE")
         elif reason in _CANNOT_PULL:
             yield self._ours("cancel", name, note="unless you can push the image or grant access to it")
             yield self._ours("clear", name, "--failed", "--latest", note="once the Pipeline names the right image")
+        elif reason == Reason.WAITING_FOR_API:
+            yield "it goes on by itself once the API server, or the webhook that it names, answers"
         elif entry.phase is Phase.PENDING:
             yield self._kubectl("describe", f"pod/{entry.pod}")
         elif entry.phase not in FINAL:
@@ -277,7 +292,7 @@ class Inquiry:
             note = "once that run has succeeded; clearing this task would start another"
             yield self._ours("mark", name, str(path), "succeeded", note=note)
         elif entry.phase is Phase.FAILED and "deletionTimestamp" not in run["metadata"]:
-            yield self._ours("clear", name, "--failed", note="add --latest if you have changed the Pipeline")
+            yield self._ours("clear", name, _to_clear(status), note="add --latest if you have changed the Pipeline")
             if entry.teardown:
                 yield self._ours("mark", name, str(path), "succeeded", note="if there is nothing left to tear down")
 

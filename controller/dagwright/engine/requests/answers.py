@@ -89,6 +89,7 @@ def _carry_out(facts: Facts, request: Request, now: datetime) -> tuple[Decision,
         answer = actions.clear(draft, request, _stop(Reason.CLEARED, "cleared", request, now))
     else:
         answer = actions.mark(draft, request, marked) if request.action == "Mark" else actions.approve(draft, request)
+    answer += workspace.replace_if_changed(draft, facts.definition)
     workspace.renew_if_needed(draft, facts.definition)
     callbacks.fire_for_changes(draft)
     status = _queued_again(draft.result(), now) if status.finished_at else draft.result()

@@ -103,6 +103,30 @@ def _keeps_a_result(entry: TaskStatus | None) -> bool:
     return entry is not None and entry.phase in FINAL and entry.attempt > 0
 
 
+def _writers(draft: Draft, before: Definition | None) -> list[str]:
+    """Returns the tasks that had the workspace and are not to run again."""
+    tasks, nodes = draft.table.section("tasks"), (*_users(before), *_users(draft.definition))
+    return [name for name in dict.fromkeys(node.name for node in nodes) if _keeps_a_result(tasks.get(name))]
+
+
+def replace_if_changed(draft: Draft, before: Definition | None) -> str:
+    """Gives up the claim if the newer definition asks for another volume, unless files on it may still be needed.
+
+    Returns what to add to the request's answer.
+    """
+    old, new = (each and each.spec.workspace for each in (before, draft.definition))
+    if not (old and new and (claim := draft.status.workspace)):
+        return ""
+    if old.model_copy(update={"keep": new.keep}) == new and draft.status.outdated_workspace != claim:
+        return ""
+    if _writers(draft, before) or draft.status.phase is RunPhase.RUNNING:
+        draft.update(outdated_workspace=claim)
+        return "; the workspace stays as it is, with its files: for the new one, clear all of the run once it has ended"
+    claims = [*draft.status.freed_workspaces, claim][-_FREED_KEPT:]
+    draft.update(workspace=None, workspace_expiry=None, outdated_workspace=None, freed_workspaces=claims)
+    return ""
+
+
 def renew_if_needed(draft: Draft, before: Definition | None) -> None:
     """Gives a new workspace to a run whose request has made a task need the freed one. Raises TaskError.
 
@@ -110,12 +134,10 @@ def renew_if_needed(draft: Draft, before: Definition | None) -> None:
     """
     if (freed_at := draft.status.workspace_freed_at) is None:
         return
-    users = list(_users(draft.definition))
-    if not (readers := [node.name for node in users if _may_run(draft, node)]):
+    if not (readers := [node.name for node in _users(draft.definition) if _may_run(draft, node)]):
         return
     needed = f"{readers[0]} needs the workspace, which was freed at {shown(freed_at)}"
-    tasks, names = draft.table.section("tasks"), dict.fromkeys(node.name for node in (*_users(before), *users))
-    if writers := [name for name in names if _keeps_a_result(tasks.get(name))]:
+    if writers := _writers(draft, before):
         raise TaskError(f"{needed} with anything that {listing(writers)} wrote there; clear all of the run")
     if draft.status.phase is RunPhase.RUNNING:
         raise TaskError(f"{needed}; ask again when the run has ended")

@@ -1,5 +1,6 @@
 """Decides which finished runs and pods have been kept long enough, and which may go sooner."""
 
+import contextlib
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable
@@ -71,8 +72,17 @@ def awaits_archive(pod: Json) -> bool:
     return names.ARCHIVED not in pod["labels"]
 
 
+def stamp_of(metadata: Json, annotation: str) -> str:
+    """Returns the time in an annotation. Anyone can write one, so the time of creation stands in for anything else."""
+    with contextlib.suppress(KeyError, ValueError):
+        moment = datetime.fromisoformat(written := metadata["annotations"][annotation])
+        if moment.tzinfo and 1970 <= moment.year < 9000:
+            return str(written)
+    return str(metadata["creationTimestamp"])
+
+
 def _released_at(metadata: Json) -> str:
-    return str(metadata.get("annotations", {}).get(names.RELEASED_AT, metadata["creationTimestamp"]))
+    return stamp_of(metadata, names.RELEASED_AT)
 
 
 def _order_of_going(metadata: Json, *, archiving: bool = False) -> tuple[bool, bool, str, str, str]:

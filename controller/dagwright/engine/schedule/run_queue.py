@@ -109,7 +109,12 @@ class RunQueue:
     def admitted(self) -> Mapping[str, Sibling]:
         """Returns the queued runs that may start now, by name and in order."""
         if self._admitted is None:
-            self._admitted = {run.name: run for run in self._admit()}
+            admitted = list(self._admit())
+            if any(run.lacks_workspace for run in admitted):
+                # The quota may be full of the workspaces of runs that wait behind this one, so those go first.
+                equipped = RunQueue(run for run in self._runs.values() if run.running or run.has_workspace)
+                admitted = list(equipped._admit()) or admitted
+            self._admitted = {run.name: run for run in admitted}
         return self._admitted
 
     def _admit(self) -> Iterator[Sibling]:

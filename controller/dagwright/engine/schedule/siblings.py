@@ -30,6 +30,9 @@ class Sibling:
     blocked: bool
     # The UID of the run that started it. Children of one run do not wait for each other's date.
     parent: str = ""
+    # A run that was cleared has its workspace while it is queued. Another may have been refused one.
+    has_workspace: bool = False
+    lacks_workspace: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.view import RunView
 from dagwright.engine.status.reasons import Hold, Reason
 from dagwright.engine.task.instance import Instance
-from dagwright.engine.task.observations import Ended, Outcome
+from dagwright.engine.task.observations import Ended, NotCreated, Outcome
 from dagwright.engine.templating.checks import mentions_item
 from dagwright.runner.protocol import TaskError
 
@@ -46,7 +46,10 @@ def _start(draft: Draft, instance: Instance, pipeline: str, name: str) -> Ended 
         raise TaskError(f"runs that start runs can go at most {limits.NESTED_RUNS} deep")
     if isinstance(held := draft.world.outline(pipeline), Hold) and held.reason is Reason.PIPELINE_NOT_FOUND:
         raise TaskError(held.message)
-    draft.act(draft.create, instance)
+    if not (isinstance(refusal, NotCreated) and refusal.retry_at and draft.wake_at(instance, refusal.retry_at)):
+        draft.act(draft.create, instance)
+    if isinstance(refusal, NotCreated):
+        return Hold(Reason.WAITING_FOR_QUOTA, refusal.message, refusal.awaited)
     return Hold(Reason.WAITING_FOR_CHILD, f"starting {name}", Awaited(run=name))
 
 

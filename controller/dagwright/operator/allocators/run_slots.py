@@ -106,6 +106,8 @@ class RunSlots:
             running=running or reserved,
             blocked=running and status.get("reason") == Reason.WAITING_FOR_PAST and not reserved,
             parent=annotations(run).get(names.PARENT_UID, ""),
+            has_workspace="workspace" in status,
+            lacks_workspace=status.get("reason") == Reason.WORKSPACE_REFUSED,
         )
 
     def queue(self, pipeline: Key) -> RunQueue:

@@ -1,8 +1,9 @@
 """Holds what the reconcilers share: the client, and the caches with their indexes."""
 
+import contextlib
 import logging
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime
 
 from dagwright.api import names
@@ -59,6 +60,20 @@ def needs_work(run: Json) -> bool:
 
 def pipeline_key(body: Json) -> tuple[str, str]:
     return body["metadata"]["namespace"], body["spec"]["pipeline"]
+
+
+@contextlib.contextmanager
+def alone(metadata: Json) -> Iterator[None]:
+    """Keeps the failure of a chore on one object from ending the pass over all the others."""
+    about = {"namespace": metadata["namespace"], "object": metadata["name"]}
+    try:
+        yield
+    except ApiError as error:
+        if error.code in (0, 429):
+            raise
+        log.warning("housekeeping leaves out %s/%s: %s", *about.values(), error, extra=about)
+    except Exception:
+        log.exception("housekeeping failed on %s/%s", *about.values(), extra=about)
 
 
 def _root_of_descendant(run: Json) -> str | None:

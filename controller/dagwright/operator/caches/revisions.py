@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import timedelta
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
@@ -15,10 +15,11 @@ from dagwright.engine import effort
 from dagwright.engine.definition.compile import Definition
 from dagwright.engine.definition.outline import Outline
 from dagwright.engine.definition.revision import Revision, read_revision, revision_data, revision_name
+from dagwright.engine.schedule.retention import is_older, stamp_of
 from dagwright.kube.cache import Key, key_of
 from dagwright.kube.client import CONFIG_MAPS, ApiError
 from dagwright.operator.allocators.threads import Threads
-from dagwright.operator.caches.cluster import Cluster
+from dagwright.operator.caches.cluster import Cluster, alone
 
 log = logging.getLogger(__name__)
 
@@ -114,6 +115,7 @@ class Revisions:
             if namespace in (None, key[0]):
                 await self._write_again(key)
         for key, meta in found.items():
-            pinned_at = meta.get("annotations", {}).get(names.PINNED_AT, meta["creationTimestamp"])
-            if not self._users.count(key) and datetime.fromisoformat(pinned_at) + _SAFE_AFTER_PINNING < cluster.now():
-                await cluster.client.delete(CONFIG_MAPS, *key, resourceVersion=meta["resourceVersion"])
+            is_old = is_older(stamp_of(meta, names.PINNED_AT), _SAFE_AFTER_PINNING, cluster.now())
+            if is_old and not self._users.count(key):
+                with alone(meta):
+                    await cluster.client.delete(CONFIG_MAPS, *key, resourceVersion=meta["resourceVersion"])

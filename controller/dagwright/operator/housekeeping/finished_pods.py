@@ -9,7 +9,7 @@ from dagwright.api.fields import Json
 from dagwright.engine.schedule.retention import awaits_archive, pods_to_delete
 from dagwright.kube.cache import key_of
 from dagwright.kube.client import CONFIG_MAPS, PODS, ApiError, Resource
-from dagwright.operator.caches.cluster import Cluster, labels
+from dagwright.operator.caches.cluster import Cluster, alone, labels
 from dagwright.operator.metrics import Metrics
 from dagwright.pods.release import SUCCEEDED, log_tail_map
 from dagwright.pods.secrets import log_may_hold_secret
@@ -73,9 +73,11 @@ class FinishedPods:
                 log.warning(message, pod["namespace"], pod["name"], extra=about)
         for start in range(0, len(doomed), _AT_ONCE):
             batch = doomed[start : start + _AT_ONCE]
-            await asyncio.gather(
-                *(self._client.delete(resource, each["namespace"], each["name"], uid=each["uid"]) for each in batch)
-            )
+            await asyncio.gather(*(self._delete_one(resource, each) for each in batch))
+
+    async def _delete_one(self, resource: Resource, metadata: Json) -> None:
+        with alone(metadata):
+            await self._client.delete(resource, metadata["namespace"], metadata["name"], uid=metadata["uid"])
 
     async def delete_old(self) -> None:
         """The tail of a success stands in for its pod, and so is bounded in the same way."""

@@ -11,7 +11,7 @@ from dagwright.engine.run import workspace
 from dagwright.engine.schedule.retention import is_archived, is_older
 from dagwright.kube.cache import Key, key_of
 from dagwright.kube.client import CLAIMS, PODS, RUNS, ApiError
-from dagwright.operator.caches.cluster import Cluster, is_unfinished, labels, needs_work
+from dagwright.operator.caches.cluster import Cluster, alone, is_unfinished, labels, needs_work
 from dagwright.operator.housekeeping.finished_pods import FinishedPods
 
 log = logging.getLogger(__name__)
@@ -28,8 +28,19 @@ class Workspaces:
         # This is set when the next pass should start early. The first takes up what an earlier leader has left.
         self.due = asyncio.Event()
         self.due.set()
-        cluster.runs.listeners.append(lambda _, run, __: self._notice(run))
+        cluster.runs.listeners.append(self._run_changed)
         cluster.pods.listeners.append(self._pod_changed)
+
+    def _run_changed(self, old: Json | None, new: Json | None, _: bool) -> None:
+        before, after = ((run or {}).get("status", {}) for run in (old, new))
+        # A clear has given up the claim for one of another size or class.
+        if (
+            "workspace" in before
+            and "workspaceFreedAt" not in after
+            and after.get("freedWorkspaces", [])[-1:] == [before["workspace"]]
+        ):
+            self.due.set()
+        self._notice(new)
 
     def _pod_changed(self, old: Json | None, new: Json | None, _: bool) -> None:
         if (key := self._cluster.run_pods.key_for(old)) and not self._cluster.run_pods.key_for(new):
@@ -68,13 +79,21 @@ class Workspaces:
         ]
         return sorted(found, key=lambda each: workspace.order_of_giving_way(each[1]["status"]))
 
-    async def free(self, claim: Json | None, run: Json, why: str) -> None:
-        """Fails with 409, and deletes nothing, if the run has changed meanwhile, as by a clear."""
+    async def free(self, claim: Json | None, run: Json, why: str) -> Json:
+        """Returns the new run. Fails with 409, and deletes nothing, if it has changed meanwhile, as by a clear."""
         status = workspace.freed(run["status"], self._cluster.now())
-        self._cluster.runs.refresh(await self._client.put_status(RUNS, run, status))
+        self._cluster.runs.refresh(written := await self._client.put_status(RUNS, run, status))
         self._cluster.events.post(run, "WorkspaceFreed", f"{run['status']['workspace']} is freed, as {why}")
         if claim:
             await self._delete(claim)
+        return written
+
+    async def free_if_deleted(self, run: Json) -> Json:
+        """Returns a finished run, whose status says so if someone has deleted its claim."""
+        claim = await self._client.get(CLAIMS, run["metadata"]["namespace"], run["status"]["workspace"])
+        if claim and "deletionTimestamp" not in claim["metadata"]:
+            return run
+        return await self.free(claim, run, "someone has deleted the claim")
 
     async def _delete(self, claim: Json) -> None:
         """Kubernetes keeps a claim while any pod refers to it, even one that has ended. So those go too."""
@@ -93,10 +112,8 @@ class Workspaces:
         if not (is_idle and "workspace" in status):
             return
         claim = claims.get((namespace, status["workspace"]))
-        if claim is None and await self._client.get(CLAIMS, namespace, status["workspace"]):
-            return
         if claim is None or "deletionTimestamp" in claim["metadata"]:
-            await self.free(claim, run, "someone has deleted the claim")
+            await self.free_if_deleted(run)
         elif self._is_expired(run) and _is_of(claim, run):
             await self.free(claim, run, "the run has succeeded")
 
@@ -122,8 +139,9 @@ class Workspaces:
                 log.warning("freeing workspaces is put off: %s", error)
                 continue
             for run, is_idle in (each for each in runs if namespace in (None, each[0]["metadata"]["namespace"])):
-                try:
-                    await self._clean_up(run, claims, is_idle=is_idle)
-                except ApiError as error:
-                    if error.code not in (404, 409):
-                        self._cluster.events.post(run, "WorkspaceNotFreed", str(error)[:1000], warning=True)
+                with alone(run["metadata"]):
+                    try:
+                        await self._clean_up(run, claims, is_idle=is_idle)
+                    except ApiError as error:
+                        if error.code not in (404, 409):
+                            self._cluster.events.post(run, "WorkspaceNotFreed", str(error)[:1000], warning=True)

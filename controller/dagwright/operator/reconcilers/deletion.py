@@ -13,7 +13,7 @@ from dagwright.engine.task.path import entries_of
 from dagwright.engine.templating.rendering import RunIdentity
 from dagwright.kube.cache import key_of
 from dagwright.kube.client import CLAIMS, CONFIG_MAPS, ROLE_BINDINGS, RUNS, ApiError, Client, Resource
-from dagwright.operator.caches.cluster import Cluster, annotations, has_teardown_finalizer, is_active
+from dagwright.operator.caches.cluster import Cluster, alone, annotations, has_teardown_finalizer, is_active
 from dagwright.operator.housekeeping.quotas import Quotas
 from dagwright.pods.manifest import anchor_of
 
@@ -137,8 +137,9 @@ class Finalizers:
         async for anchor in self._client.list(CONFIG_MAPS, namespace, metadata_only=True, labelSelector=names.ANCHOR):
             key = anchor["metadata"]["namespace"], annotations(anchor).get(names.RUN, "")
             if not anchor["metadata"].get("ownerReferences") and key[1]:
-                run = cluster.runs.get(key) or await self._client.get(RUNS, *key)
-                if run is None or run["metadata"]["uid"] != annotations(anchor).get(names.RUN_UID):
-                    await self._client.delete(CONFIG_MAPS, *key_of(anchor), uid=anchor["metadata"]["uid"])
+                with alone(anchor["metadata"]):
+                    run = cluster.runs.get(key) or await self._client.get(RUNS, *key)
+                    if run is None or run["metadata"]["uid"] != annotations(anchor).get(names.RUN_UID):
+                        await self._client.delete(CONFIG_MAPS, *key_of(anchor), uid=anchor["metadata"]["uid"])
         if namespace:
             await self.hold_binding(namespace, recheck=True)

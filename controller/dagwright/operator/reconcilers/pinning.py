@@ -17,6 +17,7 @@ from dagwright.operator.caches.cluster import pipeline_key
 from dagwright.operator.reconcilers.deletion import ensure_anchor
 from dagwright.operator.services import Services
 from dagwright.pods.manifest import workspace_claim
+from dagwright.pods.refusals import quota_in
 
 
 class Pinning:
@@ -72,9 +73,8 @@ class Pinning:
         except (ApiError, Invalid) as error:
             if isinstance(error, ApiError) and not error.refused:
                 raise
-            raise Held(
-                Hold(Reason.REVISION_REFUSED, f"the definition could not be pinned: {error}", recheck=True)
-            ) from None
+            message = f"the definition could not be pinned: {error}"
+            raise Held(Hold(Reason.REVISION_REFUSED, message, quota_in(message), recheck=True)) from None
         return revision
 
     async def _workspace(self, run: Json, definition: Definition, freed: Sequence[str] = ()) -> str | None:
@@ -92,5 +92,5 @@ class Pinning:
                 raise
             if not await self._cluster.client.get(CLAIMS, namespace, name):
                 message = f"the workspace could not be made: {error}"
-                raise Held(Hold(Reason.WORKSPACE_REFUSED, message, recheck=True)) from None
+                raise Held(Hold(Reason.WORKSPACE_REFUSED, message, quota_in(message), recheck=True)) from None
         return name

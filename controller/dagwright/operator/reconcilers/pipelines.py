@@ -15,7 +15,7 @@ from dagwright.engine.schedule import coverage
 from dagwright.engine.schedule.retention import is_archived, runs_to_prune
 from dagwright.engine.task.attempts import clipped
 from dagwright.kube.cache import Key, key_of
-from dagwright.kube.client import PIPELINES, RUNS
+from dagwright.kube.client import PIPELINES, RUNS, ApiError
 from dagwright.operator.caches.cluster import annotations, is_unfinished, labels, needs_work
 from dagwright.operator.reconcilers.scheduler import AFTER_REFUSAL, Scheduler, Standing
 from dagwright.operator.services import Services
@@ -110,8 +110,11 @@ class PipelineReconciler:
         prune_at = await self._prune(key, outline.history, standing, now) if isinstance(outline, Outline) else None
         # What is due and held back is looked at again when a run ends or the Pipeline changes.
         due_at = standing.next.end if standing and standing.next and not standing.obstacle else None
-        retry_at = now + AFTER_REFUSAL if standing and standing.refused else None
-        return min(filter(None, (prune_at, due_at, retry_at)), default=None)
+        if standing and standing.refused:
+            # This comes last, as pruning may be what makes room. It shows in `status.error`.
+            self._services.pipeline_queue.retry_by(key, min(filter(None, (prune_at, now + AFTER_REFUSAL))))
+            raise ApiError(403, str(standing.obstacle))
+        return min(filter(None, (prune_at, due_at)), default=None)
 
     async def _stamp_task_names(self, key: Key, tasks: tuple[str, ...]) -> None:
         """Gives the Pipeline's current tasks to the outcomes that an earlier release stored without any."""

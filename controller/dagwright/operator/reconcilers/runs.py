@@ -11,6 +11,7 @@ from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.run import PipelineRunStatus, Trigger
 from dagwright.engine.definition.revision import Revision
+from dagwright.engine.requests.listing import unanswered
 from dagwright.engine.requests.restore import is_restored
 from dagwright.engine.run.cache import RunCache
 from dagwright.engine.run.decide import decide
@@ -75,6 +76,11 @@ def _must_hold(run: Json, live: _Live, now: datetime) -> bool:
     return is_check_due or not (live.anchor and has_teardown_finalizer(run))
 
 
+def _may_need_its_workspace_again(run: Json) -> bool:
+    status = run.get("status", {})
+    return status.keys() >= {"finishedAt", "workspace"} and bool(unanswered(run["spec"], status.get("requests", {})))
+
+
 class RunReconciler:
     def __init__(self, services: Services) -> None:
         self._services, self._cluster, self._finalizers = services, services.cluster, services.finalizers
@@ -93,6 +99,8 @@ class RunReconciler:
         if run and needs_work(run):
             try:
                 run = run if is_restored(run) else await self._labelled(run)
+                if _may_need_its_workspace_again(run):
+                    run = await self._services.workspaces.free_if_deleted(run)
                 again_at = await self._advance(run, self._recall(key, run))
             except Exception:
                 await self._let_go_if_overdue(key)

@@ -49,6 +49,13 @@ LOG_TAIL_BYTES = 8 * KIB
 WORKSPACE_AFTER_SUCCESS = timedelta(hours=1)
 # What has finished waits this long for the archive before it gives way to a quota.
 ARCHIVE_PATIENCE = timedelta(seconds=30)
+# Of a log that is longer, the archive gets this much and the last lines.
+LOG_BYTES = 1024 * MIB
+# After an outage of this length, pruning goes on while more runs than this wait for the archive.
+LONG_OUTAGE = timedelta(hours=1)
+RUNS_HELD_IN_AN_OUTAGE = 10_000
+# The controller remembers this many runs that were deleted in an outage.
+DELETED_RUNS_HELD = 1000
 ITEMS = 100_000
 # Items of a run that have started and not ended, such as sensors between checks.
 LIVE_ITEMS = 1000

@@ -16,6 +16,13 @@ class LogState(StrEnum):
     BROKEN_OFF = "BrokenOff"
 
 
+# A log that is not complete ends with one of these.
+LAST_LINES = {
+    LogState.OPEN: b"[this log is not complete: it is all that has been copied so far]\n",
+    LogState.BROKEN_OFF: b"[this log is not complete: the rest could not be read from its pod]\n",
+}
+
+
 class Progress(Status):
     """Says how far a log has been copied. It is saved together with the text, so a restart goes on from there."""
 
@@ -42,6 +49,8 @@ class LogPart(LogName):
     progress: Progress
     # This line goes before the whole log. Only at the end is it known whether the start is missing.
     preface: str = ""
+    # The last part has this, if the runner has counted the lines that it wrote.
+    missing_lines: int | None = None
     text: bytes = Field(b"", exclude=True)
 
 

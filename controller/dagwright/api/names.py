@@ -62,8 +62,9 @@ AWAITED = f"{GROUP}/awaited"
 PARENT_ATTEMPT = f"{GROUP}/parent-attempt"
 # The Pipelines of the runs above it, separated by commas.
 ANCESTORS = f"{GROUP}/ancestors"
-# A label on pods and an annotation on runs.
+# On runs that Elasticsearch and the store have, with their logs.
 ARCHIVED = f"{GROUP}/archived"
+STORED = f"{GROUP}/stored"
 RELEASED_AT = f"{GROUP}/released-at"
 # Velero leaves out what has this label. A restored pod would run again.
 NO_BACKUP = "velero.io/exclude-from-backup"

@@ -1,12 +1,13 @@
 """Builds the archive's documents. Each has a fixed id, so writing one again changes nothing."""
 
-from collections.abc import Iterator
+import codecs
+from collections.abc import Iterator, Mapping
 
 from dagwright.api import names
-from dagwright.api.fields import Json, compact_json
+from dagwright.api.fields import Json, Status, compact_json
+from dagwright.api.logs import LAST_LINES, LogPart, LogState, Progress, after
 from dagwright.api.packing import unpacked
 from dagwright.engine.task.path import SECTIONS, Path
-from dagwright.runner.protocol import Report
 
 FORMAT = 1
 DEFAULT_INDEX = "dagwright-archive"
@@ -57,29 +58,66 @@ def of_run(run: Json) -> Iterator[Document]:
                 each["attempt"]: each for each in (entry, *entry.get("history", ())) if "pod" in each
             }.values():
                 told = _picked(attempt, "attempt", "pod", "phase", "reason", "message", "startedAt", "finishedAt")
-                yield f"attempt/{attempt['pod']}", _of_run("attempt", *identity) | _place(Path(section, key)) | told
+                yield attempt_id(attempt["pod"]), _of_run("attempt", *identity) | _place(Path(section, key)) | told
 
 
-def of_pod(pod: Json, terminated: Json, log: str | None) -> Iterator[Document]:
-    """Yields the log and the attempt. `log` is None if it may not be kept."""
-    metadata, name = pod["metadata"], pod["metadata"]["name"]
-    labels, annotations = metadata["labels"], metadata["annotations"]
-    identity = metadata["namespace"], annotations[names.PIPELINE], annotations[names.RUN], annotations[names.RUN_UID]
-    place = _place(Path.of_pod(pod)) | {
-        "attempt": int(labels[names.ATTEMPT]),
-        "pod": name,
-        "@timestamp": metadata["creationTimestamp"],
-    }
-    told = _picked(terminated, "exitCode", "startedAt", "finishedAt")
-    # The kubelet gives only the newest file of a log that it has rotated, and does not say so.
-    if log is not None and (written := Report(terminated.get("message", "")).log_lines) is not None:
-        told["missingLines"] = missing = max(0, written - log.count("\n"))
-        if missing:
-            log = f"[{missing:,} of {written:,} lines are missing: the kubelet gives only a log's newest part]\n{log}"
-    log = log or ""
-    for chunk, start in enumerate(range(0, len(log), _CHUNK_CHARACTERS)):
-        yield (
-            f"log/{name}/{chunk}",
-            _of_run("log", *identity) | place | {"chunk": chunk, "log": log[start : start + _CHUNK_CHARACTERS]},
-        )
-    yield f"attempt/{name}", _of_run("attempt", *identity) | place | told
+class Copied(Status):
+    """Says how much of a log has been copied. It is part of the attempt's document."""
+
+    progress: Progress = Progress()
+    characters: int = 0
+    # These bytes, in hex, begin a character that the next part ends.
+    undecoded: str = ""
+
+
+def attempt_id(pod: str) -> str:
+    return f"attempt/{pod}"
+
+
+def _chunk_id(pod: str, chunk: int) -> str:
+    return f"log/{pod}/{chunk}"
+
+
+def copied_in(attempt: Json | None) -> Copied:
+    if attempt and "copied" in attempt:
+        return Copied.model_validate_json(attempt["copied"])
+    # Earlier releases wrote the whole log together with the pod's creation time.
+    return Copied(progress=Progress(state=LogState.COMPLETE if "@timestamp" in (attempt or ()) else LogState.OPEN))
+
+
+def chunks_to_extend(part: LogPart, copied: Copied) -> set[str]:
+    """Returns the ids of the chunks that `of_part` needs: the last if it has room, and the first for a preface."""
+    last, used = divmod(copied.characters, _CHUNK_CHARACTERS)
+    wanted = [last] * bool(used) + [0] * bool(part.preface and copied.characters)
+    return {_chunk_id(part.pod, chunk) for chunk in wanted}
+
+
+def of_part(pod: Json, terminated: Json, part: LogPart, copied: Copied, earlier: Mapping[str, str]) -> list[Document]:
+    """Takes a pod's metadata, and returns the chunks that the part adds or changes, and last the attempt.
+
+    A chunk's text depends only on the log, so one that was written before a crash is written over.
+    """
+    marks, state = pod["annotations"], part.progress.state
+    identity = pod["namespace"], marks[names.PIPELINE], marks[names.RUN], part.run
+    place = _place(Path.of_pod({"metadata": pod})) | {"attempt": part.attempt, "pod": part.pod}
+    place["@timestamp"] = part.created_at
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    added = decoder.decode(bytes.fromhex(copied.undecoded) + part.text, state is not LogState.OPEN)
+    first, used = divmod(copied.characters, _CHUNK_CHARACTERS)
+    text = earlier.get(_chunk_id(part.pod, first), "").removeprefix(part.preface)[:used] + added
+    if state is LogState.BROKEN_OFF:
+        text += after(text[-1:].encode(), LAST_LINES[state]).decode()
+    starts = range(0, len(text), _CHUNK_CHARACTERS)
+    chunks = {chunk: text[start : start + _CHUNK_CHARACTERS] for chunk, start in enumerate(starts, first)}
+    if part.preface:
+        start = chunks.get(0) or earlier.get(_chunk_id(part.pod, 0), "").removeprefix(part.preface)
+        chunks[0] = part.preface + start
+    now = Copied(
+        progress=part.progress, characters=copied.characters + len(added), undecoded=decoder.getstate()[0].hex()
+    )
+    told = _picked(terminated, "exitCode", "startedAt", "finishedAt") | {"copied": now.model_dump_json(by_alias=True)}
+    told |= {} if part.missing_lines is None else {"missingLines": part.missing_lines}
+    return [
+        *((_chunk_id(part.pod, n), _of_run("log", *identity) | place | {"chunk": n, "log": chunks[n]}) for n in chunks),
+        (attempt_id(part.pod), _of_run("attempt", *identity) | place | told),
+    ]

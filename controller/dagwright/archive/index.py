@@ -69,6 +69,17 @@ class ArchiveIndex:
             )
         self._prepared = True
 
+    def get(self, ids: list[str]) -> list[Json | None]:
+        """Returns each document as it was last written, or None if there is none."""
+        with self._as_archive_errors():
+            found = self._client.mget(index=self._index, ids=ids)["docs"] if ids else []
+        for error in (each["error"] for each in found if "error" in each):
+            if error.get("type") != "index_not_found_exception":
+                raise ArchiveError(f"the archive cannot read a document: {self._keys.excerpt(reason_in(error))}")
+            # It may be a new server, which lacks the index template.
+            self._prepared = False
+        return [each.get("_source") for each in found]
+
     def find(self, **fields: Any) -> Iterator[Json]:
         """Yields the documents that have these field values. A field given as None must be absent."""
         with self._as_archive_errors():

@@ -25,6 +25,8 @@ from dagwright.kube.transport import Transport
 T = TypeVar("T")
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
+# A download that is not being read holds about twice this many bytes.
+_READ_AHEAD = 2**16
 _METADATA_EVENTS = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
@@ -205,10 +207,10 @@ class Client:
     ) -> AsyncGenerator[bytes]:
         """Yields a container's log in pieces, the first of them empty. With `follow`, it ends with the container.
 
-        `resumable` has the parameters of a caller that can take the log up again. A long silence is then an error.
+        `resumable` has the parameters of a caller that can take the log up again, and keeps its own deadlines.
         """
         params = {"container": container, "follow": str(follow).lower()} | ({"tailLines": str(lines)} if lines else {})
-        path, silence = PODS.path(namespace, pod, "log"), 120 if resumable else None if follow else 30
+        path, silence = PODS.path(namespace, pod, "log"), None if follow or resumable else 30
         return self.download(path, params | (resumable or {}), {}, silence)
 
     async def download(
@@ -216,7 +218,7 @@ class Client:
     ) -> AsyncGenerator[bytes]:
         """Yields a reply's body in pieces, the first of them empty."""
         try:
-            async with await self._stream(path, params, silence, headers) as response:
+            async with await self._stream(path, params, silence, headers, read_bufsize=_READ_AHEAD) as response:
                 yield b""
                 async for piece in response.content.iter_any():
                     yield piece
@@ -224,10 +226,10 @@ class Client:
             raise ApiError(0, f"the reply broke off: {self._transport.broken(error)}") from None
 
     async def _stream(
-        self, path: str, params: dict[str, str], silence: int | None, headers: dict[str, str]
+        self, path: str, params: dict[str, str], silence: int | None, headers: dict[str, str], **options: Any
     ) -> aiohttp.ClientResponse:
         headers, timeout = self._headers | headers, aiohttp.ClientTimeout(sock_connect=5, sock_read=silence)
-        return await self._transport.open("GET", path, headers, lambda: None, params=params, timeout=timeout)
+        return await self._transport.open("GET", path, headers, lambda: None, params=params, timeout=timeout, **options)
 
     async def next_change(self, resource: Resource, namespace: str | None, since: str, **params: str) -> None:
         async with contextlib.aclosing(self.watch(resource, namespace, since, **params)) as events:

@@ -69,6 +69,11 @@ class WorkQueue:
     def __len__(self) -> int:
         return len(self._queued)
 
+    @property
+    def load(self) -> int:
+        """Returns how many keys wait or are being handled."""
+        return len(self._queued) + len(self._busy)
+
     def waited(self, key: Key) -> float:
         """Returns the seconds since a key that is being handled was added."""
         return _clock() - self._busy[key]

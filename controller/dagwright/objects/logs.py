@@ -2,14 +2,16 @@
 
 import asyncio
 import contextlib
+import math
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dagwright.kube.client import ApiError, Client
+from dagwright.kube.following import Stream, followed_log
+from dagwright.kube.patience import Patience
 from dagwright.runner.protocol import TERMINAL_CODES
 
-_RETRY_SECONDS = 10
 # Once the object has ended, its logs get this many seconds to arrive.
 _DRAIN = 30
 _LAST_LINES = 5
@@ -36,10 +38,10 @@ class Logs:
         self._last_written: Source | None = None
         self.is_refused = False
 
-    def copy(self, source: Source) -> None:
+    def copy(self, source: Source, *, may_restart: bool) -> None:
         """Starts to copy that log from its beginning, unless it has already."""
         if source not in self._copying and not self.is_refused:
-            self._copying[source] = asyncio.create_task(self._copy(source))
+            self._copying[source] = asyncio.create_task(self._copy(source, may_restart=may_restart))
 
     def _write(self, source: Source, lines: bytes) -> None:
         if source != self._last_written:
@@ -48,12 +50,18 @@ class Logs:
         sys.stdout.buffer.write(lines.removesuffix(b"\n") + b"\n")
         sys.stdout.buffer.flush()
 
-    async def _relay(self, source: Source, last_lines: int | None) -> None:
+    async def _relay(self, source: Source, *, may_restart: bool) -> None:
         """Writes whole lines, so that those of several containers do not run into each other."""
-        stream = self._client.log_stream(self._namespace, source.pod, source.container, last_lines, follow=True)
+        client = self._client.with_patience(Patience(lambda text: self._write(source, text.encode()), math.inf))
+
+        async def opened() -> Stream:
+            pieces = followed_log(client, (self._namespace, source.pod, source.container), may_restart=may_restart)
+            await anext(pieces)
+            return pieces
+
         unwritten = b""
         try:
-            async for piece in stream:
+            async for piece in await client.patiently(opened):
                 self._tails[source] = (self._tails.get(source, b"") + piece)[-_TAIL_BYTES:]
                 unwritten += piece
                 if end := len(unwritten) if len(unwritten) > _LONGEST_LINE else unwritten.rfind(b"\n") + 1:
@@ -63,18 +71,12 @@ class Logs:
             if unwritten:
                 self._write(source, unwritten)
 
-    async def _copy(self, source: Source) -> None:
-        last_lines = None
-        while True:
-            try:
-                return await self._relay(source, last_lines)
-            except ApiError as error:
-                self.is_refused |= error.code == 403
-                self._write(source, f"Some of this log cannot be read: {error}".encode())
-                if 400 <= error.code < 500:
-                    return None
-            last_lines = _LAST_LINES if self._tails.get(source) else None
-            await asyncio.sleep(_RETRY_SECONDS)
+    async def _copy(self, source: Source, *, may_restart: bool) -> None:
+        try:
+            await self._relay(source, may_restart=may_restart)
+        except ApiError as error:
+            self.is_refused |= error.code == 403
+            self._write(source, f"Some of this log cannot be read: {error}".encode())
 
     async def drain(self, ended: Iterable[Source]) -> None:
         """Waits for the logs of the containers that have ended, and stops copying the others."""

@@ -65,7 +65,8 @@ class ObjectPods:
             ending = state.get("terminated", {})
             source = Source(name, status["name"], ending.get("containerID") or status.get("containerID", ""))
             if state is logged:
-                self._logs.copy(source)
+                may_restart = pod["spec"].get("restartPolicy") != "Never" or status["name"] in sidecars_of(pod)
+                self._logs.copy(source, may_restart=may_restart)
             if ending:
                 self._ended.add(source)
             if ending.get("exitCode") and name not in self._interruptions and status["name"] not in sidecars_of(pod):

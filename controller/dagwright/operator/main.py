@@ -22,7 +22,6 @@ from dagwright.kube.queue import Handler, WorkQueue
 from dagwright.operator.caches.cluster import Cluster
 from dagwright.operator.caches.feed import start_feeding
 from dagwright.operator.endpoints import serving_metrics, serving_reports
-from dagwright.operator.housekeeping.to_store import copy_to_store
 from dagwright.operator.liveness import Liveness
 from dagwright.operator.reconcilers.backfills import BackfillReconciler
 from dagwright.operator.reconcilers.pipelines import PipelineReconciler
@@ -61,18 +60,10 @@ async def _until_one_ends(tasks: Collection[asyncio.Task[Any]]) -> NoReturn:
     raise RuntimeError(f"{ended.get_name()} has ended") from None if ended.cancelled() else ended.exception()
 
 
-def _archiving(services: Services) -> Callable[[str | None], Coroutine[Any, Any, None]]:
-    # Imported only if it is used: the Elasticsearch client takes half a second and 30 MB.
-    from dagwright.operator.housekeeping.archiver import Archiver
-
-    return Archiver(services).work
-
-
 class Controller:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self.services = cluster, Services(cluster)
         Routing(self.services)
-        self._archiving = _archiving(self.services) if cluster.settings.archive else None
         self.liveness = Liveness(cluster.watches)
 
     def _serve(self, queue: WorkQueue, reconcile: Handler, workers: int) -> Coroutine[Any, Any, None]:
@@ -105,9 +96,9 @@ class Controller:
             *map(services.revisions.watch_deletions, cluster.namespaces),
             _now_and_then(services.finished_pods.delete_old, services.finished_pods.crowded),
             _now_and_then(services.workspaces.clean_up, services.workspaces.due),
-            *([services.store.keep_checking(), copy_to_store(services)] if cluster.settings.store else ()),
-            *(map(self._archiving, cluster.namespaces) if self._archiving else ()),
+            *([services.store.keep_checking()] if cluster.settings.store else ()),
         ]
+        services.archiver.begin()
         services.metrics.leading = True
         await _until_one_ends([asyncio.create_task(job, name=repr(job)) for job in jobs])
 

@@ -2,7 +2,7 @@
 
 from collections import Counter as Tally
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -55,7 +55,7 @@ class Metrics(Collector):
         # This is when a run last ended in each phase. It is kept here as that run may be pruned.
         self._last: defaultdict[Key, dict[str, float]] = defaultdict(dict)
         self.leading = False
-        self.archive_backlog: int | None = None
+        self.archive_backlog: Callable[[], int] | None = None
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
@@ -73,6 +73,9 @@ class Metrics(Collector):
         self.schedule_lag = histogram("schedule_lag", "From a tick to its run existing, backlogs left out.", _SHORT)
         self.lost_logs = Counter(
             "dagwright_archive_lost_logs", "Pods deleted before the archive had their log.", registry=registry
+        )
+        self.lost_runs = Counter(
+            "dagwright_archive_lost_runs", "Finished runs that the archive will never get.", registry=registry
         )
         registry.register(self)
         cluster.runs.listeners.append(self._run_changed)
@@ -174,7 +177,7 @@ class Metrics(Collector):
         yield _gauge("watch_up", "Whether a kind is listed and its watch works.", ("namespace", "resource"), working)
         if self.archive_backlog is not None:
             yield _gauge(
-                "archive_backlog", "Pods and runs that wait for the archive.", (), [((), self.archive_backlog)]
+                "archive_backlog", "Pods and runs that wait for the archive.", (), [((), self.archive_backlog())]
             )
 
 

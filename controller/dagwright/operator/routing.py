@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.engine.status.reasons import Reason
 from dagwright.kube.cache import Key, key_of
-from dagwright.operator.caches.cluster import annotations, needs_work, pipeline_key
+from dagwright.operator.caches.cluster import needs_work, pipeline_key
 from dagwright.operator.services import Services
 
 
@@ -21,7 +20,6 @@ def _standing(run: Json | None) -> Any:
         needs_work(run),
         "stopping" in status,
         len(status.get("requests", ())),
-        annotations(run).get(names.ARCHIVED),
     )
 
 
@@ -33,6 +31,7 @@ class Routing:
         self._cluster.backfills.listeners.append(self._backfill_changed)
         self._cluster.runs.listeners.append(self._run_changed)
         self._cluster.pods.listeners.append(self._pod_changed)
+        services.archiver.listeners.append(lambda run: services.pipeline_queue.add(pipeline_key(run)))
         services.store.listeners.append(self._store_changed)
 
     def _pipeline_changed(self, old: Json | None, new: Json | None, own: bool) -> None:

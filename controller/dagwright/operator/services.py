@@ -8,6 +8,7 @@ from dagwright.kube.queue import WorkQueue
 from dagwright.operator.allocators.pool_slots import Pools
 from dagwright.operator.allocators.run_slots import RunSlots
 from dagwright.operator.allocators.threads import Threads
+from dagwright.operator.archiver.archiver import Archiver
 from dagwright.operator.caches.catalog import Catalog
 from dagwright.operator.caches.cluster import Cluster
 from dagwright.operator.caches.platforms import Platforms
@@ -43,8 +44,9 @@ class Services:
         self.reports = Reports(cluster, self.run_queue.add)
         queues = self.pipeline_queue, self.backfill_queue, self.run_queue, self.pool_queue
         self.metrics = Metrics(cluster, self.pools, self.reports, self.errors, queues)
-        self.finished_pods = FinishedPods(cluster, self.metrics)
-        self.workspaces = Workspaces(cluster, self.finished_pods)
+        self.archiver = Archiver(cluster, self.store, self.catalog, self.revisions, self.run_queue, self.metrics)
+        self.finished_pods = FinishedPods(cluster, self.archiver)
+        self.workspaces = Workspaces(cluster, self.finished_pods, self.archiver)
         self.quotas = Quotas(cluster, self.finished_pods, self.workspaces)
         self.finalizers = Finalizers(cluster, self.quotas)
 

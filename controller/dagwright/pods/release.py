@@ -58,14 +58,14 @@ def log_tail_map(pod: Json, log: bytes, now: datetime, *, passed: bool) -> Json 
     }
 
 
-def release_patch(pod: Json, task: TaskStatus | None, now: datetime) -> Json:
+def release_patch(pod: Json, task: TaskStatus | None, now: datetime, outcome: str | None = None) -> Json:
     """Returns a strategic merge patch that takes the pod out of the controller's watch and stops any sidecar."""
     annotations, passed = {names.RELEASED_AT: shown(now)}, has_passed(pod, task)
     if passed and task and task.chosen is not None and names.BRANCH not in pod["metadata"].get("annotations", {}):
         annotations[names.BRANCH] = branch_annotation(task.chosen)
     metadata = {
         "uid": pod["metadata"]["uid"],
-        "labels": {names.ACTIVE: None, names.OUTCOME: SUCCEEDED if passed else "failed"},
+        "labels": {names.ACTIVE: None, names.OUTCOME: outcome or (SUCCEEDED if passed else "failed")},
         "annotations": annotations,
         # Half of a pod's size in etcd, and of the cost of this write.
         "managedFields": [{}],

@@ -15,10 +15,10 @@ from dagwright.api.run import FINAL, Phase, PipelineRunStatus
 from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.path import INDEX, Path
 from dagwright.kube.client import CONFIG_MAPS, PODS, RUNS, ApiError
+from dagwright.kube.following import followed_log
 from dagwright.pods.secrets import log_may_hold_secret
 from dagwright.remote.archived import in_archive
 from dagwright.remote.entries import Found, entry_at, path_of
-from dagwright.remote.following import followed_log
 from dagwright.remote.session import Missing, Refusal, Session
 from dagwright.runner.protocol import FRAME_PREFIX, TERMINAL_CODES
 
@@ -127,7 +127,7 @@ async def _from_pod(session: Session, pod: str, tail: int | None, follow: bool) 
     client = session.client
     for _ in range(10):
         if follow:
-            pieces = followed_log(client, session.namespace, pod, tail)
+            pieces = followed_log(client, (session.namespace, pod, names.MAIN), tail)
         else:
             pieces = client.log_stream(session.namespace, pod, names.MAIN, tail, follow=False)
         try:

@@ -188,15 +188,18 @@ class Report:
     def needs_frame(self) -> bool:
         return self._hash is not None and not self._is_output(self.body)
 
+    def output_in(self, frame: bytes) -> str | None:
+        """Returns the output, if this is what follows the prefix in this report's frame."""
+        try:
+            text = frame.decode() if self.in_base64 else unpack(frame)
+        except (ValueError, zlib.error):
+            return None
+        return text if self._is_output(text) else None
+
     def output(self, log_tail: bytes) -> str | None:
         if not self.needs_frame:
             return None if self._hash is None else self.body
-        try:
-            frame = log_tail.rpartition(FRAME_PREFIX)[2].partition(b"\n")[0]
-            text = frame.decode() if self.in_base64 else unpack(frame)
-        except (ValueError, zlib.error):
-            text = ""
-        if not self._is_output(text):
+        if (text := self.output_in(log_tail.rpartition(FRAME_PREFIX)[2].partition(b"\n")[0])) is None:
             raise TaskError(
                 "the output did not arrive whole through the pod's log, which may have been rotated; "
                 "retry the task, or write the data to the workspace or a bucket"

@@ -16,8 +16,8 @@ from pydantic import Field
 
 from dagwright.api import limits, names
 from dagwright.api.fields import Status
-from dagwright.api.logs import LogPart, LogState, Progress, StoredLog, after
-from dagwright.engine.task.path import SECTIONS, Path
+from dagwright.api.logs import LAST_LINES, LogPart, LogState, Progress, StoredLog, after
+from dagwright.engine.task.path import Path
 from dagwright.store.objects import Objects, checked_name
 
 T = TypeVar("T")
@@ -29,10 +29,6 @@ _AT_ONCE = 16
 _READ_AHEAD = 4
 _ITEMS_IN_A_SHARD = 256
 _ATTEMPTS_IN_A_BLOCK = 32
-_LAST_LINES = {
-    LogState.OPEN: b"[this log is not complete: it is all that has reached the store so far]\n",
-    LogState.BROKEN_OFF: b"[this log is not complete: the rest could not be read from its pod]\n",
-}
 
 
 class Head(Status):
@@ -61,7 +57,7 @@ async def each_of(call: Callable[[T], Awaitable[R]], items: Sequence[T]) -> list
 def _shard_of(instance: str) -> str:
     """Neighbouring items share a shard, as they end at about the same time."""
     section, _, key = instance.partition("/")
-    if section != SECTIONS[1] or not (path := Path("items", key)).indexes:
+    if section != "items" or not (path := Path("items", key)).indexes:
         return "tasks"
     return names.digest(path.task, *path.indexes[:-1], path.indexes[-1] // _ITEMS_IN_A_SHARD)
 
@@ -155,5 +151,5 @@ class RunLogs:
         async for text in self._parts(pod, head, max(0, skipped - len(preface))):
             if text:
                 yield (last := text)
-        if note := _LAST_LINES.get(head.progress.state):
+        if note := LAST_LINES.get(head.progress.state):
             yield after(last, note)

@@ -11,6 +11,7 @@ from dagwright.api.fields import Json, compact_json
 from dagwright.api.names import REVISION_KEY, digest
 from dagwright.api.pipeline import PipelineSpec
 from dagwright.api.problems import Invalid, Problem, parse
+from dagwright.api.schedule import History
 from dagwright.engine import effort
 from dagwright.engine.definition.compile import Definition, define_pinned
 from dagwright.engine.definition.graph import take_apart
@@ -55,6 +56,14 @@ def revision_data(spec: Json, variables: Mapping[str, str], more_files: Mapping[
 
 def revision_name(data: Mapping[str, str]) -> str:
     return f"dagwright-{digest(json.dumps(data, sort_keys=True), length=32)}"
+
+
+def history_in(data: Mapping[str, str]) -> History:
+    """Returns the `history` of a pinned definition without compiling that, or the default if it cannot be read."""
+    try:
+        return History.model_validate(json.loads(data[REVISION_KEY])["spec"]["history"])
+    except (KeyError, TypeError, ValueError):
+        return History()
 
 
 def read_revision(data: Mapping[str, str], compiled: MutableMapping[str, Definition] | None = None) -> Revision:

@@ -3,15 +3,17 @@
 import contextlib
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from datetime import datetime, timedelta
 
 from dagwright.api import limits, names
 from dagwright.api.fields import Json
-from dagwright.api.run import Trigger
+from dagwright.api.run import FINAL, Trigger
 from dagwright.api.schedule import History
 
-_POD_LIFE = {"succeeded": timedelta(days=1), "failed": timedelta(days=7)}
+# This is the outcome of a sensor's check that found nothing. Its pod stays only until its log has been copied.
+CHECKED = "checked"
+_POD_LIFE = {CHECKED: timedelta(0), "succeeded": timedelta(days=1), "failed": timedelta(days=7)}
 # What was deleted and is still there after this long is held by something, and so takes up room.
 _TIME_TO_LEAVE = timedelta(minutes=1)
 
@@ -22,8 +24,13 @@ def archive_mark(run: Json) -> str:
     return f"{status.get('finishedAt')}/{status.get('reopened', 0)}/{status.get('phase')}"
 
 
-def is_archived(run: Json) -> bool:
-    return bool(run["metadata"].get("annotations", {}).get(names.ARCHIVED) == archive_mark(run))
+def is_marked(run: Json, annotation: str) -> bool:
+    return "status" in run and run["metadata"].get("annotations", {}).get(annotation) == archive_mark(run)
+
+
+def is_calling(run: Json) -> bool:
+    """Tells whether a callback has yet to end, which it may after its run."""
+    return any(entry["phase"] not in FINAL for entry in run.get("status", {}).get("callbacks", {}).values())
 
 
 def _latest_finished_first(runs: Iterable[Json]) -> list[Json]:
@@ -68,10 +75,6 @@ def is_older(moment: str, age: timedelta, now: datetime) -> bool:
     return datetime.fromisoformat(moment) + age <= now
 
 
-def awaits_archive(pod: Json) -> bool:
-    return names.ARCHIVED not in pod["labels"]
-
-
 def stamp_of(metadata: Json, annotation: str) -> str:
     """Returns the time in an annotation. Anyone can write one, so the time of creation stands in for anything else."""
     with contextlib.suppress(KeyError, ValueError):
@@ -85,45 +88,48 @@ def _released_at(metadata: Json) -> str:
     return stamp_of(metadata, names.RELEASED_AT)
 
 
-def _order_of_going(metadata: Json, *, archiving: bool = False) -> tuple[bool, bool, str, str, str]:
+def _life_of(metadata: Json) -> timedelta:
+    return _POD_LIFE.get(metadata["labels"].get(names.OUTCOME), _POD_LIFE["failed"])
+
+
+def _order_of_going(metadata: Json, lacking: Container[str] = ()) -> tuple[bool, timedelta, str, str, str]:
     """Old successes go first, and last whatever the archive has yet to get."""
-    has_failed = metadata["labels"].get(names.OUTCOME) != "succeeded"
     age = _released_at(metadata), metadata["creationTimestamp"], metadata["name"]
-    return archiving and awaits_archive(metadata), has_failed, *age
+    return metadata["uid"] in lacking, _life_of(metadata), *age
 
 
 def pods_to_delete(
-    pods: Iterable[Json], now: datetime, most: int = limits.FINISHED_PODS, *, archiving: bool = False
+    pods: Iterable[Json], now: datetime, most: int = limits.FINISHED_PODS, *, lacking: Container[str] = ()
 ) -> list[Json]:
     """Returns the metadata of the finished pods that are too old or too many.
 
-    Past the cap, the namespace with the most loses pods first, starting with its oldest successes. A pod whose log
-    the archive has yet to get is deleted only for the cap, and last.
+    Past the cap, the namespace with the most loses pods first, starting with its oldest successes. `lacking` has the
+    UIDs of pods whose log the archive has yet to get. Those are deleted only for the cap, and last.
     """
     doomed: list[Json] = []
-    kept: defaultdict[str, list[tuple[tuple[bool, bool, str, str, str], Json]]] = defaultdict(list)
+    kept: defaultdict[str, list[tuple[tuple[bool, timedelta, str, str, str], Json]]] = defaultdict(list)
     for pod in pods:
-        life = _POD_LIFE.get(pod["labels"][names.OUTCOME], _POD_LIFE["failed"])
-        if is_older(_released_at(pod), life, now) and not (archiving and awaits_archive(pod)):
+        if is_older(_released_at(pod), _life_of(pod), now) and pod["uid"] not in lacking:
             doomed.append(pod)
         else:
-            heapq.heappush(kept[pod["namespace"]], (_order_of_going(pod, archiving=archiving), pod))
+            heapq.heappush(kept[pod["namespace"]], (_order_of_going(pod, lacking), pod))
     for _ in range(sum(map(len, kept.values())) - most):
         doomed.append(heapq.heappop(max(kept.values(), key=len))[-1])
     return doomed
 
 
-def spare_pods(pods: Iterable[Json], now: datetime, *, archiving: bool) -> list[str]:
-    """Takes the metadata of any pods, and names those that may give way to a quota. The first goes first."""
+def spare_pods(pods: Iterable[Json], now: datetime, *, lacking: Container[str], awaited: Container[str]) -> list[str]:
+    """Takes the metadata of any pods, and names those that may give way to a quota. The first goes first.
+
+    Those among the `lacking` whose logs are being copied right now are `awaited` for a while.
+    """
     ours = (
         pod for pod in pods if names.OUTCOME in pod.get("labels", {}) and names.RUN_UID in pod.get("annotations", {})
     )
     spare = (
-        pod
-        for pod in ours
-        if not (archiving and awaits_archive(pod)) or is_older(_released_at(pod), limits.ARCHIVE_PATIENCE, now)
+        pod for pod in ours if pod["uid"] not in awaited or is_older(_released_at(pod), limits.ARCHIVE_PATIENCE, now)
     )
-    return [pod["name"] for pod in sorted(spare, key=lambda pod: _order_of_going(pod, archiving=archiving))]
+    return [pod["name"] for pod in sorted(spare, key=lambda pod: _order_of_going(pod, lacking))]
 
 
 def spare_log_tails(config_maps: Iterable[Json]) -> list[str]:

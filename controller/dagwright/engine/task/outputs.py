@@ -1,8 +1,11 @@
 """Reads outputs, pinned lists and what is kept of items that have ended. It needs a status, and no definition."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+
+from pydantic_core import to_json
 
 from dagwright.api.fields import Json, compact_json
 from dagwright.api.run import FINAL, ForEachStatus, Phase, Saved, TaskStatus
@@ -12,6 +15,8 @@ from dagwright.engine.task.path import Path
 from dagwright.runner.protocol import TaskError
 
 OUTPUT_KEY = "output.json"
+# `saving.py` gives ConfigMaps such names. The search begins with the fixed part, which is much quicker.
+_NAME_END, _NAME_START = re.compile(r"-output-[0-9a-f]{14}"), re.compile(r'"([-a-z0-9]{1,20})$')
 RANGES = {Phase.SUCCEEDED: "succeeded", Phase.SKIPPED: "skipped", Phase.FAILED: "failed"}
 
 # This has the text of each ConfigMap that has been read, or None if it was deleted.
@@ -44,6 +49,15 @@ def source_of(path: Path, entries: Entries) -> Source:
         or (entry.members and {name: source_of(path.member(name), entries) for name in entry.members})
         or None
     )
+
+
+def config_maps_named_in(value: Json) -> set[str]:
+    """Returns the ConfigMaps of outputs and lists that a status refers to, or the data of other such ConfigMaps."""
+    text = to_json(value).decode()
+    starts = (
+        (_NAME_START.search(text, max(0, end.start() - 21), end.start()), end) for end in _NAME_END.finditer(text)
+    )
+    return {start[1] + end[0] for start, end in starts if start}
 
 
 def require(names: Iterable[str], stored: Stored) -> None:

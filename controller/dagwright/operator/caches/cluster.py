@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 
 from dagwright.api import names
 from dagwright.api.fields import Json
-from dagwright.api.run import FINAL
 from dagwright.engine.requests.listing import unanswered
 from dagwright.engine.requests.restore import is_restored
+from dagwright.engine.schedule.retention import is_calling
 from dagwright.engine.templating.rendering import RunIdentity
 from dagwright.kube.cache import Cache, key_of
 from dagwright.kube.client import BACKFILLS, PIPELINES, PODS, POOLS, RUNS, STATES, ApiError, Client, Resource
@@ -53,8 +53,7 @@ def is_open(run: Json) -> bool:
 def needs_work(run: Json) -> bool:
     """Tells whether a run must be reconciled. One that has ended may still have callbacks, requests or a finalizer."""
     status = run.get("status", {})
-    calling = any(entry["phase"] not in FINAL for entry in status.get("callbacks", {}).values())
-    busy = "finishedAt" not in status or calling or bool(unanswered(run["spec"], status.get("requests", {})))
+    busy = "finishedAt" not in status or is_calling(run) or bool(unanswered(run["spec"], status.get("requests", {})))
     return has_teardown_finalizer(run) or (busy and "deletionTimestamp" not in run["metadata"])
 
 

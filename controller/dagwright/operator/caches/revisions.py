@@ -87,6 +87,12 @@ class Revisions:
         except Invalid as invalid:
             return f"the definition that is pinned in {name} cannot be read by this release: {invalid}"
 
+    async def data_of(self, namespace: str, name: str) -> dict[str, str]:
+        """Returns the data of a revision's ConfigMap, which is empty if that is gone."""
+        if revision := self._known.get(name):
+            return dict(revision.data)
+        return dict((await self._cluster.client.get(CONFIG_MAPS, namespace, name) or {}).get("data", {}))
+
     async def _write_again(self, key: Key) -> None:
         """Pins a revision again that is gone, if a run refers to it and it is still known."""
         if self._users.count(key) and (revision := self._known.get(key[1])):

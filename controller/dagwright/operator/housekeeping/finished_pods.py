@@ -1,16 +1,17 @@
 """Deletes finished pods once they exceed the limits or are in the way. Until then they stay, for `kubectl logs`."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from dagwright.api import limits, names
 from dagwright.api.fields import Json
-from dagwright.engine.schedule.retention import awaits_archive, pods_to_delete
+from dagwright.engine.schedule.retention import pods_to_delete, spare_pods
 from dagwright.kube.cache import key_of
 from dagwright.kube.client import CONFIG_MAPS, PODS, ApiError, Resource
+from dagwright.operator.archiver.archiver import Archiver
 from dagwright.operator.caches.cluster import Cluster, alone, labels
-from dagwright.operator.metrics import Metrics
 from dagwright.pods.release import SUCCEEDED, log_tail_map
 from dagwright.pods.secrets import log_may_hold_secret
 
@@ -39,8 +40,8 @@ async def keep_log_tail(cluster: Cluster, pod: Json, *, passed: bool) -> bool:
 
 
 class FinishedPods:
-    def __init__(self, cluster: Cluster, metrics: Metrics) -> None:
-        self._cluster, self._client, self._metrics = cluster, cluster.client, metrics
+    def __init__(self, cluster: Cluster, archiver: Archiver) -> None:
+        self._cluster, self._client, self._archiver = cluster, cluster.client, archiver
         self._since_last_sweep = 0
         # This is set when so many pods have finished that the next sweep should start early.
         self.crowded = asyncio.Event()
@@ -50,7 +51,27 @@ class FinishedPods:
         if self._since_last_sweep >= limits.FINISHED_PODS // 4:
             self.crowded.set()
 
-    async def _delete_old(self, resource: Resource, *, archiving: bool) -> None:
+    def _lacking(self, pods: Collection[Json]) -> set[str]:
+        return {pod["uid"] for pod in pods if self._archiver.lacks_log(pod)}
+
+    async def spare(self, namespace: str, pods: Collection[Json]) -> list[str]:
+        """Takes the metadata of any pods, and names those that may give way to a quota. The first goes first."""
+        await self._archiver.settle(namespace)
+        awaited = {pod["uid"] for pod in pods if self._archiver.is_at_work_on(pod)}
+        return spare_pods(pods, self._cluster.now(), lacking=self._lacking(pods), awaited=awaited)
+
+    def delete_once_copied(self, pod: Json) -> None:
+        """Takes the metadata of a sensor's check. If its log takes long to copy, the next sweep deletes it."""
+
+        async def delete() -> None:
+            await self._archiver.settle(pod["namespace"], pod["uid"], limits.ARCHIVE_PATIENCE.total_seconds())
+            if not self._archiver.lacks_log(pod):
+                with contextlib.suppress(ApiError):
+                    await self._delete_one(PODS, pod)
+
+        self._archiver.background.start(delete())
+
+    async def _delete_old(self, resource: Resource) -> None:
         found: list[Json] = []
 
         async def find(namespace: str | None) -> None:
@@ -58,19 +79,15 @@ class FinishedPods:
             found.extend([each["metadata"] async for each in listed if "deletionTimestamp" not in each["metadata"]])
 
         await self._cluster.in_each_namespace(find)
-        doomed = pods_to_delete(found, self._cluster.now(), archiving=archiving)
+        doomed = pods_to_delete(found, self._cluster.now(), lacking=self._lacking(found))
         await self._cluster.in_each_namespace(
             lambda namespace: self.delete(resource, [each for each in doomed if namespace in (None, each["namespace"])])
         )
 
     async def delete(self, resource: Resource, doomed: Sequence[Json]) -> None:
         """Takes the metadata of finished pods, or of the tails of their logs."""
-        for pod in doomed if resource == PODS and self._cluster.settings.archive else ():
-            if awaits_archive(pod):
-                self._metrics.lost_logs.inc()
-                about = {"kind": "Pod", "namespace": pod["namespace"], "object": pod["name"], "reason": "LogLost"}
-                message = "the log of %s/%s is lost: the archive is behind"
-                log.warning(message, pod["namespace"], pod["name"], extra=about)
+        for pod in doomed if resource == PODS else ():
+            self._archiver.note_deletion(pod)
         for start in range(0, len(doomed), _AT_ONCE):
             batch = doomed[start : start + _AT_ONCE]
             await asyncio.gather(*(self._delete_one(resource, each) for each in batch))
@@ -83,8 +100,8 @@ class FinishedPods:
         """The tail of a success stands in for its pod, and so is bounded in the same way."""
         self._since_last_sweep = 0
         self.crowded.clear()
-        await self._delete_old(PODS, archiving=self._cluster.settings.archive)
-        await self._delete_old(CONFIG_MAPS, archiving=False)
+        await self._delete_old(PODS)
+        await self._delete_old(CONFIG_MAPS)
 
     async def delete_early(self, doomed: Sequence[Json]) -> None:
         """Takes the metadata of finished pods that are in the way, and keeps the tails of their logs."""

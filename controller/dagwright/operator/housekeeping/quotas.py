@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import TypeVar
 
 from dagwright.api.fields import Json
-from dagwright.engine.schedule.retention import is_leaving, spare_log_tails, spare_pods
+from dagwright.engine.schedule.retention import is_leaving, spare_log_tails
 from dagwright.engine.schedule.room import make_room
 from dagwright.kube.client import CLAIMS, CONFIG_MAPS, PODS, QUOTAS, ApiError, Resource
 from dagwright.operator.caches.cluster import Cluster
@@ -123,7 +123,7 @@ class Quotas:
             free.subtract(usage)
 
         staying = [each for each in found.values() if "deletionTimestamp" not in each["metadata"]]
-        spare, delete = self._spare(resource, staying, f"the quota {excess.quota} is full")
+        spare, delete = await self._spare(resource, namespace, staying, f"the quota {excess.quota} is full")
         # Admission refuses before the name is checked, so an object that is wanted may exist.
         wanted = {name: usage for name, usage in line.wanted.items() if name not in found}
         room = make_room(free, wanted, {name: usages[name] for name in spare})
@@ -134,13 +134,16 @@ class Quotas:
         elif not (spare or room.fitting):
             line.rests_until = now + _REST
 
-    def _spare(
-        self, resource: Resource, bodies: list[Json], why: str
+    async def _spare(
+        self, resource: Resource, namespace: str, bodies: list[Json], why: str
     ) -> tuple[list[str], Callable[[list[str]], Awaitable[None]]]:
         """Returns the names of those that may go, the first to go first, and a function that deletes some of them."""
         metadata = {each["metadata"]["name"]: each["metadata"] for each in bodies}
         if resource == CLAIMS:
-            claims = {claim["metadata"]["name"]: (claim, run) for claim, run in self._workspaces.spare(bodies)}
+            claims = {
+                claim["metadata"]["name"]: (claim, run)
+                for claim, run in await self._workspaces.spare(namespace, bodies)
+            }
 
             async def free(names: list[str]) -> None:
                 for name in names:
@@ -148,7 +151,7 @@ class Quotas:
 
             return list(claims), free
         if resource == PODS:
-            pods = spare_pods(metadata.values(), self._cluster.now(), archiving=self._cluster.settings.archive)
+            pods = await self._finished_pods.spare(namespace, metadata.values())
             return pods, lambda names: self._finished_pods.delete_early([metadata[name] for name in names])
         tails = spare_log_tails(metadata.values())
         return tails, lambda names: self._finished_pods.delete(CONFIG_MAPS, [metadata[name] for name in names])

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.run import FINAL, OPEN, Phase, PipelineRunStatus, TaskStatus
+from dagwright.engine.schedule.retention import CHECKED
 from dagwright.engine.task.attempts import HISTORY
 from dagwright.engine.task.outputs import phase_of_item
 from dagwright.engine.task.path import SECTIONS, Path
@@ -101,23 +102,26 @@ async def _release(services: Services, pod: Json, task: TaskStatus | None) -> No
         # It holds its slot until it has stopped, so it must stay in the watch.
         return
     between_checks = task is not None and task.checks > 0 and task.phase not in FINAL
-    if between_checks:
+    stays_for_its_log = between_checks and services.archiver.lacks_log(pod["metadata"])
+    if between_checks and not stays_for_its_log:
         await client.delete(PODS, namespace, name, uid=pod["metadata"]["uid"])
     if any(volume["name"] == INPUT_VOLUME for volume in pod["spec"].get("volumes", ())):
         await client.delete(CONFIG_MAPS, namespace, f"{name}-input")
     if task and not between_checks and not has_passed(pod, task) and may_keep_log(pod):
         await keep_log_tail(cluster, pod, passed=False)
         await _forget_old_tail(cluster, pod)
-    if (released := await _let_go(cluster, pod, task)) is None:
+    if (released := await _let_go(cluster, pod, task, CHECKED if stays_for_its_log else None)) is None:
         cluster.pods.remove(pod)
     cluster.pods.refresh(released)
+    if stays_for_its_log:
+        services.finished_pods.delete_once_copied(pod["metadata"])
     services.finished_pods.count_one()
 
 
-async def _let_go(cluster: Cluster, pod: Json, task: TaskStatus | None) -> Json | None:
+async def _let_go(cluster: Cluster, pod: Json, task: TaskStatus | None, outcome: str | None) -> Json | None:
     """If a quota or a policy denies the patch that would stop a sidecar, the pod is deleted instead."""
     try:
-        return await cluster.client.patch(PODS, *key_of(pod), release_patch(pod, task, cluster.now()))
+        return await cluster.client.patch(PODS, *key_of(pod), release_patch(pod, task, cluster.now(), outcome))
     except ApiError as error:
         if not (is_lingering(pod) and is_denied(error.code, str(error))):
             raise

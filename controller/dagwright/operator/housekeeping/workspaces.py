@@ -8,9 +8,10 @@ from dagwright.api import limits, names
 from dagwright.api.fields import Json
 from dagwright.engine.requests.restore import is_restored
 from dagwright.engine.run import workspace
-from dagwright.engine.schedule.retention import is_archived, is_older
+from dagwright.engine.schedule.retention import is_older
 from dagwright.kube.cache import Key, key_of
 from dagwright.kube.client import CLAIMS, PODS, RUNS, ApiError
+from dagwright.operator.archiver.archiver import Archiver
 from dagwright.operator.caches.cluster import Cluster, alone, is_unfinished, labels, needs_work
 from dagwright.operator.housekeeping.finished_pods import FinishedPods
 
@@ -22,14 +23,16 @@ def _is_of(claim: Json, run: Json) -> bool:
 
 
 class Workspaces:
-    def __init__(self, cluster: Cluster, finished_pods: FinishedPods) -> None:
+    def __init__(self, cluster: Cluster, finished_pods: FinishedPods, archiver: Archiver) -> None:
         self._cluster, self._client, self._finished_pods = cluster, cluster.client, finished_pods
+        self._archiver = archiver
         self._by_claim = cluster.runs.index(lambda run: run.get("status", {}).get("workspace"))
         # This is set when the next pass should start early. The first takes up what an earlier leader has left.
         self.due = asyncio.Event()
         self.due.set()
         cluster.runs.listeners.append(self._run_changed)
         cluster.pods.listeners.append(self._pod_changed)
+        archiver.listeners.append(self._notice)
 
     def _run_changed(self, old: Json | None, new: Json | None, _: bool) -> None:
         before, after = ((run or {}).get("status", {}) for run in (old, new))
@@ -61,21 +64,22 @@ class Workspaces:
         parent = self._cluster.parent_of(run) if run["status"]["phase"] != "Succeeded" else None
         return not (self._cluster.run_pods.count(key_of(run)) or (parent and is_unfinished(parent)))
 
-    def _awaits_archive(self, run: Json) -> bool:
-        return self._cluster.settings.archive and not is_archived(run)
-
     def _is_expired(self, run: Json) -> bool:
-        return workspace.is_expired(run.get("status", {}), self._cluster.now()) and not self._awaits_archive(run)
+        return workspace.is_expired(run.get("status", {}), self._cluster.now()) and not self._archiver.lacks_logs_of(
+            run
+        )
 
-    def spare(self, claims: Iterable[Json]) -> list[tuple[Json, Json]]:
+    async def spare(self, namespace: str, claims: Iterable[Json]) -> list[tuple[Json, Json]]:
         """Returns the claims that may give way to a quota, each with its run. The first goes first."""
+        await self._archiver.settle(namespace)
         now = self._cluster.now()
         found = [
             (claim, run)
             for claim in claims
             for run in self._by_claim[key_of(claim)]
             if _is_of(claim, run) and workspace.may_give_way(run["status"], now) and self._is_idle(run)
-            if not self._awaits_archive(run) or is_older(run["status"]["finishedAt"], limits.ARCHIVE_PATIENCE, now)
+            if not self._archiver.is_at_work_on_logs_of(run)
+            or is_older(run["status"]["finishedAt"], limits.ARCHIVE_PATIENCE, now)
         ]
         return sorted(found, key=lambda each: workspace.order_of_giving_way(each[1]["status"]))
 
@@ -100,6 +104,7 @@ class Workspaces:
         namespace, name = key_of(claim)
         if "deletionTimestamp" not in claim["metadata"]:
             await self._client.delete(CLAIMS, namespace, name, uid=claim["metadata"]["uid"])
+        await self._archiver.settle(namespace)
         selector = f"{names.WORKSPACE}={name},{names.OUTCOME}"
         pods = self._client.list(PODS, namespace, metadata_only=True, labelSelector=selector)
         await self._finished_pods.delete_early([pod["metadata"] async for pod in pods])

@@ -12,7 +12,7 @@ from dagwright.api.schedule import History
 from dagwright.engine.definition.outline import Outline, is_paused
 from dagwright.engine.run.needs import NeedsOutline
 from dagwright.engine.schedule import coverage
-from dagwright.engine.schedule.retention import is_archived, runs_to_prune
+from dagwright.engine.schedule.retention import runs_to_prune
 from dagwright.engine.task.attempts import clipped
 from dagwright.kube.cache import Key, key_of
 from dagwright.kube.client import PIPELINES, RUNS, ApiError
@@ -141,7 +141,7 @@ class PipelineReconciler:
         """Tells whether a run's callbacks have ended, it is archived, and what made it has seen how it ended."""
         if needs_work(run) or ((parent := self._cluster.parent_of(run)) and is_unfinished(parent)):
             return False
-        if self._cluster.settings.archive and not is_archived(run):
+        if self._services.archiver.holds_back(run):
             return False
         if (backfill := self._cluster.backfill_of(run)) is None:
             return True

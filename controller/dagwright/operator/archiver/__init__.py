@@ -1,0 +1,1 @@
+"""Copies logs and finished runs to the store and to Elasticsearch. Start at `archiver.py`."""

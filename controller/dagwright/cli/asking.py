@@ -11,9 +11,9 @@ from dagwright.cli.options import backfill_named
 from dagwright.cli.pipelines import follow_run
 from dagwright.engine.requests.clear import CLEARED_AS_FAILED
 from dagwright.engine.schedule.dates import in_utc, parse_end, parse_start
-from dagwright.kube.client import RUNS
 from dagwright.remote.pipelines import cancel_backfill, outline_in
 from dagwright.remote.requests import ask, preview, request_of
+from dagwright.remote.runs import run_to_change
 from dagwright.remote.session import Refusal, Session
 
 
@@ -36,7 +36,7 @@ async def _preview(session: Session, run: Json, request: Json) -> None:
 async def ask_run(
     session: Session, name: str, action: str, *, dry_run: bool = False, wait: bool = False, **fields: object
 ) -> bool:
-    run = await session.existing(RUNS, name)
+    run = await run_to_change(session, name)
     request = request_of(action, run, **fields)
     if dry_run:
         await _preview(session, run, request)

@@ -12,11 +12,12 @@ def _completer(kind: str) -> Completer:
         from dagwright.api.packing import tasks_in
         from dagwright.cli.cluster import against_cluster
         from dagwright.kube.client import PIPELINES, RUNS
+        from dagwright.remote.runs import find_run
         from dagwright.remote.session import Session
 
         async def look(session: Session) -> list[str]:
             if kind == "tasks":
-                return list(tasks_in((await session.existing(RUNS, context.params["run"]))["status"]))
+                return list(tasks_in((await find_run(session, context.params["run"])).run["status"]))
             return await session.names_of(RUNS if kind == "runs" else PIPELINES)
 
         try:

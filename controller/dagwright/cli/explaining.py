@@ -10,10 +10,40 @@ from dagwright.cli.display import console, verdict
 from dagwright.cli.options import backfill_named
 from dagwright.kube.client import BACKFILLS, PIPELINES, RUNS
 from dagwright.remote.errors import with_error
+from dagwright.remote.history import Choice, page_of
 from dagwright.remote.logs import Wanted, open_log, wait_for_start
+from dagwright.remote.runs import FoundRun, find_run, note_on, stored_run
 from dagwright.remote.session import Refusal, Session, of_pipeline
 from dagwright.remote.why import Culprit, Finding, Fix, Inquiry, Tail, Verdict
 from dagwright.remote.wording import error_of
+
+
+async def _run_meant(session: Session, name: str) -> FoundRun:
+    """A Pipeline stands for its earliest run that has not ended, or else for its latest run."""
+    if run := await session.client.get(RUNS, session.namespace, name):
+        return FoundRun(run, session)
+    pipeline = await session.client.get(PIPELINES, session.namespace, name)
+    if pipeline and (error := error_of((await with_error(session, pipeline))["status"])):
+        console().print(Text(f"For the Pipeline {name}, {error}"))
+    # Runs that are restored, or that wait for their Pipeline, have no date yet.
+    undated = session.client.list(RUNS, session.namespace, labelSelector=of_pipeline(name))
+    live = await session.runs_of(name) or [run async for run in undated]
+    if run := next((run for run in live if "finishedAt" not in run["status"]), None):
+        return FoundRun(run, session)
+    if not (pipeline or live) and (found := await stored_run(session, name)):
+        return found
+    # The cluster may have kept an old failure longer than the success that came after it.
+    page = await page_of(session, Choice(name), 1, live)
+    if page.trouble:
+        click.echo(f"Warning: {page.trouble}", err=True)
+    for latest in page.runs:
+        return await find_run(session, latest.handle) if latest.is_stored else FoundRun(latest.run, session)
+    if not pipeline:
+        return FoundRun(await session.existing(RUNS, name), session)
+    status = pipeline["status"]
+    told = status.get("conditions", [{}])[0].get("message", "it has no status yet")
+    due = f"; the next is due at {status['nextRun']}" if "nextRun" in status else ""
+    raise Refusal(f"the Pipeline {name} has no runs ({told}){due}")
 
 
 async def _findings(session: Session, name: str, task: str | None) -> AsyncIterator[Finding]:
@@ -21,20 +51,10 @@ async def _findings(session: Session, name: str, task: str | None) -> AsyncItera
         if task:
             raise click.UsageError("a backfill has no tasks; name one of its runs")
         return Inquiry(session).of_backfill(await session.existing(BACKFILLS, backfill))
-    if not await session.client.get(RUNS, session.namespace, name):
-        # Runs that are restored, or that wait for their Pipeline, have no date yet.
-        undated = session.client.list(RUNS, session.namespace, labelSelector=of_pipeline(name))
-        pipeline = await session.client.get(PIPELINES, session.namespace, name)
-        if pipeline and (error := error_of((await with_error(session, pipeline))["status"])):
-            console().print(Text(f"For the Pipeline {name}, {error}"))
-        if runs := await session.runs_of(name) or [run async for run in undated]:
-            name = next((run for run in runs if "finishedAt" not in run["status"]), runs[-1])["metadata"]["name"]
-        elif pipeline:
-            status = pipeline["status"]
-            told = status.get("conditions", [{}])[0].get("message", "it has no status yet")
-            due = f"; the next is due at {status['nextRun']}" if "nextRun" in status else ""
-            raise Refusal(f"the Pipeline {name} has no runs ({told}){due}")
-    return Inquiry(session).of_run(await session.existing(RUNS, name), task)
+    found = await _run_meant(session, name)
+    if found.is_stored:
+        click.echo(f"({note_on(found)})", err=True)
+    return Inquiry(session).of_found(found, task)
 
 
 async def why(session: Session, name: str, task: str | None) -> None:
@@ -43,7 +63,7 @@ async def why(session: Session, name: str, task: str | None) -> None:
         if isinstance(finding, Fix):
             fixes.append(finding)
         elif isinstance(finding, Verdict):
-            screen.print(verdict(*finding))
+            screen.print(verdict(finding.run, finding.status))
         elif isinstance(finding, Culprit):
             entry = finding.entry
             screen.print(Text(f"  {finding.path} is {entry.phase}" + f": {entry.message}" * bool(entry.message)))

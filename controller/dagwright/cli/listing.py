@@ -10,12 +10,17 @@ from rich.text import Text
 
 from dagwright.api.fields import Json
 from dagwright.api.problems import suggestion
+from dagwright.cli import run_list
 from dagwright.cli.cluster import waiting
 from dagwright.cli.display import Cell, console, phase_cell, subtree, table, task_tree, verdict
+from dagwright.cli.run_list import Filters
 from dagwright.engine.task.path import Path
 from dagwright.kube.client import BACKFILLS, PIPELINES, POOLS, RUNS, Resource
 from dagwright.remote.edges import edges_of
+from dagwright.remote.history import Choice, Listed, Page, cells_of, page_of, run_in
+from dagwright.remote.runs import FoundRun, find_run, note_on, stored_run
 from dagwright.remote.session import Session, of_pipeline, table_of
+from dagwright.remote.store import PATIENTLY
 
 _KINDS = {
     word: resource
@@ -29,63 +34,85 @@ _KINDS = {
 }
 
 
+_READS_AT_ONCE = 16
+
+
 @dataclass(frozen=True)
-class Subject:
+class Listing:
+    """Stands for the objects of one kind. Runs may be those of one Pipeline, and another kind may have a name."""
+
     resource: Resource
     name: str | None = None
-    labels: str = ""
-    # This is a path within a run.
-    task: str | None = None
+    pipeline: str | None = None
 
     @property
     def selectors(self) -> dict[str, str]:
-        return {"labelSelector": self.labels, "fieldSelector": f"metadata.name={self.name}" if self.name else ""}
+        labels = of_pipeline(self.pipeline) if self.pipeline else ""
+        return {"labelSelector": labels, "fieldSelector": f"metadata.name={self.name}" if self.name else ""}
 
 
-def _runs_of(pipeline: str) -> Subject:
-    return Subject(RUNS, labels=of_pipeline(pipeline))
+@dataclass(frozen=True)
+class OneRun:
+    found: FoundRun
+    # This is a path within the run.
+    task: str | None = None
 
 
-async def _subject(session: Session, words: tuple[str, ...]) -> Subject:
+async def _run_or_pipeline(session: Session, name: str, is_kind_given: bool) -> Listing | OneRun:
+    """Finds what a name means. Whatever is in the cluster comes before what only the store has."""
+    if run := await session.client.get(RUNS, session.namespace, name):
+        return OneRun(FoundRun(run, session))
+    if await session.client.get(PIPELINES, session.namespace, name):
+        return Listing(RUNS, pipeline=name)
+    if found := await stored_run(session, name):
+        return OneRun(found)
+    if (await page_of(session, Choice(name), 1, (), silence=PATIENTLY)).runs:
+        return Listing(RUNS, pipeline=name)
+    if is_kind_given:
+        return OneRun(FoundRun(await session.existing(RUNS, name), session))
+    known = [*await session.names_of(PIPELINES), *await session.names_of(RUNS)][:2000]
+    raise click.ClickException(
+        f"there is no run or Pipeline {name!r} in the namespace {session.namespace}{suggestion(name, known)}"
+    )
+
+
+async def _subject(session: Session, words: tuple[str, ...], filters: Filters) -> Listing | OneRun:
     """`get runs NAME` and `get NAME` mean that run, or if there is none, the runs of that Pipeline."""
     first, *rest = [*words[0].split("/", 1), *words[1:]] if words else ["pipelines"]
     resource, name = (_KINDS[first], next(iter(rest), None)) if first in _KINDS else (RUNS, first)
     if len(more := rest[first in _KINDS :]) > (resource == RUNS):
         raise click.UsageError("get takes a kind, a name, or both, and for a run also the path of a task")
+    subject: Listing | OneRun
     if more:
-        await session.existing(RUNS, str(name))
-        return Subject(RUNS, name, task=more[0])
-    if name and not await session.client.get(resource, session.namespace, name):
-        if resource == RUNS and await session.client.get(PIPELINES, session.namespace, name):
-            return _runs_of(name)
-        if first not in _KINDS:
-            known = [*await session.names_of(PIPELINES), *await session.names_of(RUNS)][:2000]
-            raise click.ClickException(
-                f"there is no run or Pipeline {name!r} in the namespace {session.namespace}{suggestion(name, known)}"
-            )
-        await session.existing(resource, name)
-    return Subject(resource, name)
+        subject = OneRun(await find_run(session, str(name)), more[0])
+    elif name and resource == RUNS:
+        subject = await _run_or_pipeline(session, name, first in _KINDS)
+        # Only a list can be filtered, so a filter means the Pipeline even if one of its runs has the same name.
+        if filters and isinstance(subject, OneRun) and subject.found.run["spec"]["pipeline"] == name:
+            subject = Listing(RUNS, pipeline=name)
+    else:
+        subject = Listing(resource, name and (await session.existing(resource, name))["metadata"]["name"])
+    if filters and (isinstance(subject, OneRun) or resource != RUNS):
+        raise click.UsageError("--phase, --from, --to, --before and --limit are for a list: get runs [PIPELINE]")
+    return subject
 
 
-async def _table(session: Session, subject: Subject, namespace: str | None) -> tuple[Text, str]:
-    served = await table_of(session.client, subject.resource, namespace, **subject.selectors)
-    headings, rows = [column["name"] for column in served["columnDefinitions"]], served["rows"]
-    if headings[-1] == "Error" and not any(row["cells"][-1] for row in rows):
-        headings, rows = headings[:-1], [row | {"cells": row["cells"][:-1]} for row in rows]
-    if subject.resource == RUNS:
-        rows.sort(key=lambda row: row["object"]["metadata"]["creationTimestamp"])
+def _table(headings: list[str], rows: list[Json], plural: str, namespace: str | None) -> Text:
+    """Sets rows, which are cells by heading."""
+    if not rows:
+        return Text(f"No {plural} in {f'the namespace {namespace}' if namespace else 'any namespace'}.")
+    headings = [each for each in headings if each not in ("Stored as", "Error") or any(row.get(each) for row in rows)]
+    headings = headings if namespace else ["Namespace", *headings]
 
-    def cells(row: Json) -> list[Cell]:
-        words = ["" if cell is None else str(cell) for cell in row["cells"]]
-        own: list[Cell] = [
-            (word, phase_cell(word)[1]) if heading == "Phase" else word
-            for heading, word in zip(headings, words, strict=True)
-        ]
-        return own if namespace else [row["object"]["metadata"]["namespace"], *own]
+    def cell(row: Json, heading: str) -> Cell:
+        word = "" if row.get(heading) is None else str(row[heading])
+        return (word, phase_cell(word)[1]) if heading == "Phase" else word
 
-    shown = table(headings if namespace else ["Namespace", *headings], map(cells, rows))
-    nothing = Text(f"No {subject.resource.plural} in {f'the namespace {namespace}' if namespace else 'any namespace'}.")
-    return shown if rows else nothing, served["metadata"]["resourceVersion"]
+    return table(headings, ([cell(row, heading) for heading in headings] for row in rows))
+
+
+def _stored_row(run: Json) -> Json:
+    return cells_of(run) | {"Age": run_list.age_of(run), "Stored as": run["metadata"]["uid"]}
 
 
 async def _entries_within(session: Session, status: Json, task: str) -> tuple[Path, dict[Path, Json]]:
@@ -100,30 +127,6 @@ async def _of_task(session: Session, status: Json, edges: dict[str, list[str]], 
     return subtree(status, edges, top, {path: entry for path, entry in entries.items() if path.section == "items"})
 
 
-async def _views(session: Session, subject: Subject, namespace: str | None) -> AsyncIterator[Text]:
-    """Yields what to show now and after each change, for one run until it has ended."""
-    if subject.resource == RUNS and subject.name:
-        revision, edges = None, {}
-        async for run in session.client.follow(RUNS, await session.existing(RUNS, subject.name)):
-            if (status := run["status"]).get("revision") != revision:
-                revision, edges = status.get("revision"), await edges_of(session, run)
-            facts = f"pipeline {run['spec']['pipeline']}, date {status.get('logicalDate', 'not set yet')}\n\n"
-            tasks: list[Text | str] = []
-            if subject.task:
-                tasks = [await _of_task(session, status, edges, subject.task), "\n\n"]
-            elif "progress" in status:
-                tasks = [task_tree(status, edges), "\n\n"]
-            yield Text.assemble(facts, *tasks, verdict(subject.name, status))
-            if "finishedAt" in status:
-                return
-        return
-    while True:
-        shown, version = await _table(session, subject, namespace)
-        yield shown
-        await session.client.next_change(subject.resource, namespace, version, **subject.selectors)
-        await asyncio.sleep(0.3)  # so that a burst of changes counts as one
-
-
 def _print(body: Json, output: str, separator: str = "") -> None:
     if output == "json":
         click.echo(json.dumps(body, indent=2, ensure_ascii=False))
@@ -133,57 +136,145 @@ def _print(body: Json, output: str, separator: str = "") -> None:
         click.echo(separator + to_yaml(json.loads(json.dumps(body))), nl=False)
 
 
-async def _dump(session: Session, subject: Subject, namespace: str | None, output: str, watch: bool) -> None:
-    def show(body: Json) -> None:
+@dataclass
+class _Screen:
+    output: str | None
+    watch: bool
+    last: Text | None = None
+
+    def show(self, view: Text) -> None:
+        if view != self.last and (screen := console()).is_terminal:
+            if self.watch:
+                screen.clear()
+            screen.print(view)
+        elif view != self.last:
+            click.echo(view.plain + "\n" * self.watch)
+        self.last = view
+
+    def dump(self, body: Json) -> None:
         for each in body.get("items", [body]):
             each["metadata"].pop("managedFields", None)
-        _print(body, output, "---\n" * watch)
+        _print(body, str(self.output), "---\n" * self.watch)
 
-    if watch and subject.resource == RUNS and subject.name:
-        async for run in session.client.follow(RUNS, await session.existing(RUNS, subject.name)):
-            show(run)
-            if "finishedAt" in run["status"]:
-                break
+
+async def _versions(found: FoundRun, watch: bool) -> AsyncIterator[Json]:
+    """Yields the run as it is, and with `watch` after each change until it has ended."""
+    if not watch or found.is_stored:
+        yield found.run
         return
-    while True:
-        listed = await session.client.call("GET", subject.resource.path(namespace), None, None, **subject.selectors)
-        show(
-            listed["items"][0]
-            if subject.name and listed["items"]
-            else {"apiVersion": "v1", "kind": "List", "items": listed["items"]}
-        )
-        if not watch:
+    async for run in found.session.client.follow(RUNS, found.run):
+        yield run
+        if "finishedAt" in run["status"]:
             return
-        async for event in session.client.watch(
-            subject.resource, namespace, listed["metadata"]["resourceVersion"], **subject.selectors
-        ):
-            show(event["object"])
-        await asyncio.sleep(1)
 
 
-async def get(session: Session, words: tuple[str, ...], output: str | None, watch: bool, everywhere: bool) -> None:
-    session = waiting(session) if watch else session
-    subject, screen, last = await _subject(session, words), console(), None
-    namespace = None if everywhere and not subject.name else session.namespace
-    if output and subject.task:
-        if watch:
+async def _show_run(subject: OneRun, screen: _Screen) -> None:
+    found, session, revision, edges = subject.found, subject.found.session, None, {}
+    if found.is_stored:
+        click.echo(f"({note_on(found)})", err=True)
+    if screen.output and subject.task:
+        if screen.watch:
             raise click.UsageError("--watch with --output is for whole resources; leave out the task")
-        _, entries = await _entries_within(
-            session, (await session.existing(RUNS, str(subject.name)))["status"], subject.task
+        _, entries = await _entries_within(session, found.run["status"], subject.task)
+        _print({str(path): entry for path, entry in entries.items()}, screen.output)
+        return
+    async for run in _versions(found, screen.watch):
+        if screen.output:
+            screen.dump(run)
+            continue
+        if (status := run["status"]).get("revision") != revision:
+            revision, edges = status.get("revision"), await edges_of(session, run)
+        facts = f"pipeline {run['spec']['pipeline']}, date {status.get('logicalDate', 'not set yet')}\n\n"
+        tasks: list[Text | str] = []
+        if subject.task:
+            tasks = [await _of_task(session, status, edges, subject.task), "\n\n"]
+        elif "progress" in status:
+            tasks = [task_tree(status, edges), "\n\n"]
+        screen.show(Text.assemble(facts, *tasks, verdict(run["metadata"]["name"], status)))
+
+
+@dataclass(frozen=True)
+class _Lister:
+    session: Session
+    listing: Listing
+    # None stands for all namespaces.
+    namespace: str | None
+    choice: Choice
+    filters: Filters
+    screen: _Screen
+
+    async def _runs(self, live: list[Json]) -> Page:
+        """Adds the stored runs, except to a watch, to all namespaces, and to a plain dump of the cluster's objects."""
+        if self.namespace and not self.screen.watch and (self.filters or not self.screen.output):
+            return await run_list.live_and_stored_runs(self.session, self.choice, self.filters, live)
+        return Page(run_list.live_runs(self.choice, self.filters, live), None, None)
+
+    async def _whole(self, runs: list[Listed]) -> list[Json]:
+        async def read(each: Listed) -> Json | None:
+            found = await stored_run(self.session, each.handle) if each.is_stored else each
+            return found.run if found else None
+
+        whole: list[Json] = []
+        for start in range(0, len(runs), _READS_AT_ONCE):
+            whole += filter(None, await asyncio.gather(*map(read, runs[start : start + _READS_AT_ONCE])))
+        return whole
+
+    async def show_table(self) -> str:
+        """Returns the version that it has shown."""
+        resource, page = self.listing.resource, None
+        served = await table_of(self.session.client, resource, self.namespace, **self.listing.selectors)
+        headings, rows = [column["name"] for column in served["columnDefinitions"]], {}
+        for row in served["rows"]:
+            more = {"metadata": (metadata := row["object"]["metadata"]), "Namespace": metadata["namespace"]}
+            rows[metadata["uid"]] = dict(zip(headings, row["cells"], strict=True)) | more
+        shown = list(rows.values())
+        if resource == RUNS:
+            page = await self._runs([run_in(row, row["metadata"]) for row in shown])
+            shown = [_stored_row(run) if is_stored else rows[run["metadata"]["uid"]] for run, is_stored in page.runs]
+            headings.insert(headings.index("Age") + 1, "Stored as")
+        self.screen.show(_table(headings, shown, "such runs" if self.filters else resource.plural, self.namespace))
+        if page:
+            run_list.tell_what_is_left_out(page, self.filters)
+        return str(served["metadata"]["resourceVersion"])
+
+    async def dump(self) -> str:
+        """Returns the version that it has printed."""
+        path = self.listing.resource.path(self.namespace)
+        listed = await self.session.client.call("GET", path, None, None, **self.listing.selectors)
+        page = await self._runs(listed["items"]) if self.filters else None
+        items = await self._whole(page.runs) if page else listed["items"]
+        self.screen.dump(
+            items[0] if self.listing.name and items else {"apiVersion": "v1", "kind": "List", "items": items}
         )
-        _print({str(path): entry for path, entry in entries.items()}, output)
-        return
-    if output:
-        await _dump(session, subject, namespace, output, watch)
-        return
-    async for view in _views(session, subject, namespace):
-        if view != last:
-            if watch and screen.is_terminal:
-                screen.clear()
-            if screen.is_terminal:
-                screen.print(view)
+        if page:
+            run_list.tell_what_is_left_out(page, self.filters)
+        return str(listed["metadata"]["resourceVersion"])
+
+    async def show(self) -> None:
+        client, resource, selectors = self.session.client, self.listing.resource, self.listing.selectors
+        while True:
+            version = await (self.dump() if self.screen.output else self.show_table())
+            if not self.screen.watch:
+                return
+            if self.screen.output:
+                async for event in client.watch(resource, self.namespace, version, **selectors):
+                    if not self.filters or self.choice.takes(event["object"]):
+                        self.screen.dump(event["object"])
+                await asyncio.sleep(1)
             else:
-                click.echo(view.plain + "\n" * watch)
-        if not watch:
-            return
-        last = view
+                await client.next_change(resource, self.namespace, version, **selectors)
+                await asyncio.sleep(0.3)  # so that a burst of changes counts as one
+
+
+async def get(
+    session: Session, words: tuple[str, ...], output: str | None, watch: bool, everywhere: bool, filters: Filters
+) -> None:
+    session, screen = waiting(session) if watch else session, _Screen(output, watch)
+    if isinstance(subject := await _subject(session, words, filters), OneRun):
+        await _show_run(subject, screen)
+        return
+    namespace = None if everywhere and not subject.name else session.namespace
+    if filters and (watch or not namespace):
+        click.echo("With --watch or --all-namespaces, runs that have left the cluster are not listed.", err=True)
+    choice = await run_list.choice_of(session, subject.pipeline, filters)
+    await _Lister(session, subject, namespace, choice, filters, screen).show()

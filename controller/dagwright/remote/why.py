@@ -10,6 +10,7 @@ from typing import NamedTuple
 from dagwright.api import names
 from dagwright.api.fields import Json, compact_json
 from dagwright.api.packing import unpacked
+from dagwright.api.positions import END, digits_of
 from dagwright.api.run import FINAL, OPEN, Awaited, Phase, PipelineRunStatus, RunPhase, TaskStatus
 from dagwright.engine import ranges
 from dagwright.engine.schedule.dates import shown
@@ -19,8 +20,11 @@ from dagwright.kube.client import PIPELINES, POOLS, RUNS
 from dagwright.remote.edges import edges_of
 from dagwright.remote.entries import Found, entry_at, path_of
 from dagwright.remote.errors import with_error
+from dagwright.remote.history import Choice, page_of
 from dagwright.remote.logs import Wanted, last_lines, may_be_quoted, open_log
+from dagwright.remote.runs import FoundRun, stored_run, trigger_words
 from dagwright.remote.session import Refusal, Session
+from dagwright.remote.store import StoreAway
 
 _TAIL_LINES = 12
 _LONGEST_CHAIN = 50
@@ -37,10 +41,12 @@ class Fix(NamedTuple):
 class Verdict(NamedTuple):
     run: str
     status: Json
+    # This finds the run again, as in `FoundRun`.
+    handle: str
 
 
 class Culprit(NamedTuple):
-    run: str
+    handle: str
     path: str
     entry: TaskStatus
 
@@ -85,6 +91,8 @@ class Inquiry:
         self._session = session
         self._visited: set[str] = set()
         self._explained: set[str] = set()
+        # This has the handle of each stored run that was looked at, by its UID.
+        self._stored: dict[str, str] = {}
 
     def _ours(self, *words: str, note: str = "") -> Fix:
         return Fix(shlex.join(["dagwright", *words]) + self._session.flags, note)
@@ -92,20 +100,34 @@ class Inquiry:
     def _kubectl(self, *words: str, note: str = "") -> Fix:
         return Fix(shlex.join(["kubectl", *words]) + self._session.flags, note)
 
-    async def of_run(self, run: Json, task: str | None = None) -> Findings:
-        """Explains a run, or with a task's path only that task."""
-        if (name := run["metadata"]["name"]) in self._visited or len(self._visited) >= _LONGEST_CHAIN:
+    def _handle(self, run: Json) -> str:
+        return self._stored.get(run["metadata"]["uid"]) or str(run["metadata"]["name"])
+
+    def _clear(self, run: Json, *words: str, note: str) -> Fix:
+        if run["metadata"]["uid"] in self._stored:
+            return self._ours(*trigger_words(run), note="a new run, as one that has left the cluster cannot be cleared")
+        return self._ours("clear", run["metadata"]["name"], *words, note=note)
+
+    def of_found(self, found: FoundRun, task: str | None = None) -> Findings:
+        """Explains a live or a stored run, or with a task's path only that task."""
+        if found.is_stored:
+            self._session, self._stored[found.run["metadata"]["uid"]] = found.session, found.handle
+        return self._of_run(found.run, task)
+
+    async def _of_run(self, run: Json, task: str | None = None) -> Findings:
+        if (name := self._handle(run)) in self._visited or len(self._visited) >= _LONGEST_CHAIN:
             return
         self._visited.add(name)
-        run = await with_error(self._session, run)
+        is_stored = run["metadata"]["uid"] in self._stored
+        run = run if is_stored else await with_error(self._session, run)
         # Parsing all of a large run takes long.
         if _is_plain_success(written := unpacked(run["status"])) and not task:
-            yield Verdict(name, run["status"])
+            yield Verdict(run["metadata"]["name"], run["status"], name)
             return
         status = PipelineRunStatus.model_validate(written)
         paths = [(await entry_at(self._session, status, path_of(status, task))).path] if task else []
-        yield Verdict(name, run["status"])
-        if status.error:
+        yield Verdict(run["metadata"]["name"], run["status"], name)
+        if status.error and not is_stored:
             yield self._kubectl("describe", f"dwr/{name}", note="it goes on by itself once that error is put right")
         if status.error and status.phase is None:
             return
@@ -121,9 +143,7 @@ class Inquiry:
             and status.phase is not RunPhase.SUCCEEDED
             and (status.stopping or not status.tasks)
         ):
-            yield self._ours(
-                "clear", name, *(["--failed"] if status.tasks else ["--all"]), note="go on from where it was stopped"
-            )
+            yield self._clear(run, "--failed" if status.tasks else "--all", note="go on from where it was stopped")
         elif not task and status.phase is not RunPhase.SUCCEEDED:
             paths = _troubled(_outermost(status), status.cause)
         if not task and status.finished_at:
@@ -135,7 +155,7 @@ class Inquiry:
     async def of_backfill(self, backfill: Json) -> Findings:
         """Follows its earliest run that is under way, or else its earliest that failed."""
         metadata, status = backfill["metadata"], (await with_error(self._session, backfill))["status"]
-        yield Verdict(f"backfill/{metadata['name']}", status)
+        yield Verdict(name := f"backfill/{metadata['name']}", status, name)
         runs = [
             run
             for run in await self._session.runs_of(backfill["spec"]["pipeline"])
@@ -143,12 +163,25 @@ class Inquiry:
             and run["status"]["phase"] != "Succeeded"
         ]
         if runs:
-            async for finding in self.of_run(min(runs, key=lambda run: "finishedAt" in run["status"])):
+            async for finding in self._of_run(min(runs, key=lambda run: "finishedAt" in run["status"])):
                 yield finding
 
     async def _of_other(self, name: str) -> Findings:
         if other := await self._session.client.get(RUNS, self._session.namespace, name):
-            async for finding in self.of_run(other):
+            further = self._of_run(other)
+        else:
+            further = self._of_stored(name)
+        async for finding in further:
+            yield finding
+
+    async def _of_stored(self, name: str) -> Findings:
+        try:
+            found = await stored_run(self._session, name)
+        except StoreAway as away:
+            yield str(away)
+            return
+        if found:
+            async for finding in self.of_found(found):
                 yield finding
 
     async def _of_slot_holders(self, run: Json, first: str | None) -> Findings:
@@ -163,7 +196,7 @@ class Inquiry:
         )
         if running:
             yield f"running now: {', '.join(each['metadata']['name'] for each in running[:10])}"
-            async for finding in self.of_run(running[0]):
+            async for finding in self._of_run(running[0]):
                 yield finding
 
     async def _not_started(self, run: Json, status: PipelineRunStatus) -> Findings:
@@ -182,7 +215,7 @@ class Inquiry:
         elif status.reason == Reason.DEADLOCK:
             yield self._kubectl("edit", f"dwp/{pipeline}", note="raise maxActiveRuns, or give the child another date")
         elif status.finished_at:
-            yield self._ours("clear", name, "--all", note="queue it again")
+            yield self._clear(run, "--all", note="queue it again")
         elif status.reason != Reason.REOPENED:
             yield self._kubectl("apply", "-f", "FILE", note="put the Pipeline right; the run then starts by itself")
 
@@ -200,10 +233,10 @@ class Inquiry:
         return sorted(dict.fromkeys([*failed, *_troubled(items)]), key=lambda path: path not in failed)[:2]
 
     async def _of_task(self, run: Json, status: PipelineRunStatus, path: Path) -> Findings:
-        if (key := f"{run['metadata']['name']}/{path}") in self._explained:
+        if (key := f"{self._handle(run)}/{path}") in self._explained:
             return
         self._explained.add(key)
-        found, name = await entry_at(self._session, status, path), run["metadata"]["name"]
+        found, name = await entry_at(self._session, status, path), self._handle(run)
         entry, is_own = (
             found.entry,
             found.entry.phase is Phase.WAITING or found.entry.reason in (Reason.TIMEOUT, Reason.MARKED_FAILED),
@@ -232,10 +265,13 @@ class Inquiry:
 
     async def _remedy(self, run: Json, status: PipelineRunStatus, path: Path, entry: TaskStatus) -> Findings:
         name, reason, awaited = run["metadata"]["name"], entry.reason, entry.waits_for or Awaited()
+        is_stored = run["metadata"]["uid"] in self._stored
         further: Findings | None = None
         if entry.is_under_way and entry.follow_up and entry.follow_up.deletes_since:
             yield "its object may still be at work, until a pod has deleted it or you have"
             yield self._kubectl("logs", str(entry.pod), note="shows what holds up the deletion")
+        if is_stored and entry.phase not in FINAL:
+            return
         if reason == Reason.WAITING_FOR_PAST and not awaited.date:
             further = self._of_slot_holders(run, awaited.run)
         elif reason in (Reason.WAITING_FOR_PAST, Reason.WAITING_FOR_PIPELINE):
@@ -276,12 +312,12 @@ class Inquiry:
         if further:
             async for finding in further:
                 yield finding
-        if reason == Reason.CHILD_FAILED:
+        if reason == Reason.CHILD_FAILED and not is_stored:
             note = "once that run has succeeded; clearing this task would start another"
             yield self._ours("mark", name, str(path), "succeeded", note=note)
-        elif entry.phase is Phase.FAILED and "deletionTimestamp" not in run["metadata"]:
-            yield self._ours("clear", name, "--failed", note="add --latest if you have changed the Pipeline")
-            if entry.teardown:
+        elif entry.phase is Phase.FAILED and (is_stored or "deletionTimestamp" not in run["metadata"]):
+            yield self._clear(run, "--failed", note="add --latest if you have changed the Pipeline")
+            if entry.teardown and not is_stored:
                 yield self._ours("mark", name, str(path), "succeeded", note="if there is nothing left to tear down")
 
     async def _of_upstream(self, run: Json, status: PipelineRunStatus, path: Path) -> Findings:
@@ -333,7 +369,12 @@ class Inquiry:
                 f"{pipeline} has no run {f'with {awaited.task} ' * bool(awaited.task)}for {shown(date)} now"
                 + f"; runs that were given no date do not count: {', '.join(undated)}" * bool(undated)
             )
+            of_date = Choice(pipeline, after=digits_of(date), before=digits_of(date) + END)
+            for last in () if awaited.task else (await page_of(session, of_date, 1, (), hidden=every)).runs:
+                if last.run["status"]["phase"] != RunPhase.SUCCEEDED:
+                    async for finding in self._of_stored(last.handle):
+                        yield finding
             yield self._ours("trigger", pipeline, "--date", shown(date))
             return
-        async for finding in self.of_run(runs[-1]):
+        async for finding in self._of_run(runs[-1]):
             yield finding

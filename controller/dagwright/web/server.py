@@ -14,9 +14,10 @@ from dagwright.api import names
 from dagwright.api.problems import Invalid
 from dagwright.kube.client import ApiError, Resource
 from dagwright.remote.session import Missing, Refusal, advice
+from dagwright.remote.store import StoreAway
 from dagwright.web.access import Access, Denied, NotLoggedIn, SharedAccess, refuse_other_sites
 from dagwright.web.formats import url
-from dagwright.web.pages import actions, login, overview, pipeline, run, task
+from dagwright.web.pages import actions, login, overview, pipeline, run, run_list, task
 from dagwright.web.visit import CLIENT, FLAGS, Visit
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -68,6 +69,8 @@ async def _health(_: web.Request) -> web.Response:
 def _status_and_message(error: Exception) -> tuple[int, str]:
     if isinstance(error, ApiError):
         return (error.code if 400 <= error.code < 500 else 502), advice(error)
+    if isinstance(error, StoreAway):
+        return 503, str(error)
     if isinstance(error, web.HTTPException):
         return error.status, "there is no such page"
     return (403 if isinstance(error, Denied) else 404 if isinstance(error, Missing) else 400), str(error)

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Sequence
 from datetime import UTC
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import jinja2
@@ -64,7 +65,7 @@ class Visit:
     def client(self) -> Client:
         return self.request[CLIENT]
 
-    @property
+    @cached_property
     def session(self) -> Session:
         assert self.namespace
         return Session(self.client, self.namespace, f"{self.request.app[FLAGS]} -n {self.namespace}")

@@ -1,5 +1,7 @@
 """These commands only read a cluster."""
 
+from typing import Any
+
 import click
 
 from dagwright.cli import completion
@@ -13,6 +15,17 @@ from dagwright.cli.options import cluster_options
 @click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Print the resources themselves.")
 @click.option("-w", "--watch", is_flag=True, help="Show it again at each change. For one run, until it ends.")
 @click.option("-A", "--all-namespaces", "everywhere", is_flag=True, help="List across all namespaces.")
+@click.option(
+    "--phase",
+    "phases",
+    multiple=True,
+    type=click.Choice(["queued", "running", "succeeded", "failed", "cancelled"], case_sensitive=False),
+    help="List only runs in this phase. It can be repeated.",
+)
+@click.option("--from", "start", metavar="DATE", help="List every run whose logical date is this or later.")
+@click.option("--to", "end", metavar="DATE", help="List only runs whose logical date is this or earlier.")
+@click.option("--before", metavar="RUN", help="List only runs that come before this one.")
+@click.option("--limit", type=click.IntRange(1), help="List only so many runs, the latest by logical date.")
 @cluster_options
 def get(
     words: tuple[str, ...],
@@ -21,15 +34,19 @@ def get(
     everywhere: bool,
     context: str | None,
     namespace: str | None,
+    **chosen: Any,
 ) -> None:
     """List pipelines, runs, backfills or pools, or show a run's tasks.
 
     A NAME alone is a run, or a Pipeline whose runs to list. TASK is any path in a run, such as customer[3].load.
+    Runs that have left the cluster come from the store, where a run's UID also finds it.
     """
     from dagwright.cli import listing
     from dagwright.cli.cluster import against_cluster
+    from dagwright.cli.run_list import Filters
 
-    against_cluster(context, namespace, lambda session: listing.get(session, words, output, watch, everywhere))
+    filters = Filters(**chosen)
+    against_cluster(context, namespace, lambda session: listing.get(session, words, output, watch, everywhere, filters))
 
 
 @click.command()
@@ -69,7 +86,7 @@ def logs(
 ) -> None:
     """Print the log of any attempt of a task, or of a path such as customer[3].load.
 
-    It comes from the pod, or else from the archive, or else from the tail that is kept of a failure.
+    It comes from the store and the pod, or else from the archive, or else from the tail that is kept of a failure.
     """
     from dagwright.cli import explaining
     from dagwright.cli.cluster import against_cluster

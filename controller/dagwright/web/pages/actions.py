@@ -12,6 +12,7 @@ from dagwright.api.problems import Invalid
 from dagwright.engine.definition.outline import Outline
 from dagwright.kube.client import BACKFILLS, RUNS
 from dagwright.remote import pipelines, requests
+from dagwright.remote.runs import run_to_change
 from dagwright.remote.session import Refusal
 from dagwright.web.formats import url
 from dagwright.web.pages import pipeline, run
@@ -121,7 +122,7 @@ async def cancel_backfill(request: web.Request) -> web.Response:
 @routes.route("*", run.PATH + "/{action:clear|mark|cancel|approve|reject}")
 async def ask(request: web.Request) -> web.Response:
     visit, fields, action = Visit(request), await _fields(request), request.match_info["action"].title()
-    found, effects, problems = await visit.session.existing(RUNS, visit.name), None, []
+    found, effects, problems = await run_to_change(visit.session, visit.name), None, []
     chosen: dict[str, object] = {key: fields.get(key) for key in ("task", "comment")}
     chosen |= {key: key in fields for key in _SWITCHES} if action == "Clear" else {}
     chosen |= {"phase": fields.get("phase", "Succeeded")} if action == "Mark" else {}

@@ -1,9 +1,9 @@
-"""Serves the lists of pipelines, runs, backfills, pools and approvals, of one namespace or of all."""
+"""Serves the lists of pipelines, backfills, pools and approvals, of one namespace or of all."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
-from datetime import UTC
+from datetime import UTC, tzinfo
 
 from aiohttp import web
 
@@ -18,7 +18,7 @@ from dagwright.web.visit import Visit, go_to
 
 routes = web.RouteTableDef()
 Page = Callable[[Visit], Awaitable[web.Response]]
-_PAGE = 50
+PAGE = 50
 _STRIP = 12
 _BY_LATEST_RUN = ("Failed", "Running", "Succeeded")
 _STATES: dict[str, Callable[[Json], object]] = {
@@ -31,7 +31,7 @@ _STATES: dict[str, Callable[[Json], object]] = {
 }
 
 
-def _listing(path: str) -> Callable[[Page], Page]:
+def listing(path: str) -> Callable[[Page], Page]:
     def register(page: Page) -> Page:
         async def handle(request: web.Request) -> web.Response:
             visit = Visit(request)
@@ -58,21 +58,28 @@ async def choose_namespace(request: web.Request) -> web.Response:
     return go_to(url(request.query.get("namespace", "").strip()))
 
 
-def _matches(visit: Visit, row: Json) -> bool:
+def matches(visit: Visit, row: Json) -> bool:
     """Each word is part of the name, a label written as key=value, or a run's day."""
     whole = {f"{key}={value}" for key, value in row.get("labels", {}).items()}
     words = [word for word in visit.query.get("q", "").split() if word not in whole and word.lower() not in row["name"]]
     return all(word == date(row.get("Date"), row.get("zone", UTC))[:10] for word in words)
 
 
-async def _with_zones(visit: Visit, resource: Resource) -> list[Json]:
+class Zones(dict[tuple[str, str], tzinfo]):
+    """Has the time zone of each Pipeline, by namespace and name."""
+
+    def added_to(self, row: Json) -> Json:
+        return row | {"zone": self.get((row["namespace"], row["Pipeline"]), UTC)}
+
+
+async def with_zones(visit: Visit, resource: Resource, **selectors: str) -> tuple[list[Json], Zones]:
     """Returns the rows of a table, each with the time zone of its Pipeline."""
-    rows, of_pipelines = await asyncio.gather(visit.table(resource), visit.table(PIPELINES))
-    zones = {(each["namespace"], each["name"]): zone_in(each["Schedule"]) for each in of_pipelines}
-    return [row | {"zone": zones.get((row["namespace"], row["Pipeline"]), UTC)} for row in rows]
+    rows, of_pipelines = await asyncio.gather(visit.table(resource, **selectors), visit.table(PIPELINES))
+    zones = Zones({(each["namespace"], each["name"]): zone_in(each["Schedule"]) for each in of_pipelines})
+    return list(map(zones.added_to, rows)), zones
 
 
-def _newest_first(rows: Sequence[Json]) -> list[Json]:
+def newest_first(rows: Sequence[Json]) -> list[Json]:
     return sorted(rows, key=lambda row: (row["creationTimestamp"], row.get("Date") or ""), reverse=True)
 
 
@@ -89,35 +96,28 @@ async def _add_runs(visit: Visit, pipelines: Sequence[Json], *, of_all: bool) ->
         row["runs"] = sorted(runs[row["namespace"], row["name"]], key=_by_date)[-_STRIP:]
 
 
-@_listing("")
+@listing("")
 async def pipelines(visit: Visit) -> web.Response:
     everything, state = await visit.table(PIPELINES), visit.query.get("state", "")
-    rows = [row for row in everything if _matches(visit, row)]
+    rows = [row for row in everything if matches(visit, row)]
     if state in _BY_LATEST_RUN and rows:
-        await _add_runs(visit, rows, of_all=len(rows) > _PAGE)
-    shown, paging = visit.paged([row for row in rows if state not in _STATES or _STATES[state](row)], _PAGE)
+        await _add_runs(visit, rows, of_all=len(rows) > PAGE)
+    shown, paging = visit.paged([row for row in rows if state not in _STATES or _STATES[state](row)], PAGE)
     if state not in _BY_LATEST_RUN and shown:
         await _add_runs(visit, shown, of_all=False)
     return await visit.page("pipelines", rows=shown, paging=paging, states=_STATES, any_at_all=bool(everything))
 
 
-@_listing("runs")
-async def runs(visit: Visit) -> web.Response:
-    phase = visit.query.get("state")
-    rows = [row for row in await _with_zones(visit, RUNS) if _matches(visit, row) and phase in (None, "", row["Phase"])]
-    shown, paging = visit.paged(_newest_first(rows), _PAGE)
-    return await visit.page("runs", rows=shown, paging=paging)
-
-
-@_listing("backfills")
+@listing("backfills")
 async def backfills(visit: Visit) -> web.Response:
-    shown, paging = visit.paged(_newest_first(await _with_zones(visit, BACKFILLS)), _PAGE)
+    rows, _ = await with_zones(visit, BACKFILLS)
+    shown, paging = visit.paged(newest_first(rows), PAGE)
     return await visit.page("backfills", rows=shown, paging=paging)
 
 
-@_listing("pools")
+@listing("pools")
 async def pools(visit: Visit) -> web.Response:
-    shown, paging = visit.paged(await visit.listed(POOLS), _PAGE)
+    shown, paging = visit.paged(await visit.listed(POOLS), PAGE)
     return await visit.page("pools", rows=shown, paging=paging)
 
 
@@ -131,11 +131,11 @@ def approvals_of(run: Json) -> list[Json]:
     ]
 
 
-@_listing("approvals")
+@listing("approvals")
 async def approvals(visit: Visit) -> web.Response:
     live, found = [row for row in await visit.table(RUNS) if row["Phase"] == "Running"], []
-    for start in range(0, len(live), _PAGE):
-        asked = (visit.client.get(RUNS, row["namespace"], row["name"]) for row in live[start : start + _PAGE])
+    for start in range(0, len(live), PAGE):
+        asked = (visit.client.get(RUNS, row["namespace"], row["name"]) for row in live[start : start + PAGE])
         found += [each for run in await asyncio.gather(*asked) if run for each in approvals_of(run)]
-    shown, paging = visit.paged(sorted(found, key=lambda each: each.get("startedAt", "")), _PAGE)
+    shown, paging = visit.paged(sorted(found, key=lambda each: each.get("startedAt", "")), PAGE)
     return await visit.page("approvals", rows=shown, paging=paging)

@@ -1,8 +1,9 @@
 """Shows a Pipeline: its grid, graph, definition, durations, calendar and archived runs."""
 
 import asyncio
-from collections.abc import Iterator
-from datetime import UTC, date, datetime, tzinfo
+import contextlib
+from collections.abc import Callable, Iterator
+from datetime import UTC, date, datetime
 from typing import Any
 
 from aiohttp import web
@@ -10,18 +11,23 @@ from aiohttp import web
 from dagwright import archive
 from dagwright.api.fields import Json
 from dagwright.api.packing import tasks_in
+from dagwright.api.positions import END, digits_of, position_of
 from dagwright.api.task import KINDS
 from dagwright.authoring.writing import to_yaml
 from dagwright.engine.definition.outline import Outline, is_paused
+from dagwright.engine.schedule.dates import parse_end, parse_start
 from dagwright.kube.client import PIPELINES, RUNS, STATES
 from dagwright.remote.archived import in_archive
 from dagwright.remote.edges import edges_in
+from dagwright.remote.history import EVERY_TASK, Choice, Listed, page_of, run_in
 from dagwright.remote.pipelines import outline_in, past_of
+from dagwright.remote.runs import find_run
 from dagwright.remote.session import Missing, Refusal, of_pipeline
+from dagwright.remote.store import StoreAway
 from dagwright.remote.wording import seconds_of
 from dagwright.web import charts, formats, months
 from dagwright.web.graph import picture_of, with_groups_joined
-from dagwright.web.visit import Visit
+from dagwright.web.visit import Visit, go_to
 
 routes = web.RouteTableDef()
 PATH = "/ns/{namespace}/pipelines/{name}"
@@ -42,31 +48,53 @@ async def _about(visit: Visit) -> dict[str, Any]:
     return about | {"outline": outline, "zone": outline.zone, "spec": outline.spec}
 
 
-async def _runs(visit: Visit) -> list[Json]:
-    def order(run: Json) -> tuple[str, str]:
-        return run["status"].get("logicalDate", created := run["metadata"]["creationTimestamp"]), created
+async def _about_history(visit: Visit) -> dict[str, Any]:
+    """Does the same for the tabs that show runs, which outlive their Pipeline."""
+    try:
+        return await _about(visit)
+    except Missing as missing:
+        live = await visit.listed(RUNS, labelSelector=of_pipeline(visit.name))
+        page = await page_of(visit.session, Choice(visit.name), 1, live)
+        if page.trouble and not page.runs:
+            raise StoreAway(f"{missing}, and {page.trouble}") from None
+        if not page.runs:
+            raise
+    return {"pipeline": None, "status": {}, "outline": None, "spec": {}}
 
-    return sorted(await visit.listed(RUNS, labelSelector=of_pipeline(visit.name)), key=order)
+
+async def _history(
+    visit: Visit, count: int, task: str, is_shown: Callable[[Json], bool] = bool
+) -> tuple[list[Listed], dict[str, Any]]:
+    """Returns the page of runs that the address asks for, and what leads to the others."""
+    live = await visit.listed(RUNS, labelSelector=of_pipeline(visit.name))
+    after, before = visit.query.get("after", ""), visit.query.get("before", END)
+    choice, shown = Choice(visit.name, after=after, before=before), list(filter(is_shown, live))
+    page = await page_of(visit.session, choice, count, shown, hidden=live, earliest=bool(after), task=task)
+    ends = [position_of(each.run) for each in page.runs] or [after or before]
+    older, newer = (ends[0], page.edge) if after else (page.edge, before != END and ends[-1])
+    links = {
+        "older": older and visit.with_query(before=older, after=None),
+        "newer": newer and visit.with_query(after=newer, before=None),
+    }
+    return page.runs, links | {"missing": page.trouble}
 
 
 @routes.get(PATH)
 async def grid(request: web.Request) -> web.Response:
     visit = Visit(request)
-    about, every_run = await asyncio.gather(_about(visit), _runs(visit))
-    end = max(0, len(every_run) - (visit.number("back") or 0))
-    runs = every_run[max(0, end - _GRID_RUNS) : end]
-    columns = [(run["metadata"]["name"], run["status"], tasks_in(run["status"])) for run in runs]
+    about, (runs, links) = await asyncio.gather(_about_history(visit), _history(visit, _GRID_RUNS, EVERY_TASK))
+    statuses = [each.run["status"] for each in runs]
+    columns = [
+        (each.handle, each.run["metadata"]["name"], status, tasks_in(status))
+        for each, status in zip(runs, statuses, strict=True)
+    ]
     # Tasks that the Pipeline no longer has come last.
     tasks = dict.fromkeys(about["outline"].tasks if about["outline"] else ())
     for *_, of_run in reversed(columns):
         tasks |= dict.fromkeys(of_run)
     shown, paging = visit.paged(list(tasks), _GRID_TASKS)
-    back = len(every_run) - end
-    older = visit.with_query(back=back + _GRID_RUNS) if end > _GRID_RUNS else None
-    newer = visit.with_query(back=max(0, back - _GRID_RUNS)) if back else None
-    longest = max((seconds_of(run["status"]) or 0 for run in runs), default=0)
-    about |= {"older": older, "newer": newer, "longest": longest}
-    return await visit.page("grid", columns=columns, tasks=shown, paging=paging, **about)
+    longest = max((seconds_of(status) or 0 for status in statuses), default=0)
+    return await visit.page("grid", columns=columns, tasks=shown, paging=paging, longest=longest, **about, **links)
 
 
 def _members(task: Json) -> list[Json]:
@@ -108,16 +136,30 @@ async def definition(request: web.Request) -> web.Response:
 @routes.get(PATH + "/durations")
 async def durations(request: web.Request) -> web.Response:
     visit = Visit(request)
-    (about, runs), task, bars = await asyncio.gather(_about(visit), _runs(visit)), visit.query.get("task"), []
-    for run in runs:
-        entry = tasks_in(run["status"]).get(task, {}) if task else run["status"]
-        if (seconds := seconds_of(entry)) is not None:
-            day = formats.date(run["status"]["logicalDate"], about.get("zone", UTC))
-            link = formats.url(visit.namespace, "runs", run["metadata"]["name"])
-            bars.append((day, entry["phase"], seconds, link))
-    bars = bars[-2 * _GRID_RUNS :]
+    task, bars = visit.query.get("task", ""), []
+
+    def entry_in(run: Json) -> Json:
+        entry: Json = tasks_in(run["status"]).get(task, {}) if task else run["status"]
+        return entry
+
+    history = _history(visit, 2 * _GRID_RUNS, task, lambda run: seconds_of(entry_in(run)) is not None)
+    about, (runs, links) = await asyncio.gather(_about_history(visit), history)
+    for each in runs:
+        entry = entry_in(each.run)
+        if (seconds := entry.get("seconds", seconds_of(entry))) is not None:
+            day = formats.date(each.run["status"].get("logicalDate"), about.get("zone", UTC))
+            bars.append((day, entry["phase"], seconds, formats.url(visit.namespace, "runs", each.handle)))
     chart = await asyncio.to_thread(charts.durations, bars) if bars else None
-    return await visit.page("durations", chart=chart, bars=bars, task=task, seconds=charts.in_words, **about)
+    shown = {"chart": chart, "bars": bars, "task": task, "seconds": charts.in_words}
+    return await visit.page("durations", tasks=await _task_names(visit, about, runs), **shown, **about, **links)
+
+
+async def _task_names(visit: Visit, about: Json, runs: list[Listed]) -> list[str]:
+    if about["outline"] or not runs:
+        return list(about["outline"].tasks if about["outline"] else ())
+    with contextlib.suppress(Refusal):
+        return list(tasks_in((await find_run(visit.session, runs[-1].handle)).run["status"]))
+    return []
 
 
 def _month(visit: Visit, otherwise: date) -> date:
@@ -128,14 +170,19 @@ def _month(visit: Visit, otherwise: date) -> date:
     return min(max(month, date(1971, 1, 1)), date(2999, 1, 1))
 
 
-def _links_by_day(visit: Visit, runs: list[Json], zone: tzinfo) -> dict[date, str]:
-    """Links each day to its run, or to a list if it has several."""
-    links: dict[date, str] = {}
-    for run in (run for run in runs if run["Date"]):
-        day = datetime.fromisoformat(run["Date"]).astimezone(zone).date()
-        several = formats.url(visit.namespace, "runs", q=f"{of_pipeline(visit.name)} {day}")
-        links[day] = several if day in links else formats.url(visit.namespace, "runs", run["name"])
-    return links
+@routes.get(PATH + "/day")
+async def runs_of_day(request: web.Request) -> web.Response:
+    """Leads to a day's run, to a list if it has several, and to a backfill if none is left."""
+    visit = Visit(request)
+    zone, day = (await outline_in(visit.session, visit.name)).zone, visit.query.get("day", "")
+    first, last = parse_start(day, ("day",), zone), parse_end(day, ("day",), zone)
+    live = [run_in(row, row) for row in await visit.table(RUNS, labelSelector=of_pipeline(visit.name))]
+    page = await page_of(visit.session, Choice(visit.name, (), digits_of(first), digits_of(last) + END), 1, live)
+    if page.edge or page.trouble:
+        return go_to(formats.url(visit.namespace, "runs", pipeline=visit.name, q=day))
+    if page.runs:
+        return go_to(formats.url(visit.namespace, "runs", page.runs[0].handle))
+    return go_to(formats.url(visit.namespace, "pipelines", visit.name, "backfill", **{"from": day, "to": day}))
 
 
 @routes.get(PATH + "/calendar")
@@ -144,15 +191,14 @@ async def calendar(request: web.Request) -> web.Response:
     outline: Outline | None = about["outline"]
     if outline is None or (timetable := outline.timetable) is None:
         return await visit.page("calendar", sheet=None, **about)
-    _, runs = await asyncio.gather(visit.one(STATES), visit.table(RUNS, labelSelector=of_pipeline(visit.name)))
+    await asyncio.gather(visit.one(STATES), visit.table(RUNS, labelSelector=of_pipeline(visit.name)))
     past, created = await past_of(visit.session, visit.name), about["pipeline"]["metadata"]["creationTimestamp"]
     since = timetable.start or min(datetime.fromisoformat(created), *(s.start for s in past.state.outcomes[:1]), now)
     latest = min(timetable.latest_due(now).start, timetable.end or now)
     month, count = _month(visit, latest.astimezone(timetable.zone).date()), months.months_at_once(timetable, now)
     sheet = await asyncio.to_thread(months.sheet_of, timetable, past, since, month, count, now)
     earlier, later = (visit.with_query(month=f"{months.shifted(month, by):%Y-%m}") for by in (-count, count))
-    links = _links_by_day(visit, runs, timetable.zone)
-    return await visit.page("calendar", sheet=sheet, links=links, earlier=earlier, later=later, **about)
+    return await visit.page("calendar", sheet=sheet, earlier=earlier, later=later, **about)
 
 
 @routes.get(PATH + "/archive")

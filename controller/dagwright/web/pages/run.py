@@ -16,6 +16,8 @@ from dagwright.engine.task.path import Path
 from dagwright.kube.client import RUNS
 from dagwright.remote.archived import in_archive
 from dagwright.remote.edges import edges_in
+from dagwright.remote.runs import FoundRun, find_run
+from dagwright.remote.session import Refusal
 from dagwright.remote.why import Inquiry
 from dagwright.remote.wording import is_held
 from dagwright.web import charts
@@ -28,24 +30,47 @@ PATH = "/ns/{namespace}/runs/{name}"
 _ROWS = 200
 
 
+async def _archived(visit: Visit) -> Json | None:
+    namespace, name = visit.session.namespace, visit.name
+    return await in_archive(lambda index: index.run(namespace, name)) if archive.is_configured() else None
+
+
+async def _find(visit: Visit) -> tuple[FoundRun, str | None]:
+    """Returns the run, and where it is kept if it has left the cluster.
+
+    The cluster is asked first, so the archive shows a run only to those who could have seen it there.
+    """
+    if run := await visit.one(RUNS):
+        return FoundRun(run, visit.session), None
+    try:
+        found = await find_run(visit.session, visit.name)
+    except Refusal:
+        if run := await _archived(visit):
+            return FoundRun(run, visit.session), "archive"
+        raise
+    if found.is_stored:
+        return found, "store"
+    visit.name = found.handle
+    return FoundRun(await visit.one(RUNS) or found.run, visit.session), None
+
+
 async def about_run(visit: Visit) -> dict[str, Any]:
-    """The cluster is asked first, so the archive shows a run only to those who could have seen it there."""
-    session, run = visit.session, await visit.one(RUNS)
-    kept = None
-    if run is None and archive.is_configured():
-        kept = await in_archive(lambda store: store.run(session.namespace, visit.name))
-    run = run or kept or await session.existing(RUNS, visit.name)
+    """Returns what every page of a run shows. From then on, the visit's session reads that run's ConfigMaps."""
+    found, kept_in = await _find(visit)
+    visit.session = session = found.session
+    run = found.run
     status, pinned = unpacked(run["status"]), await session.config_map(run["status"].get("revision"))
     spec, tasks = json.loads(pinned.get(names.REVISION_KEY, "{}")).get("spec", {}), status.get("tasks", {})
     edges = await asyncio.to_thread(edges_in, spec) if tasks else {}
     edges = {name: parents for name, parents in edges.items() if name in tasks}
     return {
         "run": run,
+        "found_run": found,
         "status": status,
         "tasks": {name: tasks[name] for name in edges or tasks},
         "edges": edges,
         "pinned": pinned,
-        "archived": bool(kept),
+        "kept_in": kept_in,
         "zone": parse_zone((spec.get("schedule") or {}).get("timeZone") or "UTC", ()),
     }
 
@@ -53,8 +78,10 @@ async def about_run(visit: Visit) -> dict[str, Any]:
 async def _with_why(visit: Visit) -> dict[str, Any]:
     about = await about_run(visit)
     all_routine = all(task["phase"] != "Failed" and not is_held(task) for task in about["tasks"].values())
-    untroubled = about["archived"] or (all_routine and about["status"].get("reason") in ("Succeeded", "Running"))
-    findings = [] if untroubled else [each async for each in Inquiry(visit.session).of_run(about["run"])]
+    untroubled = about["kept_in"] == "archive" or (
+        all_routine and about["status"].get("reason") in ("Succeeded", "Running")
+    )
+    findings = [] if untroubled else [each async for each in Inquiry(visit.session).of_found(about["found_run"])]
     return about | {"findings": [(type(each).__name__, each) for each in findings[1:]]}
 
 

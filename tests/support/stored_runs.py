@@ -3,8 +3,11 @@
 import uuid
 from datetime import timedelta
 
+from pydantic_core import to_json
+
 from dagwright.api import names
 from dagwright.api.store import StoredRun
+from tests.support.stack import eventually
 
 
 def _shown(moment):
@@ -27,3 +30,13 @@ def stored_run(name, date, *, pipeline="p", phase="Succeeded", every=None, creat
         "status": {"tasks": tasks, "observedGeneration": 1} | told | times | schedule | status,
     }
     return StoredRun(run=run, keep_seconds=100 * 365 * 86400)
+
+
+def send(store, ns, runs):
+    body = to_json(runs, by_alias=True)
+    assert (reply := store.archiver(ns).put("/v1/runs", body)).ok, reply.text
+    eventually(lambda: ns.kubectl("get", "storepasses", "--output=name").stdout)
+
+
+def is_stored(store, ns, name):
+    return store.viewer(ns).get("/v1/run", name=name).ok

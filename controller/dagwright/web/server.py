@@ -106,7 +106,7 @@ def _application(access: Access, flags: str) -> web.Application:
     app.on_response_prepare.append(prepare)
     app.add_routes([web.get("/wait", _wait), web.get("/healthz", _health)])
     app.add_routes([web.static("/static", Path(__file__).parent / "static")])
-    for pages in (overview, pipeline, run, task, actions):
+    for pages in (overview, pipeline, run, run_list, task, actions):
         app.add_routes(pages.routes)
     if isinstance(access, SharedAccess):
         app.add_routes(login.routes(access))

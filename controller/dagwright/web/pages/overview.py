@@ -2,8 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
-from datetime import UTC, tzinfo
+from collections.abc import Callable, Sequence
 
 from aiohttp import web
 
@@ -11,14 +10,12 @@ from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.path import SECTIONS, Path
-from dagwright.kube.client import BACKFILLS, PIPELINES, POOLS, RUNS, ApiError, Resource
-from dagwright.web.formats import date, url, zone_in
-from dagwright.web.pages.login import user_of
+from dagwright.kube.client import BACKFILLS, PIPELINES, POOLS, RUNS
+from dagwright.web.formats import url
+from dagwright.web.pages.lists import PAGE, listing, matches, newest_first, with_zones
 from dagwright.web.visit import Visit, go_to
 
 routes = web.RouteTableDef()
-Page = Callable[[Visit], Awaitable[web.Response]]
-PAGE = 50
 _STRIP = 12
 _BY_LATEST_RUN = ("Failed", "Running", "Succeeded")
 _STATES: dict[str, Callable[[Json], object]] = {
@@ -31,56 +28,9 @@ _STATES: dict[str, Callable[[Json], object]] = {
 }
 
 
-def listing(path: str) -> Callable[[Page], Page]:
-    def register(page: Page) -> Page:
-        async def handle(request: web.Request) -> web.Response:
-            visit = Visit(request)
-            try:
-                return await page(visit)
-            except ApiError as error:
-                if error.code != 403 or visit.namespace:
-                    raise
-            # Whoever may not see every namespace is taken to their own.
-            user = (await user_of(visit.client)).split(":")
-            if own := user[2] if user[:2] == ["system", "serviceaccount"] else visit.client.own_namespace:
-                return go_to(url(own, *filter(None, [path])))
-            return await visit.page("namespace")
-
-        for prefix in ("", "/ns/{namespace}"):
-            routes.get(f"{prefix}/{path}".rstrip("/") or "/")(handle)
-        return page
-
-    return register
-
-
 @routes.get("/ns")
 async def choose_namespace(request: web.Request) -> web.Response:
     return go_to(url(request.query.get("namespace", "").strip()))
-
-
-def matches(visit: Visit, row: Json) -> bool:
-    """Each word is part of the name, a label written as key=value, or a run's day."""
-    whole = {f"{key}={value}" for key, value in row.get("labels", {}).items()}
-    words = [word for word in visit.query.get("q", "").split() if word not in whole and word.lower() not in row["name"]]
-    return all(word == date(row.get("Date"), row.get("zone", UTC))[:10] for word in words)
-
-
-class Zones(dict[tuple[str, str], tzinfo]):
-    """Has the time zone of each Pipeline, by namespace and name."""
-
-    def added_to(self, row: Json) -> Json:
-        return row | {"zone": self.get((row["namespace"], row["Pipeline"]), UTC)}
-
-
-async def with_zones(visit: Visit, resource: Resource, **selectors: str) -> tuple[list[Json], Zones]:
-    """Returns the rows of a table, each with the time zone of its Pipeline."""
-    rows, of_pipelines = await asyncio.gather(visit.table(resource, **selectors), visit.table(PIPELINES))
-    zones = Zones({(each["namespace"], each["name"]): zone_in(each["Schedule"]) for each in of_pipelines})
-    return list(map(zones.added_to, rows)), zones
-
-
-def newest_first(rows: Sequence[Json]) -> list[Json]:
-    return sorted(rows, key=lambda row: (row["creationTimestamp"], row.get("Date") or ""), reverse=True)
 
 
 def _by_date(run: Json) -> tuple[str, str]:
@@ -96,7 +46,7 @@ async def _add_runs(visit: Visit, pipelines: Sequence[Json], *, of_all: bool) ->
         row["runs"] = sorted(runs[row["namespace"], row["name"]], key=_by_date)[-_STRIP:]
 
 
-@listing("")
+@listing(routes, "")
 async def pipelines(visit: Visit) -> web.Response:
     everything, state = await visit.table(PIPELINES), visit.query.get("state", "")
     rows = [row for row in everything if matches(visit, row)]
@@ -108,14 +58,14 @@ async def pipelines(visit: Visit) -> web.Response:
     return await visit.page("pipelines", rows=shown, paging=paging, states=_STATES, any_at_all=bool(everything))
 
 
-@listing("backfills")
+@listing(routes, "backfills")
 async def backfills(visit: Visit) -> web.Response:
     rows, _ = await with_zones(visit, BACKFILLS)
     shown, paging = visit.paged(newest_first(rows), PAGE)
     return await visit.page("backfills", rows=shown, paging=paging)
 
 
-@listing("pools")
+@listing(routes, "pools")
 async def pools(visit: Visit) -> web.Response:
     shown, paging = visit.paged(await visit.listed(POOLS), PAGE)
     return await visit.page("pools", rows=shown, paging=paging)
@@ -131,7 +81,7 @@ def approvals_of(run: Json) -> list[Json]:
     ]
 
 
-@listing("approvals")
+@listing(routes, "approvals")
 async def approvals(visit: Visit) -> web.Response:
     live, found = [row for row in await visit.table(RUNS) if row["Phase"] == "Running"], []
     for start in range(0, len(live), PAGE):

@@ -150,7 +150,7 @@ async def durations(request: web.Request) -> web.Response:
             day = formats.date(each.run["status"].get("logicalDate"), about.get("zone", UTC))
             bars.append((day, entry["phase"], seconds, formats.url(visit.namespace, "runs", each.handle)))
     chart = await asyncio.to_thread(charts.durations, bars) if bars else None
-    shown = {"chart": chart, "bars": bars, "task": task, "seconds": charts.in_words}
+    shown: Json = {"chart": chart, "bars": bars, "task": task, "seconds": charts.in_words}
     return await visit.page("durations", tasks=await _task_names(visit, about, runs), **shown, **about, **links)
 
 

@@ -16,9 +16,10 @@ from dagwright.engine.schedule.dates import parse_end, parse_start
 from dagwright.kube.client import RUNS
 from dagwright.remote.history import Choice, cells_of, page_of, run_in
 from dagwright.remote.session import of_pipeline
-from dagwright.web.pages.overview import PAGE, Zones, listing, matches, newest_first, with_zones
+from dagwright.web.pages.lists import PAGE, Zones, listing, matches, newest_first, with_zones
 from dagwright.web.visit import Visit
 
+routes = web.RouteTableDef()
 # The store finds runs by pipeline, state and date. For other words, one page looks at this many.
 _SEARCHED = 500
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
@@ -70,7 +71,7 @@ def _pipeline_in(visit: Visit) -> str | None:
     return visit.query.get("pipeline", "").strip() or next((v for k, _, v in labels if k == names.PIPELINE), None)
 
 
-@listing("runs")
+@listing(routes, "runs")
 async def runs(visit: Visit) -> web.Response:
     phase, pipeline, stored = visit.query.get("state"), _pipeline_in(visit), None
     live, zones = await with_zones(visit, RUNS, labelSelector=of_pipeline(pipeline) if pipeline else "")

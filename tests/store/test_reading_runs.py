@@ -57,7 +57,7 @@ def in_cluster(ns, stored, **status):
 
 def test_a_run_reads_the_same_once_it_and_its_pipeline_are_gone(ns, store, page, home, tmp_path):
     late = kind("late", "waitFor", ["each"], {"timeout": "1s"}, delay="1h")
-    tasks = [group("each", kind("one", "empty"), kind("two", "empty", ["one"]), forEach="{{ range(30) | list }}"), late]
+    tasks = [group("each", kind("one", "empty"), kind("two", "empty", ["one"]), forEach=[*range(30)]), late]
     given = {"logicalDate": "2025-01-05", "params": {"region": "e u", "count": 2}}
     with own_controller(ns, tmp_path, *store.controller_options):
         ns.create(manifest("Pipeline", "p", tasks=tasks, params={"region": {"default": ""}, "count": {"default": 1}}))

@@ -35,7 +35,7 @@ def stored_run(name, date, *, pipeline="p", phase="Succeeded", every=None, creat
 def send(store, ns, runs):
     body = to_json(runs, by_alias=True)
     assert (reply := store.archiver(ns).put("/v1/runs", body)).ok, reply.text
-    eventually(lambda: ns.kubectl("get", "storepasses", "--output=name").stdout)
+    eventually(lambda: ns.get("storepasses", names.STORE_PASS))
 
 
 def is_stored(store, ns, name):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from dagwright.api.fields import Json, compact_json
 from dagwright.kube.client import RUNS
 from dagwright.remote.session import Missing, Refusal, Session
-from dagwright.remote.store import StoreAway, read_store
+from dagwright.remote.store import PATIENTLY, StoreAway, read_store
 
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
 
@@ -31,12 +31,12 @@ class FoundRun:
         return self.stored_as or str(self.run["metadata"]["name"])
 
 
-async def stored_run(session: Session, name: str) -> FoundRun | None:
+async def stored_run(session: Session, name: str, silence: int = PATIENTLY) -> FoundRun | None:
     """Returns the latest stored run with this name or UID, as the cluster has it if it is still there."""
     if not _NAME.fullmatch(name):
         return None
     try:
-        stored = json.loads(await read_store(session, "/v1/run", name=name))
+        stored = json.loads(await read_store(session, "/v1/run", silence, name=name))
     except Missing:
         return None
     except StoreAway as away:

@@ -14,7 +14,7 @@ from tests.support import group, kind, manifest
 from tests.support.control_plane import own_api as api  # noqa: F401
 from tests.support.faults import own_controller
 from tests.support.stack import command, eventually
-from tests.support.stored_runs import is_stored, send, stored_run
+from tests.support.stored_runs import allow, is_stored, send, stored_run
 
 pytestmark = pytest.mark.stack
 START, HOUR = datetime(2025, 1, 1, tzinfo=UTC), timedelta(hours=1)
@@ -79,7 +79,7 @@ def test_a_run_reads_the_same_once_it_and_its_pipeline_are_gone(ns, store, page,
         for plural, name in (("pipelineruns", "r"), ("pipelines", "p")):
             ns.delete(plural, name)
         eventually(lambda: not ns.list("pipelineruns"))
-    ns.kubectl("delete", "configmaps", "--all")
+    ns.delete("configmaps", "")
     expect(page.locator("h1")).to_contain_text("From the store")
     assert seen() == before
     expect(page.locator("main .heading .button")).to_have_count(0)
@@ -109,6 +109,7 @@ def hourly(ns, store, proxy):
     """250 hours, of which every seventh failed. The cluster still has an old failure and the last two."""
     schedule = {"cron": "@hourly", "startDate": "2025-01-01", "timeZone": "Asia/Tokyo"}
     ns.create(manifest("Pipeline", "p", schedule=schedule, tasks=[kind("a", "empty")]))
+    ns.patch("pipelines", "p/status", {"status": {"schedule": "@hourly Asia/Tokyo"}})
     phases = ["Failed" if hour % 7 == 0 else "Succeeded" for hour in range(250)]
     runs = [stored_run(f"h{n}", START + n * HOUR, phase=phase, every=HOUR) for n, phase in enumerate(phases)]
     runs[7], runs[248] = in_cluster(ns, runs[7], phase="Running"), in_cluster(ns, runs[248])
@@ -191,8 +192,7 @@ def test_what_is_live_still_shows_while_the_store_hangs_or_is_not_for_the_user(n
         assert (result.returncode, names_in(result)) == (1, ["h248", "h249"])
         assert page.goto(f"{home}/runs/h3").status == 503
         proxy.mend()
-        ns.kubectl("create", "role", "old", "--verb=get,list,watch", "--resource=pipelines,pipelineruns")
-        ns.kubectl("create", "rolebinding", "old", "--role=old", "--user=someone")
+        allow(ns, "someone", "pipelines", "pipelineruns")
         proxy.user = "someone"
         eventually(lambda: page.goto(f"{home}/runs").ok)
         expect(page.locator("tbody th")).to_have_count(3)

@@ -40,3 +40,12 @@ def send(store, ns, runs):
 
 def is_stored(store, ns, name):
     return store.viewer(ns).get("/v1/run", name=name).ok
+
+
+def allow(ns, user, *resources):
+    """Lets a user read only these in the namespace."""
+    rule = {"apiGroups": ["", names.GROUP], "resources": resources, "verbs": ["get", "list", "watch"]}
+    binding = {"roleRef": {"kind": "Role", "name": user}, "subjects": [{"kind": "User", "name": user}]}
+    for plural, body in (("roles", {"rules": [rule]}), ("rolebindings", binding)):
+        url = f"{ns.api.server}/apis/rbac.authorization.k8s.io/v1/namespaces/{ns.name}/{plural}"
+        assert (reply := ns.api.post(url, json=body | {"metadata": {"name": user}})).ok, reply.text

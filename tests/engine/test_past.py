@@ -163,6 +163,7 @@ def test_finished_pods_go_by_age_and_then_from_the_largest_namespace():
         return {
             "namespace": namespace,
             "name": name,
+            "uid": name,
             "creationTimestamp": since,
             "labels": {"dagwright.dev/outcome": outcome},
         }

@@ -63,11 +63,15 @@ def test_a_scope_of_priority_classes(operator, matching):
 
 
 def test_what_the_archive_lacks_goes_last_and_not_at_once():
-    def pod(name, outcome, seconds, *marks):
-        labels = {names.OUTCOME: outcome} | dict.fromkeys(marks, "true")
+    def pod(name, outcome, seconds):
+        marks = {"labels": {names.OUTCOME: outcome}, "annotations": {names.RUN_UID: "uid"}}
         since = (START - timedelta(seconds=seconds)).isoformat()
-        return {"name": name, "labels": labels, "annotations": {names.RUN_UID: "uid"}, "creationTimestamp": since}
+        return {"name": name, "uid": name, "creationTimestamp": since} | marks
 
-    pods = [pod("fresh", "succeeded", 5), pod("behind", "succeeded", 99), pod("bad", "failed", 50, names.ARCHIVED)]
-    assert spare_pods(pods, START, archiving=True) == ["bad", "behind"]
-    assert spare_pods(pods, START, archiving=False) == ["behind", "fresh", "bad"]
+    pods = [pod("fresh", "succeeded", 5), pod("behind", "succeeded", 99), pod("bad", "failed", 50)]
+    lacking = {"fresh", "behind"}
+    assert spare_pods(pods, START, lacking=lacking, awaited=lacking) == ["bad", "behind"]
+    # Nothing waits for an archive that is down.
+    assert spare_pods(pods, START, lacking=lacking, awaited=()) == ["bad", "behind", "fresh"]
+    pods.append(pod("check", "checked", 1))
+    assert spare_pods(pods, START, lacking=(), awaited=()) == ["check", "behind", "fresh", "bad"]

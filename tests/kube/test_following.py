@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dagwright.kube.client import ApiError, Client
-from dagwright.remote.following import followed_log
+from dagwright.kube.following import followed_log
 from tests.simulation.loop import VirtualLoop
 from tests.support.fronts import served_log
 
@@ -38,7 +38,7 @@ class Kubelet(Client):
 
 def followed(client, tail=None):
     async def read():
-        return b"".join([piece async for piece in followed_log(client, "ns", "pod", tail)])
+        return b"".join([piece async for piece in followed_log(client, ("ns", "pod", "main"), tail)])
 
     loop = VirtualLoop()
     try:

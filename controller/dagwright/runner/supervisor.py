@@ -43,6 +43,8 @@ _PIPE_BYTES = 1 << 20
 _SECONDS_PER_LINE = 30e-6
 _LONGEST_LINGER = 1
 _IDLE_SECONDS = 0.02
+# A kubelet may rotate a log of 10 MiB, in which each line has 40 bytes more, before anyone has heard that it has begun.
+_FIRST_BYTES, _FIRST_SECONDS = 8 << 20, 3
 
 
 def _read(path: str, most: int = -1) -> bytes:
@@ -74,10 +76,14 @@ def _prepare_folder(files: dict[str, str]) -> str:
 class _Log:
     """Writes the log, and lingers after a burst, as containerd can drop what it has not read when a container exits."""
 
-    def __init__(self) -> None:
-        self._read_by, self.lines = 0.0, 0
+    def __init__(self, *, is_in_pod: bool) -> None:
+        self._read_by, self.lines, self._bytes = 0.0, 0, 0
+        self._followed_at = time.monotonic() + _FIRST_SECONDS * is_in_pod
 
     def write(self, text: bytes) -> None:
+        self._bytes += len(text)
+        if self._bytes + 40 * self.lines > _FIRST_BYTES and (early := self._followed_at - time.monotonic()) > 0:
+            time.sleep(early)
         sys.stdout.buffer.write(text)
         sys.stdout.buffer.flush()
         self.lines += (ended := text.count(b"\n"))
@@ -197,7 +203,7 @@ def main() -> int:
     mask = Mask(secrets)
     tidy_environment(job["secrets"]["prefixes"])
     scratch = _prepare_folder(job["files"])
-    out = _Log()
+    out = _Log(is_in_pod=report_path == TERMINATION_LOG)
     child = _Child(job, scratch, mask, out)
     code, frame, skipped = child.wait(when_idle=secrets.prepare), b"", False
     if child.interrupted:

@@ -6,12 +6,21 @@ FROM ${BASE} AS base
 RUN python3 -m compileall -q -j 0 -x '/(site-packages|test|idlelib|tkinter|turtledemo|lib2to3)/' \
     "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 
+# Git fetches a pipeline's code. It depends on Perl, which none of the commands that are used need.
+# nss_wrapper gives ssh the line in /etc/passwd that it insists on.
+RUN apt-get update -qq && apt-get install -qq --no-install-recommends git openssh-client libnss-wrapper >/dev/null \
+ && rm -rf /var/lib/apt/lists/* /var/cache/apt /usr/share/perl /usr/lib/*/perl /usr/lib/*/libperl.* \
+    /usr/bin/git-shell /usr/bin/scalar /usr/lib/git-core/git-daemon /usr/lib/git-core/git-http-* \
+    /usr/lib/git-core/git-imap-send /usr/lib/git-core/git-shell /usr/lib/git-core/scalar
+
 FROM base AS build
 # For a package index behind a private certificate authority.
 ARG PIP_CERT
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+# uv installs a uv.lock. This build of it needs no library, so it also runs in users' images.
+RUN python3 -m pip install --quiet --target /tmp/uv --only-binary :all: --platform "musllinux_1_1_$(uname -m)" uv==0.14.0
 COPY hack/locks/runtime.txt /src/
-# pip stays in the image for python.requirements.
+# pip stays in the image, to install requirements.
 RUN python3 -m venv /opt/dagwright && /opt/dagwright/bin/pip install --quiet --no-compile -r /src/runtime.txt \
  && python3 -m compileall -q -j 0 -x '/kubernetes/(aio/)?client/(api|models)/[^_]' /opt/dagwright/lib
 COPY pyproject.toml README.md /src/
@@ -21,6 +30,7 @@ RUN /opt/dagwright/bin/pip install --quiet --no-deps /src \
  && /opt/dagwright/bin/python -c "import dagwright.operator.main, kubernetes, kubernetes.aio"
 
 FROM base
+COPY --from=build /tmp/uv/bin/uv /usr/local/bin/uv
 COPY --from=build /opt/dagwright /opt/dagwright
 # HOME and USER also serve a user id that the cluster assigns, which has no line in /etc/passwd.
 ENV PATH=/opt/dagwright/bin:$PATH HOME=/tmp USER=dagwright

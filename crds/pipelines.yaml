@@ -999,6 +999,38 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 description: How Kustomize has renamed this Pipeline's Secrets.
+              code:
+                properties:
+                  git:
+                    properties:
+                      url:
+                        description: The repository, as `https://HOST/PATH`, `ssh://USER@HOST/PATH` or `USER@HOST:PATH`. Required.
+                        type: string
+                      ref:
+                        description: 'A branch, a tag or a whole commit id. Unset, it is the default branch. Default: `HEAD`.'
+                        type: string
+                      path:
+                        description: 'The folder of the repository that tasks get. Unset, it is all of it. Default: ``.'
+                        type: string
+                      connection:
+                        description: A Secret with `token`, or `username` and `password`, and perhaps `ca.crt`; for SSH, with
+                          `ssh-privatekey` and `known_hosts`. Tasks never get it.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: The repository that holds the code. A run pins its commit when it starts. Required.
+                  lockFile:
+                    description: The requirements file to install, or `uv.lock`, or `""` for none. Unset, it is `uv.lock`
+                      or else `requirements.txt`, if the folder has one.
+                    type: string
+                  builtFrom:
+                    additionalProperties:
+                      type: string
+                    description: The hashes of the files that made this graph, which a commit must match. `build` sets this.
+                    type: object
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                description: Code from Git, with its lock installed. `files` are laid over it.
               files:
                 additionalProperties:
                   type: string

@@ -106,7 +106,7 @@ def kustomize_references() -> str:
 
     referrers = {
         ("", "ConfigMap"): at("filesFrom", "varsFrom") + in_tasks(*pod_references("configMap", "name")),
-        ("", "Secret"): at("kustomize/secrets") + in_tasks(*SECRET_REFERENCES),
+        ("", "Secret"): at("kustomize/secrets", "code/git/connection") + in_tasks(*SECRET_REFERENCES),
         ("", "ServiceAccount"): in_tasks(*(f"{spec}/serviceAccountName" for spec in POD_SPECS)),
         (names.GROUP, "Pool"): in_tasks("pool"),
         (names.GROUP, "Pipeline"): at("extends")

@@ -38,7 +38,7 @@ build_debian() {
   [[ -f $sources ]] || sources=/etc/apt/sources.list
   builder rmi --all --force >/dev/null
   # shellcheck source=/dev/null
-  mmdebstrap --quiet --variant=essential --include=ca-certificates,netbase,tzdata,libstdc++6 \
+  mmdebstrap --quiet --variant=essential --include=apt,ca-certificates,netbase,tzdata,libstdc++6 \
     --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/man/*' \
     --dpkgopt='path-exclude=/usr/share/locale/*' \
     "$(source /etc/os-release && echo "$VERSION_CODENAME")" "$STATE/debian.tar" "$sources"

@@ -694,6 +694,7 @@ nameReference:
   kind: Secret
   fieldSpecs:
   - {group: dagwright.dev, kind: Pipeline, path: spec/kustomize/secrets}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/code/git/connection}
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/connections}
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/elasticsearch/connection}
   - {group: dagwright.dev, kind: Pipeline, path: spec/tasks/sql/connection}

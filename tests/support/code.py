@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -209,3 +210,12 @@ def repository(git_server):
 def package_index(host, tmp_path):
     with PackageIndex(host, tmp_path / "index") as server:
         yield server
+
+
+def uv_project(folder, index, *dependencies, more=""):
+    """Writes a pyproject.toml, and has uv lock it against the index. `more` goes on with the table `project`."""
+    project = f'name = "shop"\nversion = "1.5"\nrequires-python = ">=3.9"\ndependencies = {json.dumps(dependencies)}'
+    (folder / "pyproject.toml").write_text(f"[project]\n{project}\n{more}\n")
+    options = ["--quiet", "--no-cache", "--python", sys.executable, "--default-index", f"{index.url}/simple"]
+    subprocess.run([sys.executable, "-m", "uv", "lock", *options], cwd=folder, check=True)
+    index.requests.clear()

@@ -207,6 +207,9 @@ spec:
                   task:
                     description: A task.
                     type: string
+                  preparation:
+                    description: The run's code, or one of its environments.
+                    type: string
                   pool:
                     description: A Pool.
                     type: string
@@ -310,6 +313,26 @@ spec:
                 description: Callbacks that have fired, by `EVENT/NUMBER/TASK`, with the fields of a task.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              preparations:
+                description: The pods that fetch `@code` and build each `@environment-...`, with the fields of a task.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              code:
+                properties:
+                  commit:
+                    description: The commit that the ref named when the run started.
+                    type: string
+                  key:
+                    description: Where the store has its files.
+                    type: string
+                  lock:
+                    description: The hash of its lock, with all that this includes.
+                    type: string
+                  unpinned:
+                    description: Whether the lock leaves the version of a requirement open.
+                    type: boolean
+                type: object
+                description: The commit of `spec.code` that the run has pinned.
               reopened:
                 description: How often a clear or a mark has made the run go on after it had ended.
                 type: integer

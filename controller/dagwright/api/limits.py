@@ -54,6 +54,8 @@ ITEMS = 100_000
 LIVE_ITEMS = 1000
 GATHERED_INLINE_BYTES = 16 * KIB
 GATHERED_PARTS = 1000
+# A run can have this many different environments.
+ENVIRONMENTS = 50
 NESTED_GROUPS = 4
 # Each item of such a group has an entry in status for every one of them.
 TASKS_IN_AN_ITEM = 250

@@ -76,6 +76,8 @@ REVISION_KEY = "revision.json"
 STORE_PASS = "dagwright"
 # The container of a task's pod that does the work.
 MAIN = "main"
+# The init container that fetches the code for a task with no Python runner.
+UNPACKER = "dagwright-code"
 # What the variables that configure the archive start with.
 ARCHIVE_PREFIX = "DAGWRIGHT_ARCHIVE_"
 

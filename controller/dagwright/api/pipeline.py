@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from dagwright.api.code import Code
 from dagwright.api.conditions import Condition, ObjectStatus
 from dagwright.api.fields import Duration, ObjectName, PositiveDuration, Spec, field_check
 from dagwright.api.params import Param
@@ -74,6 +75,7 @@ class PipelineSpec(Spec):
     defaults: TaskSettings = Field(default_factory=TaskSettings, description="Settings that each task is merged over.")
     templates: dict[str, TaskBody] = Field({}, description="Parts of tasks by name, for a task's `extends`.")
     kustomize: Kustomize | None = Field(None, description="How Kustomize has renamed this Pipeline's Secrets.")
+    code: Code | None = Field(None, description="Code from Git, with its lock installed. `files` are laid over it.")
     files: dict[str, str] = Field({}, description="Text files by relative path, which each task gets and can import.")
     files_from: list[ObjectName] = Field(
         [], fail_fast=True, description="ConfigMaps whose keys are more files. `files` wins over them."

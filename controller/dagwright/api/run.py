@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field, WithJsonSchema, model_validator
 
 from dagwright.api import limits
+from dagwright.api.code import PinnedCode
 from dagwright.api.conditions import Condition, ObjectStatus
 from dagwright.api.fields import Fragment, ObjectName, Spec, Status
 from dagwright.api.packing import unpacked
@@ -79,6 +80,7 @@ class Awaited(Status):
     date: datetime | None = Field(None, description="The logical date of that run.")
     run: str | None = Field(None, description="A PipelineRun.")
     task: str | None = Field(None, description="A task.")
+    preparation: str | None = Field(None, description="The run's code, or one of its environments.")
     pool: str | None = Field(None, description="A Pool.")
     config_map: str | None = Field(None, description="A ConfigMap that is missing.")
     secret: str | None = Field(None, description="A Secret that is missing.")
@@ -183,6 +185,8 @@ class TaskStatus(Status):
         0, description="The highest attempt of any of its items. After a clear they count on from it."
     )
     about: About | None = Field(None, description="What a callback was fired by.")
+    environment: str | None = Field(None, description="Where the store has the environment of an open attempt.")
+    recipe: Saved | None = Field(None, description="What the pod of a preparation is to do, until it has.")
 
     @property
     def has_open_pod(self) -> bool:
@@ -255,6 +259,11 @@ class PipelineRunStatus(ObjectStatus):
     callbacks: Annotated[dict[str, TaskStatus], _ENTRIES] = Field(
         {}, description="Callbacks that have fired, by `EVENT/NUMBER/TASK`, with the fields of a task."
     )
+    preparations: Annotated[dict[str, TaskStatus], _ENTRIES] = Field(
+        {},
+        description="The pods that fetch `@code` and build each `@environment-...`, with the fields of a task.",
+    )
+    code: PinnedCode | None = Field(None, description="The commit of `spec.code` that the run has pinned.")
     reopened: int = Field(0, description="How often a clear or a mark has made the run go on after it had ended.")
     attempts_before: int = Field(
         0, description="Tasks that a newer definition adds number their attempts on from this."

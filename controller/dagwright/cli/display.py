@@ -147,6 +147,7 @@ def task_tree(status: Json, parents: Mapping[str, Sequence[str]]) -> Text:
     inner = {f"{group}.{name}" for group, members in layout.groups.items() for name in members}
     outer = (name for name in (parents or layout.tasks) if name in layout.tasks and name not in inner)
     rows = list(layout.of_graph({name: (Path.of_task(name), name) for name in outer}, ""))
+    rows[:0] = [_row(name, entry) for name, entry in status.get("preparations", {}).items()]
     rows += [_row(f"({Path('callbacks', key)})", callback) for key, callback in status.get("callbacks", {}).items()]
     return table(_HEADINGS, rows)
 

@@ -9,6 +9,8 @@ import click
 
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid, suggestion
+from dagwright.authoring.project.checkouts import working_tree
+from dagwright.authoring.project.ignoring import CannotShip
 from dagwright.cli.files import choose_pipeline, read_files
 from dagwright.engine.definition.compile import Definition
 from dagwright.engine.definition.params import typed_params
@@ -48,6 +50,7 @@ def set_up(
     params: Mapping[str, str],
     extras: Sequence[Path],
     pipeline: str | None,
+    code: Path | None = None,
     adapt: Callable[[Definition], None] = lambda _: None,
 ) -> LocalSetup:
     """Reads the files and starts the run. `adapt` may first change the definition."""
@@ -67,8 +70,13 @@ def set_up(
     if params:
         spec["params"] = spec.get("params", {}) | typed_params(chosen.definition.spec.params, params)
     try:
+        world.working_trees = {
+            each.name: code or working_tree(each.document.file, given.git.url, given.git.path)
+            for each in bundle.pipelines
+            if (given := each.definition.spec.code)
+        }
         adapt(world.definition(chosen.name))
         return LocalSetup(spec, world.admitted({"spec": spec}), world)
-    except (Invalid, TaskError) as error:
+    except (Invalid, TaskError, CannotShip) as error:
         message = str(error).replace("spec.params.", "--param ").replace("spec.logicalDate", "--date")
         raise click.ClickException(message) from None

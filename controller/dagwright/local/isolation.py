@@ -22,7 +22,9 @@ def _is_for_packages(folder: str) -> bool:
 
 
 class _OnlyOurImage(PathFinder):
-    """Does not find the installed packages that Dagwright's image lacks."""
+    """Does not find the installed packages that Dagwright's image lacks. A task's environment is added later."""
+
+    folders = tuple(filter(_is_for_packages, sys.path))
 
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
@@ -30,7 +32,7 @@ class _OnlyOurImage(PathFinder):
         if spec is None or path is not None:
             return spec
         place = next(iter(spec.submodule_search_locations or ()), spec.origin or "")
-        if not _is_for_packages(os.path.dirname(place)):
+        if os.path.dirname(place) not in cls.folders:
             return spec
         from dagwright.runner.image import modules_of_our_image
 

@@ -8,22 +8,27 @@ import subprocess
 import sys
 import threading
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from dagwright.api.fields import compact_json
 from dagwright.api.task import Task
+from dagwright.engine.run.view import RunView
+from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.observations import Ended, Observation, Running
 from dagwright.kinds.base import ServiceKind
 from dagwright.local.environment import environment_of
 from dagwright.local.isolation import isolated_runner
 from dagwright.local.world import LocalWorld
 from dagwright.runner import output_check, protocol
+from dagwright.runner.code.receiving import unpack_code
+from dagwright.runner.store import Folder
 from dagwright.runner.work import write_files
-from dagwright.tasks.kinds import own_secrets, process_for
+from dagwright.tasks.kinds import own_secrets
 from dagwright.tasks.launchers import RUNNER_ARGS, SOURCE_VARIABLE, carried_runner
+from dagwright.tasks.prepared import code_of, prepared_process
 from dagwright.tasks.results import Exit, as_checked, is_unchecked, result_of
 
 _GRACE_SECONDS = 5
@@ -40,11 +45,11 @@ class LocalAttempt:
         self._stopping = False
         self.observation: Observation = Running(folder.name, None, self._started_at)
 
-    def start(self, files: Mapping[str, str], world: LocalWorld, workspace: str | None, title: str) -> None:
-        """Starts the process, which a debugger calls by the title. Raises TaskError."""
+    def start(self, view: RunView, instance: Instance, world: LocalWorld, workspace: str | None) -> None:
+        """Starts the process. Raises TaskError."""
         if self._task.resource:
             raise protocol.TaskError("a resource task runs only on a cluster; stand in for this task with --mock")
-        process, work = process_for(self._task, files), self._folder / "files"
+        process, work = prepared_process(view, instance, self._task), self._folder / "files"
         is_built_in = isinstance(self._task.body, ServiceKind)
         environment = {name: value for name, value in os.environ.items() if is_built_in or name not in _NOT_INHERITED}
         environment |= {"TMPDIR": str(self._folder)} | environment_of(process, world.sources)
@@ -54,7 +59,7 @@ class LocalAttempt:
         self._message.touch()
         if process.job:
             job = self._folder / "job"
-            debugging = {"debugger": world.debugger, "task": title, "postMortem": world.post_mortem}
+            debugging = {"debugger": world.debugger, "task": str(instance), "postMortem": world.post_mortem}
             job.write_bytes(
                 zlib.compress(compact_json(process.job | (debugging if world.debugger else {})).encode(), 0)
             )
@@ -68,7 +73,10 @@ class LocalAttempt:
             environment |= {protocol.JOB_FILE_VARIABLE: str(job), protocol.REPORT_VARIABLE: str(self._message)}
             environment[protocol.STORE_VARIABLE] = os.path.abspath(str(world.store))
         elif process.command:
-            write_files(str(work), files)
+            if code := code_of(view, instance):
+                unpack_code(Folder(str(world.store)), {"key": code.key, "files": view.definition.spec.files}, str(work))
+            else:
+                write_files(str(work), view.definition.spec.files)
             command = [*process.command, *process.args]
             environment |= {protocol.OUTPUT_VARIABLE: str(self._message), protocol.FILES_VARIABLE: str(work)}
         else:

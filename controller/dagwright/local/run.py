@@ -22,6 +22,7 @@ from dagwright.engine.task.observations import Ended
 from dagwright.engine.task.path import SECTIONS
 from dagwright.engine.task.path import Path as TaskPath
 from dagwright.engine.task.results import invalid
+from dagwright.local.code import from_working_tree, keep_environments
 from dagwright.local.process import LocalAttempt
 from dagwright.local.world import LocalWorld
 from dagwright.runner.protocol import TaskError
@@ -41,6 +42,8 @@ class LocalRun:
         """The run and its children keep their files in the folder."""
         self._world, self._watcher, self._folder = world, watcher, folder
         world.store = world.store or folder / "store"
+        if facts.view.definition.has_preparations:
+            keep_environments(world.store)
         workspace = (not facts.run.depth and world.workspace) or folder / facts.run.uid
         workspace.mkdir(parents=True, exist_ok=True)
         self._facts = replace(facts, run=replace(facts.run, workspace=str(workspace.resolve())))
@@ -75,7 +78,8 @@ class LocalRun:
         status = self._facts.status
         if self._interrupts > 1 and self._facts.view.definition.has_teardowns:
             return True
-        is_calling = any(entry.phase not in FINAL for entry in status.callbacks.values())
+        outside = (*status.callbacks.values(), *status.preparations.values())
+        is_calling = any(entry.phase not in FINAL for entry in outside)
         return bool(status.finished_at) and not (is_calling or unanswered(self._body["spec"], status.requests))
 
     def run(self) -> PipelineRunStatus:
@@ -132,11 +136,13 @@ class LocalRun:
         pod, spec = str(view[instance].pod), view.definition.spec
         try:
             task = view.rendered(instance)
+            if instance.node is view.definition.checkout:
+                task = from_working_tree(task, self._world.working_trees.get(view.run.pipeline))
             if task.image:
                 log(f"(running on this machine, not in the image {task.image})")
             attempt = LocalAttempt(task, self._folder / pod, log, lambda: self._wakeups.put(None))
             workspace = view.run.workspace if spec.workspace else None
-            attempt.start(spec.files, self._world, workspace, str(instance))
+            attempt.start(view, instance, self._world, workspace)
             self._attempts[pod] = attempt
         except (Invalid, TaskError) as error:
             self._attempts[pod] = invalid(error)

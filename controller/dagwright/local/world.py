@@ -33,6 +33,8 @@ class LocalWorld(World):
     workspace: Path | None = None
     # This folder stands in for the store. Unless it is given, the run makes one among its own files.
     store: Path | None = None
+    # For each Pipeline with `code`, this folder stands in for its repository.
+    working_trees: Mapping[str, Path | None] = field(default_factory=dict)
     # This stands in for the Python of a task's image.
     python: str | None = None
     # A task's debugger finds the terminal at this address, and with `post_mortem` it stops where the task fails.
@@ -92,6 +94,9 @@ class LocalWorld(World):
         if pool in self.pools and len(own_pods) >= max(self.pools[pool], 1):
             return Hold(Reason.WAITING_FOR_POOL, f"waiting for a slot in the pool {pool}", Awaited(pool=pool))
         return None
+
+    def pod_setting(self) -> str:
+        return "local"
 
     def approval(self, instance: Instance) -> Ended:
         if any({str(each), each.node.name} & set(self.approved) for each in (instance, *instance.ancestors)):

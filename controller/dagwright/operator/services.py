@@ -6,6 +6,7 @@ from weakref import WeakValueDictionary
 from dagwright.kube.cache import Key
 from dagwright.kube.queue import WorkQueue
 from dagwright.operator.allocators.pool_slots import Pools
+from dagwright.operator.allocators.preparations import Preparations
 from dagwright.operator.allocators.run_slots import RunSlots
 from dagwright.operator.allocators.threads import Threads
 from dagwright.operator.caches.catalog import Catalog
@@ -31,6 +32,7 @@ class Services:
         self.catalog = Catalog(cluster, self.threads)
         self.states = States(cluster)
         self.run_slots = RunSlots(cluster, self.catalog, self.states)
+        self.preparations = Preparations(cluster)
         self.revisions = Revisions(cluster, self.threads)
         self.platforms = Platforms(cluster)
         self.errors = RecurringErrors(cluster)

@@ -15,6 +15,7 @@ from dagwright.tasks.launchers import RUNNER_ARGS, SOURCE_VARIABLE, carried_runn
 from dagwright.tasks.process import Process
 
 INPUT_VOLUME = "dagwright-input"
+FILES_VOLUME, FILES_FOLDER = "dagwright-files", "/dagwright/files"
 _INLINE_JOB_BYTES = 24 * limits.KIB
 
 
@@ -49,7 +50,7 @@ def mounted(volume: str, path: str, source: Json, variable: str, file: str = "")
 def _files(view: RunView) -> list[Json]:
     items = [{"key": key, "path": path} for path, key in file_keys(view.definition.spec.files).items()]
     source = {"configMap": {"name": view.status.revision, "items": items, "defaultMode": 0o555}}
-    return mounted("dagwright-files", "/dagwright/files", source, protocol.FILES_VARIABLE) if items else []
+    return mounted(FILES_VOLUME, FILES_FOLDER, source, protocol.FILES_VARIABLE) if items else []
 
 
 def _job(text: str, pod: str, *, compress: bool) -> tuple[list[Json], Json | None]:

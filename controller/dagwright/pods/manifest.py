@@ -1,7 +1,7 @@
 """Turns an attempt into a pod with one container, no init container, and no volume that it does not need."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from dagwright.api import names
@@ -12,6 +12,7 @@ from dagwright.engine.definition.merge import POD, POD_SPEC, merge, without_unse
 from dagwright.engine.run.view import RunView
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.templating.rendering import RunIdentity
+from dagwright.pods.code import with_cluster_template, with_unpacker, with_uv
 from dagwright.pods.delivery import delivery, literal, mounted, with_main
 from dagwright.pods.objects import for_follow_up, object_has_secrets, order_for
 from dagwright.pods.platform import Platform
@@ -20,7 +21,7 @@ from dagwright.pods.secrets import mentions_secret, secrets_of
 from dagwright.pods.store import StoreAddress, store_parts
 from dagwright.pods.store_keys import StoreKeys, keys_of
 from dagwright.runner.protocol import WORKSPACE_VARIABLE, TaskError
-from dagwright.tasks.kinds import process_for
+from dagwright.tasks.prepared import code_of, prepared_process
 from dagwright.tasks.process import Process
 
 # The `restricted` Pod Security level asks for these.
@@ -130,7 +131,7 @@ def _base_spec(task: Task, process: Process, setting: PodSetting, *, has_workspa
 def _workspace(view: RunView, instance: Instance, task: Task) -> list[Json]:
     """An alert is worth more than the files, so a callback goes without a workspace that was freed."""
     claim, workspace = view.status.workspace, view.definition.spec.workspace
-    if not (workspace and task.body.uses_the_workspace):
+    if instance.is_preparation or not (workspace and task.body.uses_the_workspace):
         return []
     if not claim:
         if view.status.freed_workspaces and not instance.is_callback:
@@ -171,16 +172,18 @@ def _merged(spec: Json, *parts: Json | None) -> Json:
 
 def launch_for(view: RunView, instance: Instance, setting: PodSetting) -> Launch:
     """Returns the pod of an open attempt. Raises Invalid, TaskError or a Need."""
-    outlasts_deletion = instance.is_callback or any(each.task.teardown for each in instance.node.with_groups())
+    outlasts_deletion = instance.is_outside_graph or any(each.task.teardown for each in instance.node.with_groups())
     follows_up = view[instance].follow_up is not None
     anchor = setting.anchor if outlasts_deletion or follows_up else None
     task = view.rendered_part(instance, for_follow_up(instance.task)) if follows_up else view.rendered(instance)
     metadata = _metadata(view, instance, anchor)
+    if instance.is_preparation:
+        task, setting = with_cluster_template(task, setting.template), replace(setting, template={})
     written = task.pod_template.get("spec")
     template = merge(setting.template, task.pod_template, POD)
     task = task.model_copy(update={"pod_template": without_unset(template)})
     marks_for = partial(setting.platform.eviction_marks, overridden=map_at(template, "metadata", "annotations"))
-    process = process_for(task, view.definition.spec.files)
+    process = prepared_process(view, instance, task)
     relays_secrets = object_has_secrets(instance.task)
     if process.job and task.resource:
         order = order_for(view, instance, task, metadata, marks_for(task.resource.pod_spec), has_secrets=relays_secrets)
@@ -199,7 +202,11 @@ def launch_for(view: RunView, instance: Instance, setting: PodSetting) -> Launch
     whole = without_unset(_merged(spec, *theirs)) if may_differ else spec
     secrets = secrets_of(task.pod_template.get("metadata", {}), whole)
     work = delivery(task, process, view, metadata["name"], secrets)
-    spec = _merged(spec, *work.parts, *workspace, asked, way_to_store, *theirs)
+    spec = _merged(spec, *work.parts, *workspace, asked, way_to_store if task.has_python else None, *theirs)
+    if way_to_store and not task.has_python and (code := code_of(view, instance)):
+        spec = with_unpacker(spec, code, setting.default_image, way_to_store)
+    elif instance.is_preparation and task.image and view.recipe(instance).work["lock"]:
+        spec = with_uv(spec, setting.default_image)
     # The end of the log explains a failure in the run's status, unless it could hold a secret.
     if not (secrets.has_unknown or relays_secrets) and (work.masked or not secrets.reach_the_task):
         spec = merge(with_main(terminationMessagePolicy="FallbackToLogsOnError"), spec, POD_SPEC)

@@ -12,7 +12,7 @@ from dagwright.api.task import Task
 from dagwright.engine.task.observations import Ended, NotCreated, Observation, Outcome, Running, Starting, Stopping
 from dagwright.pods.secrets import log_may_hold_secret, mentions_secret
 from dagwright.runner.protocol import ALL_MESSAGES_BYTES, MESSAGE_BYTES, Report
-from dagwright.tasks.results import Exit, result_of
+from dagwright.tasks.results import Exit, result_of, unprepared
 
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 _STARTING = NotCreated()
@@ -125,6 +125,7 @@ def _exited(pod: Json, task: Task, terminated: Json, cause: tuple[str, str] | No
         started_at=_time(terminated.get("startedAt")),
         finished_at=_time(terminated.get("finishedAt")),
         branch=pod["metadata"].get("annotations", {}).get(names.BRANCH),
+        lack=ended.lack and ended.lack._replace(node=spec.get("nodeName")),
     )
 
 
@@ -136,6 +137,9 @@ def _failed_init(pod: Json) -> Ended | None:
     sidecars = sidecars_of(pod)
     for status in pod["status"].get("initContainerStatuses", ()):
         if (code := status["state"].get("terminated", {}).get("exitCode")) and status["name"] not in sidecars:
+            report = Report(status["state"]["terminated"].get("message", ""))
+            if status["name"] == names.UNPACKER and report.from_runner:
+                return unprepared(report)
             return Ended(Outcome.FAILED, "InitContainerFailed", f"{status['name']} ended with exit code {code}")
     return None
 

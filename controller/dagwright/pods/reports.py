@@ -47,7 +47,8 @@ def is_worth_a_report(definition: Definition, instance: Instance, task: Task) ->
 
     A run's last tasks so end with the kubelet's word, and with it their logs can be read.
     """
-    return task.has_python and not task.sensor and not instance.is_item and instance.node in definition.followed_by_work
+    is_awaited = instance.is_preparation or instance.node in definition.followed_by_work
+    return task.has_python and not task.sensor and not instance.is_item and is_awaited
 
 
 def with_token(variable: str, value: str) -> Json:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from dagwright.api.task import Task
 from dagwright.engine.run.view import RunView
 from dagwright.engine.task.instance import Instance
+from dagwright.tasks.prepared import code_of
 
 
 @dataclass
@@ -16,6 +17,21 @@ class StoreKeys:
     needed_as: str | None = None
 
 
+def _with_prepared(keys: StoreKeys, view: RunView, instance: Instance) -> StoreKeys:
+    """Only a preparation writes code or an environment, and only below the key that its own recipe hashes to."""
+    if instance.is_preparation:
+        recipe = view.recipe(instance)
+        lock = [f"{code}/lock"] if (code := recipe.work.get("code")) else []
+        return StoreKeys(lock, [recipe.key], "spec.code is kept in the store")
+    if pinned := code_of(view, instance):
+        keys.reads.append(f"{pinned.key}/files")
+        keys.needed_as = "spec.code is kept in the store"
+    if environment := view[instance].environment:
+        keys.reads.append(environment)
+        keys.needed_as = keys.needed_as or "its environment is in the store"
+    return keys
+
+
 def keys_of(view: RunView, instance: Instance, task: Task) -> StoreKeys:
     """Takes the rendered task."""
-    return StoreKeys()
+    return _with_prepared(StoreKeys(), view, instance)

@@ -13,7 +13,7 @@ from dagwright.engine import ranges
 from dagwright.engine.run.needs import NeedsConfigMaps
 from dagwright.engine.task.outputs import OUTPUT_KEY, RANGES, Entries, Stored, entries_along
 from dagwright.engine.task.path import Path
-from dagwright.engine.task.path_syntax import check_index, parse_path
+from dagwright.engine.task.path_syntax import check_index, parse_path, preparation_named
 from dagwright.remote.session import Refusal, Session
 from dagwright.runner.protocol import TaskError
 
@@ -61,7 +61,7 @@ def path_of(status: PipelineRunStatus, text: str, index: int | None = None) -> P
     if index is not None and text not in status.tasks and (group := next(around, None)):
         text, index = f"{group}[{index}]{text.removeprefix(group)}", None
     with as_refusal():
-        path = parse_path(text, status.tasks)
+        path = (preparation_named(text, status) if text.startswith("@") else None) or parse_path(text, status.tasks)
     return path if index is None else path.item(index)
 
 

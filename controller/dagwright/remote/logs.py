@@ -44,11 +44,16 @@ class Wanted:
 async def wanted_entry(session: Session, run: Json, wanted: Wanted) -> Found:
     status = PipelineRunStatus.model_validate(run["status"])
     if not wanted.callback:
-        return await entry_at(session, status, path_of(status, wanted.task, wanted.index))
+        found = await entry_at(session, status, path_of(status, wanted.task, wanted.index))
+        entry = found.entry
+        # An attempt that failed for want of its code or its environment has the log of that.
+        if entry.reason == Reason.PREPARATION_FAILED and entry.waits_for and not wanted.attempt:
+            return await entry_at(session, status, Path("preparations", str(entry.waits_for.preparation)))
+        return found
     fired = [Path("callbacks", key) for key in status.callbacks]
-    if not (found := [each for each in fired if (each.event, each.task) == (wanted.callback, wanted.task)]):
+    if not (matching := [each for each in fired if (each.event, each.task) == (wanted.callback, wanted.task)]):
         raise Refusal(f"no {wanted.callback} callback of {wanted.task or 'the run'} has fired")
-    return await entry_at(session, status, max(found, key=lambda each: each.number))
+    return await entry_at(session, status, max(matching, key=lambda each: each.number))
 
 
 def _check_has_pods(found: Found) -> None:

@@ -99,7 +99,9 @@ def _effects(before: PipelineRunStatus, after: PipelineRunStatus, revision: Revi
             effects.append(
                 Effect(str(path), old.phase, f"runs again what failed in {path}[{old.for_each.failed:.200}]")
             )
-        elif path.section != "callbacks" and (new.stopping or (old.phase, old.cleared) != (new.phase, new.cleared)):
+        elif path.section in ("tasks", "items") and (
+            new.stopping or (old.phase, old.cleared) != (new.phase, new.cleared)
+        ):
             is_unchanged = path.entry_in(before) is None and new.phase in FINAL and new.reason not in MARKS
             effects += (
                 [] if is_unchanged else [Effect(str(path), old.phase if path.entry_in(before) else "Ended", _then(new))]

@@ -89,7 +89,8 @@ def _to_clear(status: PipelineRunStatus) -> str:
 
 def _outermost(status: PipelineRunStatus) -> list[tuple[Path, TaskStatus]]:
     inner = {f"{name}.{member}" for name, entry in status.tasks.items() for member in entry.members or ()}
-    return [(Path.of_task(name), entry) for name, entry in status.tasks.items() if name not in inner]
+    preparing = [(Path("preparations", name), e) for name, e in status.preparations.items() if e.phase not in FINAL]
+    return preparing + [(Path.of_task(name), entry) for name, entry in status.tasks.items() if name not in inner]
 
 
 class Inquiry:
@@ -289,6 +290,10 @@ class Inquiry:
             further = self._of_slot_holders(run, awaited.run)
         elif reason in (Reason.WAITING_FOR_PAST, Reason.WAITING_FOR_PIPELINE):
             further = self._of_date(awaited, name, path)
+        elif awaited.preparation:
+            further = self._of_task(run, status, Path("preparations", awaited.preparation))
+        elif reason == Reason.WAITING_FOR_BUILD and awaited.run:
+            further = self._of_other(awaited.run)
         elif entry.child and entry.phase is not Phase.SUCCEEDED:
             further = self._of_other(entry.child)
         elif reason == Reason.WAITING_FOR_TEARDOWN and awaited.task:
@@ -324,7 +329,7 @@ class Inquiry:
             yield "it goes on by itself once the API server, or the webhook that it names, answers"
         elif entry.phase is Phase.PENDING:
             yield self._kubectl("describe", f"pod/{entry.pod}")
-        elif entry.phase not in FINAL:
+        elif entry.phase not in FINAL and path.section != "preparations":
             yield self._ours("mark", name, str(path), "failed", note="only if it should not be waited for")
         if further:
             async for finding in further:

@@ -74,6 +74,14 @@ class Disrupted(TaskError):
     """Reports that a pod of a `resource` task's object was evicted or deleted, which `disruptionRetries` covers."""
 
 
+class Lacking(TaskError):
+    """Reports that the store lacks the task's code or environment, before any of its work has begun."""
+
+    def __init__(self, what: str, architecture: str) -> None:
+        super().__init__(f"the store does not have the {what}" + " for this pod's image and index" * (what != "code"))
+        self.told = [what, architecture]
+
+
 class Skip(Exception):
     """Skips the task. Its message shows in the run's status."""
 
@@ -171,6 +179,9 @@ class Report:
         self.settled = header.get("settled") is True
         self.disrupted = header.get("disrupted") is True
         self.final = header.get("final") is True
+        lacks = header.get("lacks")
+        is_known = isinstance(lacks, list) and re.fullmatch(r"(code|environment) \w{1,20}", " ".join(map(str, lacks)))
+        self.lacks = is_known[0].split() if is_known else None
         wait = header.get("retryAfter")
         self.retry_after = min(wait, _LONGEST_RETRY_AFTER) if isinstance(wait, (int, float)) and wait > 0 else 0
         # This is how many lines the task wrote to its log. Only the Python runner counts them.

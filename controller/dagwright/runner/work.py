@@ -17,6 +17,7 @@ from dagwright.runner.protocol import (
     SKIP_EXIT_CODE,
     Disrupted,
     Fail,
+    Lacking,
     Skip,
     TaskError,
     collect_seldom,
@@ -25,6 +26,8 @@ from dagwright.runner.protocol import (
 )
 
 _BASH_MISUSE = 2
+# It has pip, which the Python of a task's environment does not.
+_PYTHON = sys.executable
 
 
 def _write(path: str, text: str) -> None:
@@ -76,7 +79,7 @@ def unparsed_script(job: dict[str, Any], code: int, scratch: str) -> bytes:
 def _install(requirements: list[str], folder: str) -> None:
     import subprocess
 
-    command = [sys.executable, "-m", "pip", "install", "--disable-pip-version-check", "--no-cache-dir", "--no-compile"]
+    command = [_PYTHON, "-m", "pip", "install", "--disable-pip-version-check", "--no-cache-dir", "--no-compile"]
     pip = subprocess.run(
         [*command, "--quiet", "--target", folder, "--", *requirements], stderr=subprocess.PIPE, text=True
     )
@@ -154,6 +157,7 @@ def _cause(error: Exception) -> dict[str, Any]:
         "disrupted": isinstance(error, Disrupted),
         "retryAfter": error.retry_after,
         "settled": error.settled,
+        "lacks": isinstance(error, Lacking) and error.told,
     }
     return {key: value for key, value in told.items() if value}
 
@@ -169,6 +173,8 @@ def _within_group(error: Exception) -> Exception:
 def work(job: dict[str, Any], scratch: str) -> NoReturn:
     """Runs the job and exits, leaving the output or a line about the failure in the scratch folder."""
     try:
+        if "code" in job or "environment" in job:
+            calling.own_import("dagwright.runner.code.receiving").receive(job, scratch)
         if "bash" in job:
             _bash(job, scratch)
         _python(job, scratch)

@@ -10,6 +10,7 @@ from functools import cache
 from importlib.resources import files
 
 from dagwright.api.task import Task
+from dagwright.runner.code import BUILD
 from dagwright.runner.protocol import AIRFLOW_CALLABLE
 
 RUNNER_ARGS = ["-P", "-m", "dagwright.runner"]
@@ -91,9 +92,9 @@ def carried(entry: str, *more: str) -> tuple[list[str], str]:
 
 def carried_runner(task: Task, *more: str) -> tuple[list[str], str]:
     """Packs the runner for a task into a variable, so that it needs no init container and no volume."""
-    if task.python and task.python.callable == AIRFLOW_CALLABLE:
-        more += (AIRFLOW_CALLABLE.partition(":")[0],)
-    return carried("dagwright.runner.supervisor", *more)
+    if task.python and task.python.callable in (AIRFLOW_CALLABLE, BUILD):
+        more += (task.python.callable.partition(":")[0],)
+    return carried("dagwright.runner.supervisor", "dagwright.runner.code.receiving", *more)
 
 
 @cache

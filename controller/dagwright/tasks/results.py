@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from dagwright.api.task import Task
-from dagwright.engine.task.observations import Ended, Outcome
+from dagwright.engine.status.reasons import Reason
+from dagwright.engine.task.observations import Ended, Lack, Outcome
 from dagwright.runner.output_check import HOLDS_A_SECRET
 from dagwright.runner.protocol import (
     MESSAGE_BYTES,
@@ -62,6 +63,12 @@ def _of_container(task: Task, exit: Exit) -> Ended:
     return Ended(Outcome.SUCCEEDED, output=read_output(written, task.output_format))
 
 
+def unprepared(report: Report) -> Ended:
+    """Returns the ending of a pod that could not get its code or its environment."""
+    lack = Lack(*report.lacks) if report.lacks else None
+    return Ended(Outcome.FAILED, Reason.NOT_IN_STORE if lack else "Error", report.body, lack=lack)
+
+
 def _of_runner(task: Task, exit: Exit) -> Ended:
     report = Report(exit.message)
     if report.interrupted:
@@ -73,6 +80,8 @@ def _of_runner(task: Task, exit: Exit) -> Ended:
         if output and report.in_base64:
             output = read_output(base64.b64decode(output), task.output_format)
         return Ended(Outcome.SUCCEEDED, output=output, vouched=True)
+    if report.lacks:
+        return unprepared(report)
     if isinstance(report.oversize, int):
         raise too_large(report.oversize)
     if report.disrupted and report.settled:

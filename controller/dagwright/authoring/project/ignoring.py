@@ -16,11 +16,14 @@ class CannotShip(Exception):
     """Says why a file cannot go into a manifest."""
 
 
+def outside_a_hook() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _OF_A_HOOK}
+
+
 def _git(folder: Path, *args: str, given: bytes = b"") -> bytes:
     if shutil.which("git") is None:
         raise CannotShip(f"Git is needed to tell which files of {folder} it ignores; install git")
-    environment = {name: value for name, value in os.environ.items() if name not in _OF_A_HOOK}
-    done = subprocess.run(["git", *args], cwd=folder, env=environment, input=given, capture_output=True)
+    done = subprocess.run(["git", *args], cwd=folder, env=outside_a_hook(), input=given, capture_output=True)
     # check-ignore exits 1 if nothing is ignored.
     if done.returncode > 1:
         raise CannotShip(f"Git cannot tell which files of {folder} it ignores: {os.fsdecode(done.stderr).strip()}")

@@ -226,6 +226,17 @@ if TYPE_CHECKING:
         name_suffix: str | Output
         secrets: Sequence[str | Output]
 
+    class GitFields(TypedDict, total=False):
+        url: str | Output
+        ref: str | Output
+        path: str | Output
+        connection: str | Output
+
+    class CodeFields(TypedDict, total=False):
+        git: GitFields
+        lock_file: str | Output
+        built_from: Mapping[str, str | Output]
+
     class PipelineFields(TypedDict, total=False):
         description: str | Output
         extends: str | Output
@@ -244,6 +255,7 @@ if TYPE_CHECKING:
         defaults: TaskFields
         templates: Mapping[str, Task | Mapping[str, Any]]
         kustomize: KustomizeFields
+        code: CodeFields
         files: Mapping[str, str] | str | Path
         files_from: Sequence[str | Output]
         namespace: str

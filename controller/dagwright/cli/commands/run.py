@@ -36,6 +36,11 @@ from dagwright.cli.options import EXISTING_PATH, local_run_options, pairs, pytho
 @click.option(
     "--workspace", type=click.Path(file_okay=False, path_type=Path), help="Keep the workspace in this folder."
 )
+@click.option(
+    "--code",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The checkout that stands in for spec.code.git. Default: the one that holds FILE.",
+)
 @python_option("The Python for python tasks that name an image. Default: Dagwright's own.")
 @click.option("--json", "as_json", is_flag=True, help="Print the PipelineRun. Progress goes to standard error.")
 def run(
@@ -46,6 +51,7 @@ def run(
     pdb: bool,
     approved: tuple[str, ...],
     workspace: Path | None,
+    code: Path | None,
     python: str | None,
     as_json: bool,
     **options: Any,
@@ -71,7 +77,7 @@ def run(
         if pdb:
             narrowing.drop_timeouts(definition)
 
-    setup = set_up(file, adapt=adapt, **options)
+    setup = set_up(file, adapt=adapt, code=code, **options)
     paths = (*mocks.keys() - {"*"}, *failures, *approved)
     setup.check_names(*(path if path in setup.facts.view.definition.nodes else INDEX.sub("", path) for path in paths))
     setup.world.approved, setup.world.workspace, setup.world.python = approved, workspace, python

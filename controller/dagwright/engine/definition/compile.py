@@ -15,6 +15,7 @@ from dagwright.api.pipeline import PipelineSpec
 from dagwright.api.problems import MOST_PROBLEMS, FieldPath, Invalid, Problem, check_nesting, json_bytes
 from dagwright.api.task import POD_KINDS, POD_SETTINGS, Task
 from dagwright.engine import effort
+from dagwright.engine.code.nodes import builder_of, checkout_of, code_problems
 from dagwright.engine.definition.extends import Layers
 from dagwright.engine.definition.graph import Graph, Node, take_apart
 from dagwright.engine.definition.parsing import TASK_STEPS, Parsed, Problems, TaskParser, parse_spec
@@ -46,6 +47,19 @@ class Definition:
     def tasks(self) -> Mapping[str, Task]:
         """Returns the tasks that `status.tasks` has, which leaves out those within a `forEach`."""
         return {name: node.task for name, node in self.nodes.items() if not node.is_in_an_item}
+
+    @cached_property
+    def checkout(self) -> Node | None:
+        return checkout_of(self.spec, self.graph)
+
+    @cached_property
+    def builder(self) -> Node:
+        return builder_of(self.spec, self.graph)
+
+    @cached_property
+    def has_preparations(self) -> bool:
+        calls = (node.task.python for node in (*self.nodes.values(), *self.callbacks.values()))
+        return self.spec.code is not None or any(call and call.requirements for call in calls)
 
     @cached_property
     def late_after(self) -> Mapping[str, timedelta]:
@@ -190,6 +204,8 @@ class _Compiler:
             if self._validating and checks.problems:
                 self._problems.add_some(map(layers[id(node.task)].locate, checks.problems))
         callbacks = self._callbacks(graph, {node: layers[id(node.task)] for node in nodes})
+        if self._validating and (checkout := checkout_of(self._spec, graph)):
+            self._problems.add_some(code_problems(checkout, self._templates))
         self._problems.stop_if_any()
         _link(nodes)
         return callbacks

@@ -7,6 +7,7 @@ from dagwright.api import limits
 from dagwright.api.problems import Invalid, parse
 from dagwright.api.requests import Request
 from dagwright.api.run import PipelineRunStatus, RunPhase, Stop
+from dagwright.engine.code.clearing import forgotten, without_failures
 from dagwright.engine.definition.revision import Revision
 from dagwright.engine.requests import actions
 from dagwright.engine.requests.latest import redefined
@@ -62,11 +63,12 @@ def _check(facts: Facts, request: Request) -> None:
 def _draft(facts: Facts, request: Request, now: datetime) -> Draft:
     """Each request works on a table of its own, so one that is refused halfway leaves no trace."""
     revision = facts.revision if isinstance(facts.revision, Revision) else None
+    facts = replace(facts, status=without_failures(facts.status))
     if request.latest:
         if isinstance(pinned := admission.latest(facts), Hold):
             raise TaskError(pinned.message)
         status = redefined(facts.status, facts.definition, pinned, facts.body["spec"].get("params", {}))
-        facts, revision = replace(facts, status=status), pinned.revision
+        facts, revision = replace(facts, status=forgotten(status, now)), pinned.revision
     if revision is None:
         raise TaskError("the pinned definition is gone; clear with latest")
     return Draft(facts, revision, Table(revision.definition, facts.status), now)

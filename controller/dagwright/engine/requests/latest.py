@@ -46,7 +46,7 @@ def _check(status: PipelineRunStatus, definition: Definition, before: Definition
 
 
 def _entries(status: PipelineRunStatus) -> Iterator[tuple[Path, TaskStatus]]:
-    return ((path, entry) for path, entry in entries_of(status) if path.section != "callbacks")
+    return ((path, entry) for path, entry in entries_of(status) if path.section in ("tasks", "items"))
 
 
 def _highest_attempt(entries: Iterable[TaskStatus]) -> int:

@@ -8,6 +8,7 @@ from dagwright.api.params import Param
 from dagwright.api.problems import Invalid, listing, parse
 from dagwright.api.run import PipelineRunSpec, PipelineRunStatus, RunPhase
 from dagwright.engine import effort
+from dagwright.engine.code.clearing import forgotten
 from dagwright.engine.definition.outline import Outline
 from dagwright.engine.definition.params import resolve_params, safe_params
 from dagwright.engine.run.callbacks import without_undefined
@@ -83,7 +84,7 @@ def _started(facts: Facts, status: PipelineRunStatus, pinned: Pinned, now: datet
         "previous_success": previous_success(facts.world.state(), status.logical_date, definition.timetable),
         "tasks": {name: new_entry(definition.nodes[name]) for name in definition.tasks},
     }
-    status = without_undefined(status, definition).model_copy(update=update)
+    status = forgotten(without_undefined(status, definition), now).model_copy(update=update)
     running = in_phase(status, RunPhase.RUNNING, Reason.RUNNING, "", now)
     return Decision(running, pinned.revision, reservations=_TAKES_A_SLOT, is_partial=True)
 

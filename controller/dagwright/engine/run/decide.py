@@ -6,6 +6,7 @@ from datetime import datetime
 
 from dagwright.api.run import PipelineRunStatus, RunPhase, Stop
 from dagwright.engine import effort
+from dagwright.engine.code import preparations
 from dagwright.engine.definition.outline import Outline
 from dagwright.engine.definition.revision import Revision
 from dagwright.engine.requests.answers import answer_requests
@@ -104,6 +105,7 @@ def _move(facts: Facts, revision: Revision, halt: Stop | None, now: datetime, *,
     if table.judged_by != (judged_by := (before.phase, draft.halt and (draft.halt.reason, draft.halt.message))):
         table.judged_by = judged_by
         table.wake_all()
+    preparations.start_fetching(draft)
     # A round that was begun is finished first, so that a stream of news cannot keep pods from starting.
     if is_new_round := not work.is_mid_round:
         for instance in work.due(now, draft.look_up):
@@ -115,7 +117,9 @@ def _move(facts: Facts, revision: Revision, halt: Stop | None, now: datetime, *,
     late_at = None if draft.status.finished_at or before.reopened else callbacks.note_lateness(draft)
     if has_just_ended or _has_ended(before, draft.status):
         callbacks.fire_for_ending(draft)
-    if is_settled and table.unfinished_callbacks:
+    for instance in table.preparing.get(None, {}).values() if _has_ended(before, draft.status) else ():
+        table.wake(instance)
+    if is_settled and (table.unfinished_callbacks or table.preparing):
         is_settled = _work_through(draft, slots.start_next)
     callbacks.forget_old(draft)
     work.is_mid_round = not is_settled
@@ -133,7 +137,7 @@ def _move(facts: Facts, revision: Revision, halt: Stop | None, now: datetime, *,
         Reservations(
             takes_slot_back, {pool: slots.pods_in(pool) for pool in pools}, slots.wants if is_settled else None
         ),
-        open=[each for key in ("tasks", "callbacks") for each in table.open.get(key, {}).values()],
+        open=[each for key in ("tasks", "callbacks", "preparations") for each in table.open.get(key, {}).values()],
         subscriptions={name for kind, name in work.facts_read if kind in ("pipeline", "past")},
         wake_at=_earliest(work.next_time, late_at, timeout_at),
         is_partial=not (is_settled and is_new_round),

@@ -41,7 +41,7 @@ class Draft(RunView):
         # Keeping the old object if nothing differs makes comparing large runs cheap.
         if (old := self.get(instance.path)) is not entry and old != entry:
             self.table.set(instance, entry)
-            if old and self.definition.callbacks and not instance.is_callback:
+            if old and self.definition.callbacks and not instance.is_outside_graph:
                 self.changes.append((instance, old, entry))
 
     def remove_within(self, instance: Instance) -> None:
@@ -85,6 +85,8 @@ class Draft(RunView):
             return self.world.run(name)
         if kind == "store":
             return self.world.store_trouble()
+        if kind == "shared":
+            return self.world.shared(name)
         if kind == "pipeline":
             try:
                 return self.world.neighbour(name)
@@ -96,13 +98,26 @@ class Draft(RunView):
         return date and self.world.previous(date, self.definition.timetable), hold
 
     def watch(self, instance: Instance, kind: str, name: str) -> Any:
-        """Reads an "observation", a "run", a "pipeline", the "store" or the "past". A change wakes the instance."""
+        """Reads an "observation", a "run", a "pipeline", the "store", the "past" or what is "shared".
+
+        A change wakes the instance.
+        """
         value = self.look_up((kind, name))
         self.table.work.add_on_change(instance, (kind, name), value)
         return value
 
+    @property
+    def fetches_unasked(self) -> bool:
+        """Tells whether the code is fetched although no task waits for it, so that the run pins its commit early."""
+        return self.status.phase == "Running" and not (self.halt or self.facts.mocks)
+
     def stop_from_outside(self, instance: Instance) -> Stop | None:
         """Returns why a container or the run stops this instance. Teardowns and callbacks outlast that."""
+        if instance.is_preparation:
+            is_wanted = instance.path.key in self.table.waiting_for or (
+                instance.node is self.definition.checkout and self.fetches_unasked
+            )
+            return None if is_wanted else Stop(reason=Reason.CANCELLED, message="nothing needs it now", since=self.now)
         if instance.is_callback or (instance.is_teardown and self.status.phase == "Running"):
             return None
         stop = self.halt

@@ -32,6 +32,16 @@ class Neighbour(NamedTuple):
     unfinished_runs: Sequence[Json]
 
 
+class Shared(NamedTuple):
+    """Tells what the other runs of the namespace have of a commit or an environment."""
+
+    # These are the output of the latest preparation of it that has succeeded, and the name of its run.
+    output: str | None = None
+    made_by: str | None = None
+    # These are the pipeline and the name of a run that is building it.
+    building: tuple[str, str] | None = None
+
+
 class World:
     """Answers at once, and with no side effect, what lies outside the run. This base class knows no cluster."""
 
@@ -72,6 +82,13 @@ class World:
     def store_trouble(self) -> str | None:
         """Returns why the store cannot be used now. It is None if there is none to wait for."""
         return None
+
+    def pod_setting(self) -> str | None:
+        """Returns a hash of what all pods get from the controller, or None if no store keeps what they make."""
+        return None
+
+    def shared(self, name: str) -> Shared:
+        return Shared()
 
     def approval(self, instance: Instance) -> Ended | None:
         """Returns an answer that needs no request."""

@@ -5,13 +5,14 @@ from collections import Counter
 from typing import NamedTuple
 
 from dagwright.engine.task.instance import Instance
-from dagwright.engine.task.path import Path
+from dagwright.engine.task.path import Path, Section
 
 
 class Limits(NamedTuple):
     """Names the limits that an instance is under. If the first with these must wait, so must the others."""
 
-    is_callback: bool
+    # Callbacks and preparations each have slots of their own. This is "tasks" for all else.
+    section: Section
     pool: str | None
     for_each: Path | None
 
@@ -21,7 +22,8 @@ Rank = tuple[int, tuple[int, ...], Path]
 
 def _limits(instance: Instance) -> Limits:
     fan = instance.task.for_each
-    return Limits(instance.is_callback, instance.task.pool, instance.whole.path if fan and fan.max_active else None)
+    section = instance.path.section if instance.is_outside_graph else "tasks"
+    return Limits(section, instance.task.pool, instance.whole.path if fan and fan.max_active else None)
 
 
 def _rank(instance: Instance) -> Rank:

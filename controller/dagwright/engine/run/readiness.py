@@ -6,6 +6,7 @@ from typing import NamedTuple
 from dagwright.api.problems import listing
 from dagwright.api.run import FINAL, Awaited, Phase, TaskStatus
 from dagwright.engine import effort
+from dagwright.engine.code.recipes import gets_code
 from dagwright.engine.definition.graph import Node
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.trigger_rules import FAILURES, SEE_ALLOWED_FAILURES, Verdict, verdict
@@ -169,7 +170,7 @@ def _by_condition(draft: Draft, instance: Instance) -> Obstacle:
 
 
 def _needs_the_store(draft: Draft, instance: Instance) -> bool:
-    return False
+    return instance.is_preparation or (draft.definition.checkout is not None and gets_code(instance.task))
 
 
 def _by_store(draft: Draft, instance: Instance) -> Obstacle:
@@ -182,7 +183,7 @@ def _by_store(draft: Draft, instance: Instance) -> Obstacle:
 
 def obstacle(draft: Draft, instance: Instance) -> Obstacle:
     """Returns why it must wait or ends without running, or None if it may start. Raises Invalid or TaskError."""
-    if instance.is_callback:
+    if instance.is_outside_graph:
         return _by_store(draft, instance)
     if instance.is_item:
         return _by_inputs(draft, instance) or _by_condition(draft, instance) or _by_store(draft, instance)

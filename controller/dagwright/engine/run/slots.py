@@ -8,8 +8,9 @@ from dagwright.engine.status.reasons import FOR_A_SLOT, Hold, Reason
 from dagwright.engine.task import attempts, teardown
 from dagwright.engine.task.instance import Instance
 
-# Callbacks have slots of their own, so that an alert never waits behind the tasks that it is about.
-_CALLBACKS_AT_ONCE = 8
+# Callbacks have this many slots of their own, so that an alert never waits behind the tasks that it is about.
+# Preparations have as many.
+_OWN_SLOTS = 8
 # This many in each queue are told exactly which limit holds them.
 _TOLD = 100
 
@@ -22,8 +23,8 @@ def join_line(draft: Draft, instance: Instance) -> None:
     if draft[instance].reason not in FOR_A_SLOT:
         if pool := instance.task.pool:
             hold = Hold(Reason.WAITING_FOR_POOL, f"waiting for a slot in the pool {pool}", Awaited(pool=pool))
-        elif instance.is_callback:
-            hold = Hold(Reason.WAITING_FOR_SLOT, "other callbacks go first")
+        elif instance.is_outside_graph:
+            hold = Hold(Reason.WAITING_FOR_SLOT, f"other {instance.path.section} go first")
         else:
             hold = _run_is_full(draft)
         draft.hold(instance, hold, _entry_in_line(draft, instance))
@@ -49,9 +50,9 @@ class Slots:
         return {str(self._table[each].pod) for each in self._table.open.get(("pool", pool), {}).values()}
 
     def _hold(self, limits: Limits, first: Instance) -> Hold | None:
-        if limits.is_callback:
-            is_full = self._open("callbacks") >= _CALLBACKS_AT_ONCE
-            return Hold(Reason.WAITING_FOR_SLOT, "other callbacks go first") if is_full else None
+        if limits.section != "tasks":
+            is_full = self._open(limits.section) >= _OWN_SLOTS
+            return Hold(Reason.WAITING_FOR_SLOT, f"other {limits.section} go first") if is_full else None
         if (free := self._draft.definition.spec.max_active_tasks - self._open("tasks")) <= 0:
             return _run_is_full(self._draft)
         if (most := first.task.for_each and first.task.for_each.max_active) and (
@@ -90,6 +91,6 @@ class Slots:
         pod = instance.path.pod_name(draft.run.name, draft.run.uid, before.attempt + 1)
         opened = attempts.opened(before, pod, keep_history=instance.task.sensor is None)
         own = {"pool": instance.task.pool, "opened_at": draft.second, "inputs": draft.inputs(instance)}
-        draft[instance] = opened.model_copy(update=own)
+        draft[instance] = opened.model_copy(update=own | {"environment": before.environment})
         teardown.note_start(draft, instance)
         draft.create[instance.path] = instance

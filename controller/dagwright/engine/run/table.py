@@ -11,7 +11,7 @@ from dagwright.engine.run.line import Line
 from dagwright.engine.run.worklist import Worklist
 from dagwright.engine.status.diff import changed_keys
 from dagwright.engine.status.reasons import ROUTINE, Reason
-from dagwright.engine.task.instance import Instance, instance_at
+from dagwright.engine.task.instance import Instance, instance_at, preparation_of
 from dagwright.engine.task.path import SECTIONS, Path, Section, entries_of
 
 # The key of an output costs about this much in status.
@@ -53,7 +53,7 @@ def _toggle(index: dict[Any, dict[Path, Any]], key: Hashable, path: Path, value:
 
 
 class Table:
-    """A key of None stands for the run itself. Callbacks are in no index but `open`."""
+    """A key of None stands for the run itself. Callbacks are in no index but `open` and those about preparations."""
 
     def __init__(self, definition: Definition, status: PipelineRunStatus) -> None:
         effort.spend(20 * (len(status.tasks) + len(status.items) + len(status.callbacks)))
@@ -69,8 +69,11 @@ class Table:
         self.unfinished: Counter[Path | None] = Counter()
         self.held: dict[Path | None, dict[Path, tuple[int, tuple[int, ...], Path]]] = {}
         self.items: dict[Path, dict[Path, Instance]] = {}
-        # Open attempts are listed under "tasks" or "callbacks", under their `forEach`, and under their pool.
+        # Open attempts are listed under their section (items under "tasks"), their `forEach`, and under their pool.
         self.open: dict[Hashable, dict[Path, Instance]] = {}
+        # These are the preparations that have not ended. What waits for one is listed by its name, and by container.
+        self.preparing: dict[None, dict[Path, Instance]] = {}
+        self.waiting_for: dict[Hashable, dict[Path, Instance]] = {}
         # These are the teardowns that have something to tear down.
         self.owed: dict[None, dict[Path, Instance]] = {}
         # For each graph, these are the short circuits that have tripped and those that still could, as its bits.
@@ -138,8 +141,14 @@ class Table:
             self._count(instance, new, 1, outputs=not has_same_outputs)
             if wake:
                 self.wake(instance)
-        if not instance.is_callback:
+        if not instance.is_outside_graph:
             self._wake_others(instance, old, new)
+        elif instance.is_preparation and old and new and old.phase is not new.phase:
+            concerned = self.instances if old.phase is Phase.SUCCEEDED else self.waiting_for.get(path.key, {})
+            for each in concerned.values():
+                self.wake(each)
+        if old and old.waits_for and old.waits_for.preparation:
+            self.wake(preparation_of(self.definition, old.waits_for.preparation))
         if new is None or ((instance.is_callback or instance.is_item) and new.phase in FINAL):
             while self._waiting_for_room:
                 self.wake(self._waiting_for_room.popitem()[1])
@@ -153,13 +162,21 @@ class Table:
         path, is_unfinished = instance.path, entry.phase not in FINAL
         parent = instance.parent.path if instance.parent else None
         if entry.has_open_pod:
-            for key in ("callbacks" if instance.is_callback else "tasks", instance.is_item and parent):
+            for key in (path.section if instance.is_outside_graph else "tasks", instance.is_item and parent):
                 if key:
                     _toggle(self.open, key, path, instance, sign)
             if entry.pool:
                 _toggle(self.open, ("pool", entry.pool), path, instance, sign)
-        if instance.is_callback:
-            self.unfinished_callbacks += sign * is_unfinished
+        if entry.waits_for and entry.waits_for.preparation and entry.reason == Reason.WAITING_FOR_PREPARATION:
+            for awaited in (entry.waits_for.preparation, *(each.path for each in instance.ancestors)):
+                _toggle(self.waiting_for, awaited, path, instance, sign)
+        if instance.is_outside_graph:
+            if instance.is_callback:
+                self.unfinished_callbacks += sign * is_unfinished
+            elif is_unfinished:
+                _toggle(self.preparing, None, path, instance, sign)
+                if entry.reason not in ROUTINE:
+                    _toggle(self.held, None, path, (_urgency(entry), (-1,), path), sign)
             return
         if outputs:
             self.inline_bytes += sign * _inline_bytes(entry)

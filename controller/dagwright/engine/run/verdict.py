@@ -84,6 +84,8 @@ def _tell_activity(draft: Draft) -> None:
         entry, cause = table[table.instances[path]], str(path)
         is_retry = entry.retry_at and entry.spent and entry.phase not in OPEN
         reason, message = Reason.WAITING_TO_RETRY if is_retry else str(entry.reason), f"{path}: {entry.message}"
+    elif preparing := table.preparing.get(None):
+        message = f"preparing {listing(sorted(map(str, preparing)))}"
     if draft.halt:
         message = "; ".join(filter(None, (draft.halt.message, message)))
     draft.status = in_phase(draft.status, RunPhase.RUNNING, reason, message, draft.now, cause=cause)
@@ -91,7 +93,7 @@ def _tell_activity(draft: Draft) -> None:
 
 def _tell_ending(draft: Draft) -> None:
     table, halt, now = draft.table, draft.halt, draft.now
-    tasks = [each for each in table.instances.values() if each.parent is None and not each.is_callback]
+    tasks = [each for each in table.instances.values() if each.parent is None and not each.is_outside_graph]
     phases = Counter(table[each].phase for each in tasks)
     draft.update(only_tore_down=draft.definition.has_teardowns and has_skipped_its_work(draft, tasks))
     owed = (each for each in table.owed.get(None, {}).values() if table[each].phase is not Phase.SKIPPED)

@@ -8,6 +8,7 @@ from dagwright.api.problems import Invalid, Problem
 from dagwright.api.run import FINAL, PipelineRunStatus, TaskStatus, TeardownStatus
 from dagwright.api.task import Task
 from dagwright.engine import effort
+from dagwright.engine.code.recipes import Recipe
 from dagwright.engine.definition.graph import Node
 from dagwright.engine.definition.revision import Revision
 from dagwright.engine.run.cache import RunCache
@@ -118,6 +119,8 @@ class RunView:
 
     def rendered(self, instance: Instance) -> Task:
         """Returns the task as its latest attempt runs it."""
+        if instance.is_preparation:
+            return self.recipe(instance).as_task()
         task: Task = self._evaluate("task", instance, lambda scope: render_task(instance.task, scope))
         if task.elasticsearch:
             own = task.elasticsearch.for_instance(f"{self.run.uid}/{tuple(instance.path)}")
@@ -128,6 +131,12 @@ class RunView:
         """Does the same for a copy of the task that leaves something out."""
         task: Task = self._evaluate("part", instance, lambda scope: render_task(part, scope))
         return task
+
+    def recipe(self, preparation: Instance) -> Recipe:
+        """Returns what the pod of a preparation is to do."""
+        saved = self[preparation].recipe
+        assert saved
+        return Recipe(**outputs.saved_value(saved, self.stored, f"the recipe of {preparation}"))
 
     def condition_holds(self, instance: Instance) -> bool:
         return bool(self._evaluate("when", instance, lambda scope: condition_holds(str(instance.task.when), scope)))

@@ -22,6 +22,8 @@ class Reason(StrEnum):
     WAITING_FOR_QUOTA = "WaitingForQuota"
     WAITING_FOR_API = "WaitingForAPI"
     WAITING_FOR_STORE = "WaitingForStore"
+    WAITING_FOR_PREPARATION = "WaitingForPreparation"
+    WAITING_FOR_BUILD = "WaitingForBuild"
     NOT_YET = "NotYet"
     STOPPING = "Stopping"
     CHECKING_OUTPUT = "CheckingOutput"
@@ -59,6 +61,9 @@ class Reason(StrEnum):
     INVALID_TASK = "InvalidTask"
     INVALID_OUTPUT = "InvalidOutput"
     INPUT_CHANGED = "InputChanged"
+    PREPARATION_FAILED = "PreparationFailed"
+    NOT_IN_STORE = "NotInStore"
+    REUSED = "Reused"
     INTERRUPTED = "Interrupted"
     POD_LOST = "PodLost"
     ITEM_FAILED = "ItemFailed"
@@ -92,7 +97,9 @@ class Reason(StrEnum):
 
 
 # Every task passes through these, so they are never given as why a run is held up.
-ROUTINE = frozenset({None, Reason.STARTING, Reason.WAITING_FOR_UPSTREAM, Reason.WAITING_FOR_SLOT})
+ROUTINE = frozenset(
+    {None, Reason.STARTING, Reason.WAITING_FOR_UPSTREAM, Reason.WAITING_FOR_SLOT, Reason.WAITING_FOR_PREPARATION}
+)
 # A task with one of these is ready, and lacks only a slot.
 FOR_A_SLOT = frozenset({Reason.WAITING_FOR_SLOT, Reason.WAITING_FOR_POOL, Reason.POOL_NOT_FOUND})
 # A task that is stopped for one of these runs again.

@@ -27,7 +27,7 @@ _FREE_REPLACEMENTS = 10
 # A live kubelet kills the containers of a pod that is gone from the API within Kubernetes' default grace period.
 _VANISHED_GRACE = timedelta(seconds=35)
 # These fields outlast an attempt.
-_LASTING = ("history", "child", "about", "item_attempts", "members", "teardown", "for_each")
+_LASTING = ("history", "child", "about", "item_attempts", "members", "teardown", "for_each", "recipe")
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ def _as_stopped(ended: Ended, entry: TaskStatus) -> Ended:
         return ended
     if stop.reason != Reason.DISRUPTED:
         return replace(
-            ended, outcome=Outcome.FAILED, reason=stop.reason, message=stop.message, output=None, final=False
+            ended, outcome=Outcome.FAILED, reason=stop.reason, message=stop.message, output=None, final=False, lack=None
         )
     if ended.outcome in (Outcome.SUCCEEDED, Outcome.SKIPPED):
         return replace(ended, outcome=Outcome.INTERRUPTED, reason=Reason.INTERRUPTED, message=stop.message, output=None)

@@ -58,7 +58,7 @@ def _has_room(draft: Draft, instance: Instance) -> bool:
     if instance.path not in table.unfinished:
         # Each task may always have one item, so that others cannot take all the room.
         return True
-    if instance.path in table.line.within:
+    if instance.path in table.line.within or instance.path in table.waiting_for:
         return False
     if most and not instance.node.has_pod:
         effort.spend(len(live := table.children(instance)))

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dagwright.api.run import PipelineRunStatus
 from dagwright.engine.definition.compile import Definition
 from dagwright.engine.definition.graph import Graph, Node
-from dagwright.engine.task.path import INDEX, Path, entries_of
+from dagwright.engine.task.path import CODE, INDEX, Path, entries_of
 
 
 class Instance:
-    """Tasks, items, the tasks of groups and callbacks are all instances, and go through the same states."""
+    """Tasks, items, the tasks of groups, callbacks and preparations are instances. All go through the same states."""
 
     __slots__ = ("ancestors", "indexes", "is_item", "node", "order", "parent", "path", "task")
 
@@ -28,6 +28,15 @@ class Instance:
     @property
     def is_callback(self) -> bool:
         return self.path.section == "callbacks"
+
+    @property
+    def is_preparation(self) -> bool:
+        return self.path.section == "preparations"
+
+    @property
+    def is_outside_graph(self) -> bool:
+        """Tells whether it is a callback or a preparation, which have no edges and no part in the run's verdict."""
+        return self.path.section in ("callbacks", "preparations")
 
     @property
     def is_for_each(self) -> bool:
@@ -80,12 +89,18 @@ def of_node(node: Node) -> Instance:
     return Instance(Path("tasks", node.name), node, of_node(node.graph.group) if node.graph.group else None)
 
 
+def preparation_of(definition: Definition, name: str) -> Instance:
+    return Instance(Path("preparations", name), (definition.checkout if name == CODE else None) or definition.builder)
+
+
 def instance_at(definition: Definition, path: Path) -> Instance | None:
     """Returns None if the definition has nothing at that path."""
     if path.section == "callbacks":
         owner = path.task if path.task in definition.nodes else INDEX.sub("", path.task)
         callback = definition.callbacks.get((owner, path.event))
         return Instance(path, callback) if callback else None
+    if path.section == "preparations":
+        return preparation_of(definition, path.key)
     name, steps = path.steps()
     if name not in definition.tasks:
         return None

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum, auto
+from typing import NamedTuple
 
 from dagwright.api.run import Awaited
 from dagwright.engine.status.reasons import Reason
@@ -64,6 +65,14 @@ class Outcome(Enum):
     INVALID = auto()
 
 
+class Lack(NamedTuple):
+    """Says that a pod did not find its "code" or its "environment" in the store, and so did none of its work."""
+
+    what: str
+    architecture: str
+    node: str | None = None
+
+
 @dataclass(frozen=True)
 class Ended:
     outcome: Outcome
@@ -83,6 +92,7 @@ class Ended:
     settled: bool = False
     # The other side has asked not to be called again for this long.
     retry_after: timedelta = timedelta()
+    lack: Lack | None = None
 
 
 Observation = NotCreated | Starting | Running | Stopping | Vanished | Ended

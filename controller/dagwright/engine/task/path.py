@@ -1,4 +1,4 @@
-"""Names each thing in a run that has attempts: a task, an item, a task of an item, or a callback."""
+"""Names each thing in a run that has attempts: a task, an item, a task of an item, a callback, or a preparation."""
 
 import re
 from collections.abc import Iterator
@@ -8,8 +8,10 @@ from dagwright.api.fields import Json
 from dagwright.api.names import INSTANCE, pod_name
 from dagwright.api.run import PipelineRunStatus, TaskStatus
 
-Section = Literal["tasks", "items", "callbacks"]
-SECTIONS: tuple[Section, ...] = ("tasks", "items", "callbacks")
+Section = Literal["tasks", "items", "callbacks", "preparations"]
+SECTIONS: tuple[Section, ...] = ("tasks", "items", "callbacks", "preparations")
+# This is the key of the preparation that fetches the code.
+CODE = "@code"
 
 INDEX = re.compile(r"\[(\d{1,9})\]", re.ASCII)
 

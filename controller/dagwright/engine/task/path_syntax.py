@@ -3,12 +3,20 @@
 import re
 from collections.abc import Mapping
 
-from dagwright.api.problems import suggestion
-from dagwright.api.run import TaskStatus
+from dagwright.api.problems import listing, suggestion
+from dagwright.api.run import PipelineRunStatus, TaskStatus
 from dagwright.engine.task.path import INDEX, Path
 from dagwright.runner.protocol import TaskError
 
 _STEPS = re.compile(r"(\[\d{1,9}\]|\.[^./\[\]]+)*", re.ASCII)
+
+
+def preparation_named(text: str, status: PipelineRunStatus) -> Path | None:
+    """Takes `@code`, or the start of an environment's name. A task's own name wins. Raises TaskError."""
+    found = [name for name in status.preparations if name.startswith(text)] if text not in status.tasks else []
+    if len(found) > 1:
+        raise TaskError(f"{text} could be {listing(found, 5)}")
+    return Path("preparations", found[0]) if found else None
 
 
 def parse_path(text: str, tasks: Mapping[str, TaskStatus]) -> Path:

@@ -10,6 +10,7 @@ from dagwright.api.repeats import Sensor
 from dagwright.api.run import Phase, TaskStatus
 from dagwright.api.task import Task
 from dagwright.engine import effort
+from dagwright.engine.code.results import what_was_made
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.status.reasons import MARKS, RESTARTS, Reason
 from dagwright.engine.task import attempts, saving
@@ -38,6 +39,8 @@ def _output(ended: Ended) -> Any:
 def _results(draft: Draft, instance: Instance, ended: Ended) -> dict[str, Any]:
     if instance.is_callback:
         return {}
+    if instance.is_preparation:
+        return what_was_made(draft, instance, ended.output)
     if instance.is_item:
         # After a clear, a null must replace what an earlier attempt gave.
         if ended.output or ((fan := draft[instance.whole].for_each) and fan.attempts_before):
@@ -86,7 +89,9 @@ def finish(draft: Draft, instance: Instance, ended: Ended) -> None:
     """Closes the attempt."""
     task, before, results = instance.task, draft[instance], {}
     halt = draft.stop_from_outside(instance)
-    ordered = before.stopping if before.stopping and before.stopping.reason in (*RESTARTS, *MARKS) else None
+    # A preparation that was told to stop may be needed again by now, which does not make this a failure.
+    orders = (*RESTARTS, *MARKS, *[Reason.CANCELLED] * instance.is_preparation)
+    ordered = before.stopping if before.stopping and before.stopping.reason in orders else None
     if stop := ordered or (halt if halt and ended.reason == halt.reason else None):
         ended = replace(ended, outcome=Outcome.FAILED, reason=stop.reason, message=stop.message)
         draft[instance] = stopped(attempts.closed(before, ended, draft.now), stop)

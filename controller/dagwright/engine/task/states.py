@@ -3,6 +3,7 @@
 from dagwright.api.problems import Invalid
 from dagwright.api.run import FINAL, OPEN, Phase, Stop, Trigger
 from dagwright.engine import effort
+from dagwright.engine.code import preparations
 from dagwright.engine.requests.clear import clear_whole
 from dagwright.engine.run import slots
 from dagwright.engine.run.draft import Draft
@@ -24,7 +25,7 @@ def visit(draft: Draft, instance: Instance) -> None:
         _after_its_end(draft, instance)
     elif entry.has_open_pod:
         _follow_pod(draft, instance)
-    elif draft.status.phase != "Running" and not (draft.halt or instance.is_callback):
+    elif draft.status.phase != "Running" and not (draft.halt or instance.is_outside_graph):
         return
     elif entry.phase in OPEN:
         groups.follow(draft, instance)
@@ -65,7 +66,8 @@ def _follow_pod(draft: Draft, instance: Instance) -> None:
     else:
         step = attempts.advance(task, entry, seen, draft.now, halt)
     if isinstance(step, Ended):
-        finish(draft, instance, step)
+        if halt or not (step.lack and preparations.try_again(draft, instance, step, step.lack)):
+            finish(draft, instance, step)
         return
     draft.note(instance, step.entry)
     if step.create or step.stop:
@@ -102,10 +104,12 @@ def _start_if_ready(draft: Draft, instance: Instance) -> None:
         draft[instance] = changed(
             reopened(entry), phase=found.phase, reason=found.reason, message=clipped(found.message)
         )
-    elif not instance.is_callback and (mock := _mock(draft, instance)):
+    elif not instance.is_outside_graph and (mock := _mock(draft, instance)):
         teardown.note_start(draft, instance)
         draft.note(instance, members=None)
         finish(draft, instance, mock)
+    elif (draft.definition.has_preparations or instance.is_preparation) and preparations.holds_back(draft, instance):
+        return
     elif instance.is_item and for_each.must_wait_for_room(draft, instance):
         draft.hold(instance, Hold(Reason.WAITING_FOR_SLOT, "waiting for another item to end, as maxActive is reached"))
     elif instance.is_container:

@@ -11,7 +11,7 @@ _OWED = TeardownStatus.model_construct()
 
 def note_start(draft: Draft, instance: Instance) -> None:
     """Records, in the write that starts a set-up, that its teardowns must run."""
-    if not draft.definition.has_teardowns or instance.is_item or instance.is_callback:
+    if not draft.definition.has_teardowns or instance.is_item or instance.is_outside_graph:
         return
     for lifetime in instance.node.graph.lifetimes_over(instance.task.name):
         teardown = instance.sibling(lifetime.teardown)

@@ -53,7 +53,8 @@ def is_open(run: Json) -> bool:
 def needs_work(run: Json) -> bool:
     """Tells whether a run must be reconciled. One that has ended may still have callbacks, requests or a finalizer."""
     status = run.get("status", {})
-    calling = any(entry["phase"] not in FINAL for entry in status.get("callbacks", {}).values())
+    outside = (*status.get("callbacks", {}).values(), *status.get("preparations", {}).values())
+    calling = any(entry["phase"] not in FINAL for entry in outside)
     busy = "finishedAt" not in status or calling or bool(unanswered(run["spec"], status.get("requests", {})))
     return has_teardown_finalizer(run) or (busy and "deletionTimestamp" not in run["metadata"])
 

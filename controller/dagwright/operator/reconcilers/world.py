@@ -4,9 +4,10 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 
 from dagwright.api.fields import Json
+from dagwright.api.names import digest
 from dagwright.api.state import PipelineStateSpec
 from dagwright.engine.definition.outline import Outline
-from dagwright.engine.run.facts import Decision, Neighbour, World
+from dagwright.engine.run.facts import Decision, Neighbour, Shared, World
 from dagwright.engine.schedule.dates import shown
 from dagwright.engine.schedule.siblings import Previous
 from dagwright.engine.schedule.timetable import Timetable
@@ -56,6 +57,13 @@ class ClusterWorld(World):
     def store_trouble(self) -> str | None:
         return self._services.store.trouble if self._cluster.settings.store else None
 
+    def pod_setting(self) -> str | None:
+        settings = self._cluster.settings
+        return digest(settings.task_image, settings.task_pod_template) if settings.store else None
+
+    def shared(self, name: str) -> Shared:
+        return self._services.preparations.shared((self._namespace, self._name), name)
+
     def _rank(self, priority: int) -> Rank:
         return -priority, shown(self._date) if self._date else "", self._name
 
@@ -66,6 +74,7 @@ class ClusterWorld(World):
         """Notes what the decision has taken and what it waits for. Nothing may be awaited between the two."""
         services, key, taken = self._services, (self._namespace, self._name), decision.reservations
         self._date = decision.status.logical_date
+        services.preparations.reserve(key, decision.status)
         if taken.run_slot:
             services.run_slots.reserve(key)
         if taken.pods is not None:

@@ -1,0 +1,44 @@
+"""Tells apart what a key of the store cannot: the image behind a tag, the architecture, and the index in a Secret.
+
+A pod cannot learn its image's digest, so the image is known by its Python, its system's packages and its own.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from hashlib import sha256
+
+_OF_THE_SYSTEM = ("/etc/os-release", "/var/lib/dpkg/status", "/lib/apk/db/installed")
+_INDEXES = re.compile(r"(?i)(PIP|UV)_((EXTRA_)?INDEX_URL|(DEFAULT_)?INDEX|FIND_LINKS)")
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+
+
+def architecture() -> str:
+    """Returns it as a node's label has it."""
+    return _ARCHITECTURES.get(machine := os.uname().machine, machine)
+
+
+def package_folders() -> list[str]:
+    return [each for each in sys.path if each.endswith(("site-packages", "dist-packages")) and os.path.isdir(each)]
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def platform_name() -> str:
+    """Returns the same name in a build's pod as in that of a task which can use what was built."""
+    packages = [name for each in package_folders() for name in sorted(os.listdir(each)) if name.endswith("-info")]
+    indexes = sorted(f"{name.upper()}={value}" for name, value in os.environ.items() if _INDEXES.fullmatch(name))
+    named = " ".join(os.environ.get(name, "") for name in ("PIP_CONFIG_FILE", "PIP_CONSTRAINT")).split()
+    settings = [repr(indexes).encode(), *(_read(path) for path in ("/etc/pip.conf", *named) if path[0] == "/")]
+    parts = [repr([sys.version, os.path.realpath(sys.executable), packages]).encode(), *map(_read, _OF_THE_SYSTEM)]
+    # A new password for the same index changes nothing.
+    parts += (re.sub(rb"://[^/\s]*@", b"://", each) for each in settings)
+    return f"{architecture()}-{sha256(bytes(1).join(parts)).hexdigest()[:24]}"

@@ -1,0 +1,35 @@
+"""Tells the runner of the code and the environment that were prepared for an attempt."""
+
+from dataclasses import replace
+
+from dagwright.api.code import PinnedCode
+from dagwright.api.task import EnvVar, Task
+from dagwright.engine.code.recipes import gets_code
+from dagwright.engine.run.view import RunView
+from dagwright.engine.task.instance import Instance
+from dagwright.runner.code import COMMIT_VARIABLE
+from dagwright.runner.protocol import TaskError
+from dagwright.tasks.kinds import process_for
+from dagwright.tasks.process import Process
+
+
+def code_of(view: RunView, instance: Instance) -> PinnedCode | None:
+    """Raises TaskError."""
+    if instance.is_preparation or not (view.definition.checkout and gets_code(instance.task)):
+        return None
+    if view.status.code is None:
+        raise TaskError("the run moved to another definition while this was starting")
+    return view.status.code
+
+
+def prepared_process(view: RunView, instance: Instance, task: Task) -> Process:
+    """Takes the rendered task. Raises TaskError."""
+    process = process_for(task, {} if instance.is_preparation else view.definition.spec.files)
+    if (environment := view[instance].environment) and process.job:
+        process.job["environment"] = {"key": environment, "hasImage": task.image is not None}
+    if (code := code_of(view, instance)) is None:
+        return process
+    if process.job:
+        # The Pipeline's own files are written after the checkout, and over it.
+        process.job.update(code={"key": code.key, "files": process.job["files"]}, files={})
+    return replace(process, env=[EnvVar(name=COMMIT_VARIABLE, value=code.commit), *process.env])

@@ -1,0 +1,101 @@
+"""Code from a real Git server and environments from a package index, on real pods."""
+
+import json
+
+import pytest
+
+from tests.support import bash, container, env, manifest, messages, output, python, secret
+from tests.support.code import uv_project
+from tests.support.stack import setting
+
+pytestmark = pytest.mark.stack
+
+TOKEN = "Zq8vN3kLw7Rt"
+JOBS = """
+import importlib.util, os, subprocess, sys
+
+def look():
+    import pydantic, shop
+    child = subprocess.check_output([sys.executable, "-c", "import pydantic; print(pydantic.VERSION)"], text=True)
+    return {
+        "shop": shop.VERSION,
+        "pydantic": [pydantic.VERSION, child.strip()],
+        "sees the image's": importlib.util.find_spec("aiohttp") is not None,
+        "compiled": os.path.exists(pydantic.__cached__),
+        "commit": os.environ["DAGWRIGHT_COMMIT"],
+        "hooked": os.environ.get("HOOKED"),
+    }
+"""
+TOOL = {"tool.py": "def main(): print('from the tool')", "tool.pth": "import os; os.environ['HOOKED'] = 'yes'\n"}
+
+
+def pods_of(ns, run):
+    pods = ns.list("pods", labelSelector=f"dagwright.dev/run={run}")
+    return sorted(pod["metadata"]["annotations"]["dagwright.dev/task"].partition("-")[0] for pod in pods)
+
+
+def again(ns, name):
+    ns.create(manifest("PipelineRun", name, pipeline="test"))
+
+
+def test_a_project_runs_from_git_with_its_lock_installed_once(ns, git_server, repository, package_index, busybox):
+    # The image has a pydantic of its own.
+    package_index.add("pydantic", "0.1")
+    package_index.add("tool", "1", TOOL, scripts={"tool": "tool:main"})
+    files = {"jobs.py": JOBS, "src/shop/__init__.py": "VERSION = 1", "note": "from Git"}
+    files |= {"requirements.txt": "-r more/base.txt\ntool==1", "more/base.txt": "pydantic==0.1"}
+    first = repository.push({f"sales/{name}": text for name, text in files.items()})
+    git_server.login = "robot", TOKEN
+    ns.create(secret("git", username="robot", token=TOKEN))
+    ns.create(secret("db", password="Hj5mX9pQ2c"))
+    ns.create(secret("all", OTHER="Bn4cV8zK1d", **package_index.variables))
+    everything = {"spec": {"containers": [{"name": "main", "envFrom": [{"secretRef": {"name": "all"}}]}]}}
+    ns.start(
+        python("look", "jobs:look"),
+        bash("script", "(tool; cat note; python -c 'import shop') >$DAGWRIGHT_OUTPUT", trustOutput=True),
+        container("plain", "sh", "-c", "cd $DAGWRIGHT_FILES; cat note more/* >$DAGWRIGHT_OUTPUT", image=busybox),
+        code={"git": {"url": repository.url, "ref": "main", "path": "sales", "connection": "git"}},
+        files={"note": "from the Pipeline "},
+        defaults={"connections": ["db"], "podTemplate": everything, "trustOutput": True},
+    )
+    again(ns, "beside")
+    status, beside = ns.finished(seconds=240), ns.finished("beside", 240)
+    assert (status["phase"], beside["phase"]) == ("Succeeded",) * 2, (messages(status), messages(beside))
+    expected = {"shop": 1, "pydantic": ["0.1", "0.1"], "sees the image's": False, "compiled": True, "hooked": "yes"}
+    assert output(status, "look") == expected | {"commit": first}
+    assert output(status, "script") == "from the tool\nfrom the Pipeline "
+    assert output(status, "plain") == "from the Pipeline pydantic==0.1"
+    assert status["code"]["commit"] == first
+    assert len(package_index.downloads) == 2
+    assert (pods_of(ns, "test") + pods_of(ns, "beside")).count("@environment") == 1
+    for pod in ns.list("pods"):
+        task, written = pod["metadata"]["annotations"]["dagwright.dev/task"], json.dumps(pod["spec"])
+        assert ('"name": "git"' in written) == (task == "@code")
+        assert ('"name": "db"' in written or '"secretRef": {"name": "all"' in written) == (task[0] != "@")
+        assert TOKEN not in ns.log(pod["metadata"]["name"])
+
+    # A clear keeps the commit, though the server no longer has it. One onto the latest definition does not.
+    second = repository.push({"sales/src/shop/__init__.py": "VERSION = 2"}, amend=True)
+    ns.cli("clear", "test", "look", "--yes")
+    ns.cli("clear", "beside", "look", "--latest", "--yes")
+    for run, commit, version in (("test", first, 1), ("beside", second, 2)):
+        ns.task("look", run, phase="Succeeded", attempt=2)
+        assert output(ns.status(run), "look") == expected | {"commit": commit, "shop": version}
+    assert len(package_index.downloads) == 2
+
+
+def test_uv_lock_is_installed_in_a_users_image_and_a_stale_one_is_explained(ns, repository, package_index):
+    package_index.add("tool", "1", TOOL, scripts={"tool": "tool:main"})
+    repository.write({"jobs.py": "def run():\n import subprocess\n return subprocess.getoutput('tool')"})
+    uv_project(repository.folder, package_index, "tool")
+    repository.push()
+    repository.git("tag", "good")
+    repository.push({"pyproject.toml": (repository.folder / "pyproject.toml").read_text().replace('"tool"', '"other"')})
+    task = python("run", "jobs:run", image=setting("STACK_PYTHON"), env=env(UNRELATED="{{ run_id }}"))
+    ns.start(task, code={"git": {"url": repository.url, "ref": "good"}})
+    ns.start(python("run", "jobs:run"), name="stale", code={"git": {"url": repository.url}})
+    status, stale = ns.finished(seconds=240), ns.finished("stale", 240)
+    assert output(status, "run") == "from the tool", messages(status)
+    assert "run failed: the environment could not be built: uv.lock does not fit pyproject.toml" in stale["message"]
+    for asked in (("why", "stale"), ("logs", "stale", "run"), ("logs", "stale", "@environment")):
+        assert "uv.lock does not fit" in ns.cli(*asked)

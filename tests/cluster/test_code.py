@@ -76,8 +76,8 @@ def test_a_project_runs_from_git_with_its_lock_installed_once(ns, git_server, re
 
     # A clear keeps the commit, though the server no longer has it. One onto the latest definition does not.
     second = repository.push({"sales/src/shop/__init__.py": "VERSION = 2"}, amend=True)
-    ns.cli("clear", "test", "look", "--yes")
-    ns.cli("clear", "beside", "look", "--latest", "--yes")
+    ns.cli("clear", "test", "look")
+    ns.cli("clear", "beside", "look", "--latest")
     for run, commit, version in (("test", first, 1), ("beside", second, 2)):
         ns.task("look", run, phase="Succeeded", attempt=2)
         assert output(ns.status(run), "look") == expected | {"commit": commit, "shop": version}

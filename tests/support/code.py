@@ -1,5 +1,6 @@
 """A real Git server and a package index, which pods reach on the host's end of the cluster's link."""
 
+import asyncio
 import base64
 import contextlib
 import hashlib
@@ -126,6 +127,37 @@ class GitServer(_Server):
         head, _, content = written.partition(b"\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
         return int(headers.pop("Status", "200")[:3]), content, headers.items()
+
+
+@contextlib.contextmanager
+def over_ssh(host, repository):
+    """Serves the repository over SSH. Yields its URL, and the keys of a Secret that opens it."""
+    import asyncssh
+
+    async def upload(session):
+        child = await asyncio.create_subprocess_exec("git", "upload-pack", repository.bare, stdin=-1, stdout=-1)
+        await session.redirect(stdin=child.stdin, stdout=child.stdout, send_eof=False)
+        await session.stdout.drain()
+        session.exit(await child.wait())
+
+    async def listen():
+        known = asyncssh.import_authorized_keys(theirs.export_public_key().decode())
+        options = {"authorized_client_keys": known, "process_factory": upload, "encoding": None}
+        return await asyncssh.listen(host, 0, server_host_keys=[ours], **options)
+
+    ours, theirs = (asyncssh.generate_private_key("ssh-ed25519") for _ in range(2))
+    port = (server := (loop := asyncio.new_event_loop()).run_until_complete(listen())).get_port()
+    (thread := threading.Thread(target=loop.run_forever, daemon=True)).start()
+    keys = {"ssh-privatekey": theirs.export_private_key().decode()}
+    try:
+        yield (
+            f"ssh://git@{host}:{port}/project.git",
+            keys | {"known_hosts": f"[{host}]:{port} {ours.export_public_key().decode()}"},
+        )
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        server.close()
 
 
 def _project_of(wheel):

@@ -337,6 +337,8 @@ class Inquiry:
         if reason == Reason.CHILD_FAILED and not is_stored:
             note = "once that run has succeeded; clearing this task would start another"
             yield self._ours("mark", name, str(path), "succeeded", note=note)
+        elif path.section == "preparations":
+            return
         elif entry.phase is Phase.FAILED and (is_stored or "deletionTimestamp" not in run["metadata"]):
             yield self._clear(run, _to_clear(status), note="add --latest if you have changed the Pipeline")
             if entry.teardown and not is_stored:

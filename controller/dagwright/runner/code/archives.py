@@ -5,17 +5,14 @@ from __future__ import annotations
 import os
 import stat
 from hashlib import sha256
-from typing import TYPE_CHECKING, BinaryIO, cast
+from typing import BinaryIO, Union, cast
 
 from dagwright.runner import folders
 from dagwright.runner.code.platform import architecture
 from dagwright.runner.protocol import STORE_VARIABLE, Lacking, TaskError
-from dagwright.runner.store import store_at
+from dagwright.runner.store import Folder, Server, store_at
 
-if TYPE_CHECKING:
-    from dagwright.runner.store import Folder, Server
-
-    Store = Folder | Server
+Store = Union[Folder, Server]
 
 
 def own_store() -> Store:

@@ -429,10 +429,12 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                     description: What to run when something happens to it.
                   outputFormat:
-                    description: 'How to read what a `container` or `bash` task writes to `$DAGWRIGHT_OUTPUT`. Default: `Text`.'
+                    description: 'How to read what a `container` or `bash` task writes to `$DAGWRIGHT_OUTPUT`. With `File`,
+                      which is for `bash`, `python` and `http`, that is a file or a folder of any size. Default: `Text`.'
                     enum:
                     - Text
                     - JSON
+                    - File
                     type: string
                   trustOutput:
                     description: 'Store the output unchecked, although the task has Secrets. You vouch that it holds none.
@@ -627,11 +629,12 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                       description: What to run when something happens to it.
                     outputFormat:
-                      description: 'How to read what a `container` or `bash` task writes to `$DAGWRIGHT_OUTPUT`. Default:
-                        `Text`.'
+                      description: 'How to read what a `container` or `bash` task writes to `$DAGWRIGHT_OUTPUT`. With `File`,
+                        which is for `bash`, `python` and `http`, that is a file or a folder of any size. Default: `Text`.'
                       enum:
                       - Text
                       - JSON
+                      - File
                       type: string
                     trustOutput:
                       description: 'Store the output unchecked, although the task has Secrets. You vouch that it holds none.
@@ -763,7 +766,7 @@ spec:
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         documentsFile:
-                          description: Instead, a file in the workspace with one object a line.
+                          description: 'Instead, a file with one object a line: in the workspace, or an output.'
                           type: string
                         idField:
                           description: The field that holds a document's id. Unset, `_id`, or else `id`.
@@ -1149,11 +1152,12 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                       description: What to run when something happens to it.
                     outputFormat:
-                      description: 'How to read what a `container` or `bash` task writes to `$DAGWRIGHT_OUTPUT`. Default:
-                        `Text`.'
+                      description: 'How to read what a `container` or `bash` task writes to `$DAGWRIGHT_OUTPUT`. With `File`,
+                        which is for `bash`, `python` and `http`, that is a file or a folder of any size. Default: `Text`.'
                       enum:
                       - Text
                       - JSON
+                      - File
                       type: string
                     trustOutput:
                       description: 'Store the output unchecked, although the task has Secrets. You vouch that it holds none.
@@ -1285,7 +1289,7 @@ spec:
                           nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                         documentsFile:
-                          description: Instead, a file in the workspace with one object a line.
+                          description: 'Instead, a file with one object a line: in the workspace, or an output.'
                           type: string
                         idField:
                           description: The field that holds a document's id. Unset, `_id`, or else `id`.

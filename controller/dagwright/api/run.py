@@ -88,6 +88,7 @@ class Awaited(Status):
 class Saved(Status):
     text: str | None = Field(None, description="A small value, as JSON text.")
     stored: list[str] = Field([], description="The ConfigMaps that hold a large one, in order.")
+    has_parts: bool = Field(False, description="Whether that is the value with a list of its parts in the store.")
 
 
 class TeardownStatus(Status):
@@ -130,7 +131,9 @@ class ForEachStatus(Status):
     relist: bool = Field(False, description="Whether the list is worked out again when the task next starts.")
     of_groups: bool = Field(False, description="Whether what is kept of an item is the status of its tasks.")
     attempts_before: int = Field(0, description="Items number their attempts on from this.")
-    outputs: dict[str, str] = Field({}, description="Outputs by position, as JSON text, until they are stored.")
+    outputs: dict[str, str] = Field(
+        {}, description="Outputs by position, as JSON text, until they are stored. `+` marks one with parts."
+    )
     stored: list[str] = Field([], description="The ConfigMaps that hold the other outputs.")
 
 
@@ -163,6 +166,9 @@ class TaskStatus(Status):
     output: str | None = Field(None, description="A small output, as JSON text.")
     output_config_map: str | None = Field(None, description="The ConfigMap that holds a large output.")
     output_bytes: int = Field(0, description="The size of a large output.")
+    output_in_store: str | None = Field(
+        None, description="What the store has of the output. If set, the output's text has a `value` and its `parts`."
+    )
     chosen: list[str] | None = Field(None, description="The tasks that a branch chose.")
     short_circuited: bool = Field(False, description="Whether the task skipped everything downstream.")
     stopping: Stop | None = Field(None, description="Set while an open attempt is being stopped.")

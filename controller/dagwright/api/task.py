@@ -188,8 +188,10 @@ class TaskSettings(Spec):
         None, description="Alert if not ended this long after the run's creation."
     )
     callbacks: Callbacks = Field(default_factory=Callbacks, description="What to run when something happens to it.")
-    output_format: Literal["Text", "JSON"] = Field(
-        "Text", description="How to read what a `container` or `bash` task writes to `$DAGWRIGHT_OUTPUT`."
+    output_format: Literal["Text", "JSON", "File"] = Field(
+        "Text",
+        description="How to read what a `container` or `bash` task writes to `$DAGWRIGHT_OUTPUT`. With `File`, which "
+        "is for `bash`, `python` and `http`, that is a file or a folder of any size.",
     )
     trust_output: bool = Field(
         False, description="Store the output unchecked, although the task has Secrets. You vouch that it holds none."
@@ -297,6 +299,15 @@ class TaskBody(TaskSettings):
     def has_python(self) -> bool:
         """Tells whether the task's pod runs the Python runner, which can report and look for secrets."""
         return self.container is None and not (self.bash and self.image)
+
+    @property
+    def can_fetch(self) -> bool:
+        """Tells whether the task has a runner that gets its inputs from the store."""
+        return self.has_pod and self.has_python and not self.resource
+
+    @property
+    def outputs_a_file(self) -> bool:
+        return self.output_format == "File" and self.has_pod
 
     @property
     def has_pod(self) -> bool:

@@ -1,5 +1,6 @@
 """Defines what a kind of task can declare. A kind is a subclass here and a field of `api.task.TaskBody`."""
 
+from collections.abc import Collection
 from datetime import timedelta
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
@@ -61,6 +62,10 @@ class Kind(Spec):
         keeps_type, trusted = is_under(path, self.keeps_type), is_under(path, self.trusted)
         return Place(keeps_type, trusted, code=path == self.script_at, url=path == self.url_at)
 
+    def takes_from_the_store(self, path: FieldPath) -> Collection[str]:
+        """Returns the types of parts that the runner can put in this field. A file can also be given as its path."""
+        return ()
+
     def wait_with(self, waits: Waits[T]) -> T:
         """Says what a task with no pod waits for."""
         raise NotImplementedError
@@ -95,6 +100,12 @@ class RunnerKind(PodKind):
 
     # If this is false, the output is always JSON.
     has_output_format: ClassVar[bool] = False
+    can_output_a_file: ClassVar[bool] = False
+
+    @property
+    def may_give_much(self) -> bool:
+        """Tells whether an output may have to go to the store. A pod's way into that costs 0.3 s."""
+        return False
 
     def job(self) -> Json:
         """Returns what the runner is told to do."""
@@ -111,6 +122,9 @@ class ServiceKind(RunnerKind):
     @property
     def uses_the_workspace(self) -> bool:
         return self.names_a_workspace_file
+
+    def takes_from_the_store(self, path: FieldPath) -> Collection[str]:
+        return ("json",) if is_under(path, self.keeps_type) else ()
 
     @property
     def secret(self) -> str:

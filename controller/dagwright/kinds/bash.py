@@ -10,7 +10,7 @@ from dagwright.kinds.base import RunnerKind
 class Bash(RunnerKind):
     script: str = Field(description="Run by `bash -e`, in a folder that holds the pipeline's files.")
 
-    has_output_format = True
+    has_output_format = can_output_a_file = True
 
     @property
     def script_at(self) -> FieldPath:

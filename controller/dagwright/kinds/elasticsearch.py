@@ -1,5 +1,6 @@
 """The `elasticsearch` kind writes, deletes or searches documents."""
 
+import re
 from typing import Any, Literal, Self
 
 from pydantic import Field
@@ -17,7 +18,9 @@ class Elasticsearch(ServiceKind):
     )
     index: str = Field(description="The index, alias or data stream.")
     documents: Value = Field(None, description="A list of objects, or a template that gives one. Ids do for `delete`.")
-    documents_file: str | None = Field(None, description="Instead, a file in the workspace with one object a line.")
+    documents_file: str | None = Field(
+        None, description="Instead, a file with one object a line: in the workspace, or an output."
+    )
     id_field: str | None = Field(None, description="The field that holds a document's id. Unset, `_id`, or else `id`.")
     refresh: bool = Field(False, description="Make what was written searchable before the task ends.")
     query: Fragment | None = Field(None, description="For `search`: the query. Unset, every document matches.")
@@ -61,7 +64,17 @@ class Elasticsearch(ServiceKind):
 
     @property
     def names_a_workspace_file(self) -> bool:
+        return bool(
+            self.save_to or (self.documents_file and not re.match(r"{{\s*(outputs|item)\b", self.documents_file))
+        )
+
+    @property
+    def uses_the_workspace(self) -> bool:
         return bool(self.documents_file or self.save_to)
+
+    @property
+    def may_give_much(self) -> bool:
+        return self.action == "search" and not self.save_to
 
     def sensor_value(self, output: Any) -> Any:
         return output if self.action == "search" else True

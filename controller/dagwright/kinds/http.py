@@ -1,11 +1,13 @@
 """The `http` kind makes a request."""
 
+from collections.abc import Collection
 from datetime import timedelta
 from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
 from dagwright.api.fields import PositiveDuration, TemplatedName, Text, Value, model_check
+from dagwright.api.problems import FieldPath
 from dagwright.kinds.base import ServiceKind
 
 
@@ -37,6 +39,14 @@ class Http(ServiceKind):
     module = "http"
     keeps_type = (("body",), ("query",))
     url_at = ("url",)
+    can_output_a_file = True
+
+    @property
+    def may_give_much(self) -> bool:
+        return not self.save_to and self.method != "HEAD"
+
+    def takes_from_the_store(self, path: FieldPath) -> Collection[str]:
+        return ("json", "bytes", "file") if path == ("body",) else super().takes_from_the_store(path)
 
     @property
     def names_a_workspace_file(self) -> bool:

@@ -1,6 +1,7 @@
 """The `python` kind calls a function."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import Field
@@ -10,7 +11,9 @@ from dagwright.api.fields import (
     Value,
     field_check,
 )
-from dagwright.kinds.base import RunnerKind
+from dagwright.api.problems import FieldPath
+from dagwright.kinds.base import RunnerKind, is_under
+from dagwright.runner.outputs import PART_TYPES
 
 # `build` writes ./FILE.py for a file that no import can name, and @MARK for a function that is no global of its file.
 _TARGET = r"(\w[-\w.]*|\./[^/]+\.py):[\w.]+(@\w+)?"
@@ -44,6 +47,14 @@ class Python(RunnerKind):  # type: ignore[no-redef]
 
     keeps_type = (("args",), ("kwargs",))
     trusted = (("callable",), ("path",), ("requirements",))
+    can_output_a_file = True
+
+    @property
+    def may_give_much(self) -> bool:
+        return True
+
+    def takes_from_the_store(self, path: FieldPath) -> Collection[str]:
+        return PART_TYPES if is_under(path, self.keeps_type) else ()
 
     def job(self) -> Json:
         return {"python": self.model_dump()}

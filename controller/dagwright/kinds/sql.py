@@ -41,6 +41,10 @@ class Sql(ServiceKind):
     def script_at(self) -> FieldPath:
         return ("query",)
 
+    @property
+    def may_give_much(self) -> bool:
+        return True
+
     def answer(self, output: Any) -> Any:
         return next(iter(_first_column(output)), None)
 

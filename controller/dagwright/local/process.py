@@ -13,7 +13,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from dagwright.api.fields import compact_json
+from dagwright.api.fields import Json, compact_json
 from dagwright.api.task import Task
 from dagwright.engine.task.observations import Ended, Observation, Running
 from dagwright.kinds.base import ServiceKind
@@ -40,8 +40,10 @@ class LocalAttempt:
         self._stopping = False
         self.observation: Observation = Running(folder.name, None, self._started_at)
 
-    def start(self, files: Mapping[str, str], world: LocalWorld, workspace: str | None, title: str) -> None:
-        """Starts the process, which a debugger calls by the title. Raises TaskError."""
+    def start(
+        self, files: Mapping[str, str], orders: Json, world: LocalWorld, workspace: str | None, title: str
+    ) -> None:
+        """Starts the process, which a debugger calls by the title. `orders` go in its job. Raises TaskError."""
         if self._task.resource:
             raise protocol.TaskError("a resource task runs only on a cluster; stand in for this task with --mock")
         process, work = process_for(self._task, files), self._folder / "files"
@@ -56,7 +58,7 @@ class LocalAttempt:
             job = self._folder / "job"
             debugging = {"debugger": world.debugger, "task": title, "postMortem": world.post_mortem}
             job.write_bytes(
-                zlib.compress(compact_json(process.job | (debugging if world.debugger else {})).encode(), 0)
+                zlib.compress(compact_json(process.job | orders | (debugging if world.debugger else {})).encode(), 0)
             )
             if is_built_in:
                 command = [sys.executable, *RUNNER_ARGS]

@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 from typing import Protocol
 
 from dagwright.api import names
-from dagwright.api.fields import Json, compact_json
+from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid
 from dagwright.api.run import FINAL, PipelineRunStatus, TaskStatus
 from dagwright.engine.requests.listing import unanswered
@@ -19,12 +19,14 @@ from dagwright.engine.run.facts import Decision, Facts
 from dagwright.engine.task.children import child_run, too_many
 from dagwright.engine.task.instance import Instance, instance_at
 from dagwright.engine.task.observations import Ended
+from dagwright.engine.task.parts import in_words, text_of
 from dagwright.engine.task.path import SECTIONS
 from dagwright.engine.task.path import Path as TaskPath
 from dagwright.engine.task.results import invalid
 from dagwright.local.process import LocalAttempt
 from dagwright.local.world import LocalWorld
 from dagwright.runner.protocol import TaskError
+from dagwright.tasks.outputs import store_orders
 
 
 class Watcher(Protocol):
@@ -43,7 +45,9 @@ class LocalRun:
         world.store = world.store or folder / "store"
         workspace = (not facts.run.depth and world.workspace) or folder / facts.run.uid
         workspace.mkdir(parents=True, exist_ok=True)
-        self._facts = replace(facts, run=replace(facts.run, workspace=str(workspace.resolve())))
+        self._facts = replace(
+            facts, run=replace(facts.run, workspace=str(workspace.resolve()), inputs=str(folder.resolve()))
+        )
         # These are by the name of the pod, or of a child that could not be started.
         self._attempts: dict[str, LocalAttempt | Ended] = {}
         self._children: dict[str, LocalRun] = {}
@@ -131,12 +135,13 @@ class LocalRun:
         view, log = self._facts.view, partial(self._watcher.logged, str(instance))
         pod, spec = str(view[instance].pod), view.definition.spec
         try:
-            task = view.rendered(instance)
+            task = (rendered := view.with_inputs(instance)).task
             if task.image:
                 log(f"(running on this machine, not in the image {task.image})")
             attempt = LocalAttempt(task, self._folder / pod, log, lambda: self._wakeups.put(None))
             workspace = view.run.workspace if spec.workspace else None
-            attempt.start(spec.files, self._world, workspace, str(instance))
+            orders = store_orders(rendered, view.run.uid, instance, pod)
+            attempt.start(spec.files, orders, self._world, workspace, str(instance))
             self._attempts[pod] = attempt
         except (Invalid, TaskError) as error:
             self._attempts[pod] = invalid(error)
@@ -168,16 +173,18 @@ class LocalRun:
         thread.start()
 
     def _for_display(self) -> PipelineRunStatus:
-        """There are no pods or ConfigMaps to refer to, so every output is shown in place."""
+        """There are no pods or ConfigMaps to refer to, so every output that is not in the store is shown in place."""
         view = self._facts.view
 
         def shown(path: TaskPath, entry: TaskStatus) -> TaskStatus:
             history = [attempt.model_copy(update={"pod": None}) for attempt in entry.history]
             update: dict[str, object] = {"pod": None, "history": history, "output_config_map": None, "output_bytes": 0}
-            is_elsewhere = entry.for_each or entry.output_config_map or entry.members
+            is_elsewhere = entry.for_each or entry.output_config_map or entry.members or entry.output_in_store
             if is_elsewhere and (instance := instance_at(view.definition, path)):
                 fan = entry.for_each and entry.for_each.model_copy(update={"outputs": {}, "stored": [], "items": None})
-                update |= {"output": compact_json(view.output(instance)), "for_each": fan}
+                text, has_parts = text_of(value := view.output(instance))
+                update |= {"output": None, "output_in_store": in_words(value)} if has_parts else {"output": text}
+                update["for_each"] = fan
             return entry.model_copy(update=update)
 
         sections = {

@@ -58,7 +58,7 @@ def _job(text: str, pod: str, *, compress: bool) -> tuple[list[Json], Json | Non
     if len(content := zlib.compress(content, 3) if compress else content) > limits.INPUT_BYTES:
         raise protocol.TaskError(
             f"the task's arguments, variables and files come to {len(content) // 1024:,} KiB, and the limit "
-            f"is {limits.INPUT_BYTES // 1024:,} KiB; pass large data through the workspace"
+            f"is {limits.INPUT_BYTES // 1024:,} KiB; return data as a table, as bytes or as a file"
         )
     parts = mounted(
         INPUT_VOLUME, "/dagwright/input", {"configMap": {"name": f"{pod}-input"}}, protocol.JOB_FILE_VARIABLE, "/job"

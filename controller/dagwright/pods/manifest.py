@@ -21,6 +21,7 @@ from dagwright.pods.store import StoreAddress, store_parts
 from dagwright.pods.store_keys import StoreKeys, keys_of
 from dagwright.runner.protocol import WORKSPACE_VARIABLE, TaskError
 from dagwright.tasks.kinds import process_for
+from dagwright.tasks.outputs import store_orders
 from dagwright.tasks.process import Process
 
 # The `restricted` Pod Security level asks for these.
@@ -174,8 +175,8 @@ def launch_for(view: RunView, instance: Instance, setting: PodSetting) -> Launch
     outlasts_deletion = instance.is_callback or any(each.task.teardown for each in instance.node.with_groups())
     follows_up = view[instance].follow_up is not None
     anchor = setting.anchor if outlasts_deletion or follows_up else None
-    task = view.rendered_part(instance, for_follow_up(instance.task)) if follows_up else view.rendered(instance)
-    metadata = _metadata(view, instance, anchor)
+    rendered = view.with_inputs(instance, for_follow_up(instance.task) if follows_up else None)
+    task, metadata = rendered.task, _metadata(view, instance, anchor)
     written = task.pod_template.get("spec")
     template = merge(setting.template, task.pod_template, POD)
     task = task.model_copy(update={"pod_template": without_unset(template)})
@@ -190,7 +191,9 @@ def launch_for(view: RunView, instance: Instance, setting: PodSetting) -> Launch
     spec = _base_spec(task, process, setting, has_workspace=bool(workspace))
     own_fields = ("env", "resources", *("image",) * bool(task.image))
     own = with_main(**{key: value for key, value in spec["containers"][0].items() if key in own_fields})
-    way_to_store = _way_to_store(keys_of(view, instance, task), setting, metadata["name"])
+    way_to_store = _way_to_store(keys_of(view, instance, rendered), setting, metadata["name"])
+    if process.job and way_to_store:
+        process.job.update(store_orders(rendered, view.run.uid, instance, metadata["name"]))
     # The task's own fields win over the cluster's template, and its own template wins over all.
     asked = setting.report if is_worth_a_report(view.definition, instance, task) else None
     theirs = setting.template.get("spec"), own, written

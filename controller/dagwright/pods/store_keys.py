@@ -2,9 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from dagwright.api.task import Task
+from dagwright.api.store import outputs_key
 from dagwright.engine.run.view import RunView
 from dagwright.engine.task.instance import Instance
+from dagwright.engine.templating.rendering import Rendered
+from dagwright.tasks.outputs import may_store_output
+
+# A pass must fit in a header. A pod that reads from more attempts may read all outputs of its run.
+_MOST_NAMED = 24
 
 
 @dataclass
@@ -16,6 +21,13 @@ class StoreKeys:
     needed_as: str | None = None
 
 
-def keys_of(view: RunView, instance: Instance, task: Task) -> StoreKeys:
-    """Takes the rendered task."""
-    return StoreKeys()
+def keys_of(view: RunView, instance: Instance, rendered: Rendered) -> StoreKeys:
+    keys, task, uid = StoreKeys(), rendered.task, view.run.uid
+    if may_store_output(instance, task):
+        keys.writes.append(outputs_key(uid, str(view[instance].pod)))
+        keys.needed_as = "outputFormat is File" if task.outputs_a_file else None
+    if parts := rendered.parts:
+        pods = dict.fromkeys(part.pod for part in parts)
+        keys.reads += [outputs_key(uid, pod) for pod in pods] if len(pods) <= _MOST_NAMED else [outputs_key(uid)]
+        keys.needed_as = f"the output of {parts[0].task} is in the store"
+    return keys

@@ -39,6 +39,8 @@ def detail_of(task: Json) -> str:
         return str(task["message"])
     if "chosen" in task:
         return f"chose {', '.join(task['chosen']) or 'no task'}"
+    if "outputInStore" in task:
+        return str(task["outputInStore"])
     if "forEach" in task and "output" not in task:
         return f"{task['forEach']['count']:,} items"
     if "outputBytes" in task:

@@ -102,12 +102,14 @@ class Secrets:
 
         return Search(self._parts.secret, self._parts.public)
 
-    def found_in(self, text: str) -> bool:
-        if not self:
-            return False
+    def spans_in(self, raw: bytes) -> list[Span]:
+        """Returns where an output gives a secret away."""
         # A password that is also the database's name, as in many a test set-up, cannot be kept out of an output.
-        raw, public = text.encode(errors="replace"), {each.lower() for each in self._parts.public}
-        return any(os.fsdecode(raw[start:end]).lower() not in public for start, end in self.search.spans(raw))
+        public = {each.lower() for each in self._parts.public}
+        return [span for span in self.search.spans(raw) if os.fsdecode(raw[slice(*span)]).lower() not in public]
+
+    def found_in(self, text: str) -> bool:
+        return bool(self and self.spans_in(text.encode(errors="replace")))
 
     def key_found_in(self, text: str) -> str | None:
         """Returns the name of a key whose value the text gives away."""

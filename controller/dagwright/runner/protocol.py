@@ -81,7 +81,7 @@ class Skip(Exception):
 def too_large(size: int) -> TaskError:
     return TaskError(
         f"the output is {size:,} bytes and the limit is {OUTPUT_BYTES // 1024} KiB; "
-        "write the data to the workspace or a bucket, and output where it is"
+        "a bash task can pass more with outputFormat: File, unless it is in your own image"
     )
 
 
@@ -93,22 +93,25 @@ def secret_in_output(key: str | None = None) -> TaskError:
     )
 
 
-def _check_types(value: Any, depth: int = 0) -> None:
-    if depth > OUTPUT_DEPTH:
+def check_container(value: Any, depth: int) -> None:
+    """Refuses a list or a map at this depth of an output, if JSON would not give it back."""
+    if value and depth >= OUTPUT_DEPTH:
         raise Fail(f"the output is nested more than {OUTPUT_DEPTH} deep")
-    if isinstance(value, dict):
-        for key in value:
-            if not isinstance(key, str):
-                raise Fail(f"the output has the key {key!r}, and JSON's keys are text; convert it with str()")
-        value = list(value.values())
-    if isinstance(value, (list, tuple)):
-        for item in value:
+    for key in value if isinstance(value, dict) else ():
+        if not isinstance(key, str):
+            raise Fail(f"the output has the key {key!r}, and JSON's keys are text; convert it with str()")
+
+
+def _check_types(value: Any, depth: int = 0) -> None:
+    if isinstance(value, (dict, list, tuple)):
+        check_container(value, depth)
+        for item in value.values() if isinstance(value, dict) else value:
             _check_types(item, depth + 1)
     elif not (value is None or isinstance(value, (str, int, float))):
         raise Fail(f"the output holds a {type(value).__name__}, which JSON cannot; convert it to text or a list")
 
 
-def encode_output(value: Any) -> str:
+def encode_output(value: Any, *, any_size: bool = False) -> str:
     """Returns the value as JSON text that reads back as the same value."""
     _check_types(value)
     try:
@@ -116,7 +119,7 @@ def encode_output(value: Any) -> str:
         size = len((value if isinstance(value, str) else text).encode())
     except ValueError as error:
         raise TaskError(f"the output cannot be written as JSON: {error}") from None
-    if size > OUTPUT_BYTES:
+    if size > OUTPUT_BYTES and not any_size:
         raise too_large(size)
     return text
 
@@ -176,6 +179,8 @@ class Report:
         # This is how many lines the task wrote to its log. Only the Python runner counts them.
         lines = header.get("logLines")
         self.log_lines = lines if type(lines) is int and 0 <= lines < 2**31 else None
+        # If this is true, the output is a value together with a list of its parts in the store.
+        self.has_parts = header.get("parts") is True
         # These two come from the shell runner, which leaves checking the output to the controller.
         self.oversize = header.get("oversize")
         self.in_base64 = header.get("base64") is True

@@ -21,6 +21,10 @@ _SILENCE_SECONDS = 60
 _PATIENCE_SECONDS = 600
 
 
+class Missing(TaskError):
+    """Reports that the store has no object of that key."""
+
+
 class _Outage(Exception):
     pass
 
@@ -41,7 +45,7 @@ class Folder:
 
     def get(self, key: str, target: BinaryIO) -> None:
         if not self.has(key):
-            raise TaskError(f"the store does not have {key}")
+            raise Missing(f"the store does not have {key}")
         with open(f"{self._path}/{key}", "rb") as file:
             shutil.copyfileobj(file, target, _PIECE_BYTES)
 
@@ -66,6 +70,8 @@ class Server:
         if (reply := line.getresponse()).status < 300 or reply.status in usual:
             return reply
         told = reply.read(300).decode(errors="replace") or reply.reason
+        if reply.status == 404:
+            raise Missing(told)
         raise _Outage(told) if reply.status in (500, 502, 503, 504) else TaskError(f"the store refused: {told}")
 
     def _patiently(self, work: Callable[[], T]) -> T:

@@ -12,7 +12,7 @@ import sys
 import time
 import zlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from dagwright.runner.masking import Mask, Secrets, tidy_environment
 from dagwright.runner.protocol import (
@@ -36,7 +36,7 @@ from dagwright.runner.protocol import (
     too_large,
 )
 from dagwright.runner.reporting import send_report
-from dagwright.runner.work import unparsed_script, work, write_files
+from dagwright.runner.work import send_file, unparsed_script, work, write_files
 
 _TAIL_BYTES = 2048
 _PIPE_BYTES = 1 << 20
@@ -89,7 +89,7 @@ class _Log:
 
 
 class _Child:
-    def __init__(self, job: Any, scratch: str, mask: Mask, out: _Log) -> None:
+    def __init__(self, run: Callable[[], NoReturn], mask: Mask, out: _Log) -> None:
         self.interrupted = False
         self.tail = b""
         self._mask, self._out = mask, out
@@ -101,8 +101,10 @@ class _Child:
             os.setpgid(0, 0)
             os.dup2(log_input, 1)
             os.dup2(log_input, 2)
+            # A second child would inherit what was set for the first.
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
-            work(job, scratch)
+            run()
         with contextlib.suppress(OSError):  # The child may have got there first.
             os.setpgid(self._pid, self._pid)
         signal.signal(signal.SIGTERM, self._on_sigterm)
@@ -157,14 +159,17 @@ class _Child:
         return code
 
 
-def _output(path: str, job: Any, secrets: Secrets) -> str | None:
-    written = _read(path, 8 * OUTPUT_BYTES)
+def _success(scratch: str, job: Any, secrets: Secrets, lines: int) -> tuple[bytes, bytes]:
+    # What has parts in the store was checked before they were sent.
+    if "outputKey" in job and (pair := _read(f"{scratch}/parts")):
+        return success_report(pair.decode(), parts=True, logLines=lines)
+    written = _read(path := f"{scratch}/output", 8 * OUTPUT_BYTES)
     if len(written) == 8 * OUTPUT_BYTES:
         raise too_large(os.path.getsize(path))
     output = read_output(written, job["outputFormat"])
     if output and not job["trustOutput"] and secrets.found_in(output):
         raise secret_in_output(secrets.key_found_in(output))
-    return output
+    return success_report(output, logLines=lines)
 
 
 def _masked(text: str, mask: Mask) -> str:
@@ -198,8 +203,12 @@ def main() -> int:
     tidy_environment(job["secrets"]["prefixes"])
     scratch = _prepare_folder(job["files"])
     out = _Log()
-    child = _Child(job, scratch, mask, out)
+    child = _Child(lambda: work(job, scratch, secrets), mask, out)
     code, frame, skipped = child.wait(when_idle=secrets.prepare), b"", False
+    if job["outputFormat"] == "File" and not (code or child.interrupted) and os.path.lexists(f"{scratch}/output"):
+        # As a child too, it can be stopped, and its failure is told, in the same way. No code of its own skips it.
+        child, job["skipCodes"] = _Child(lambda: send_file(job, scratch, secrets), mask, out), []
+        code = child.wait(when_idle=lambda: None)
     if child.interrupted:
         # A task that traps SIGTERM and exits 0 has not done its work.
         code, report = 128 + signal.SIGTERM, ending_report("", interrupted=True, logLines=out.lines)
@@ -208,7 +217,7 @@ def main() -> int:
         report, skipped = _ending(job, code, told, child.tail.decode(errors="replace"), mask, out.lines)
     else:
         try:
-            report, frame = success_report(_output(f"{scratch}/output", job, secrets), logLines=out.lines)
+            report, frame = _success(scratch, job, secrets, out.lines)
         except TaskError as failure:
             message = _masked(str(failure), mask)
             out.write(f"{message}\n".encode())

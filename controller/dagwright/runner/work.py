@@ -7,14 +7,15 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Mapping
-from typing import Any, NoReturn
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from dagwright.runner import calling
 from dagwright.runner.protocol import (
     BINARY_SUFFIX,
     OUTPUT_VARIABLE,
     SKIP_EXIT_CODE,
+    STORE_VARIABLE,
     Disrupted,
     Fail,
     Skip,
@@ -24,7 +25,16 @@ from dagwright.runner.protocol import (
     shell_assignments,
 )
 
+if TYPE_CHECKING:
+    from dagwright.runner.masking import Secrets
+    from dagwright.runner.outputs.fetching import Inputs
+    from dagwright.runner.outputs.sending import Sender
+
 _BASH_MISUSE = 2
+# JSON with no more values and characters than this fits in an ordinary output, however it is escaped.
+_SURELY_SMALL = 20_000
+# It is read now, as a task may clear its environment.
+_STORE = os.environ.get(STORE_VARIABLE)
 
 
 def _write(path: str, text: str) -> None:
@@ -48,7 +58,37 @@ def _share_with_subprocesses(folders: list[str]) -> None:
     os.environ["PYTHONPATH"] = ":".join(filter(None, (*folders, os.environ.get("PYTHONPATH"))))
 
 
+def _inputs(job: dict[str, Any], scratch: str) -> Inputs | None:
+    """Fetches what the task needs from the store in order to start."""
+    if "inputs" not in job:
+        return None
+    inputs: Inputs = calling.own_import("dagwright.runner.outputs.fetching").Inputs(job, scratch)
+    inputs.fetch_files_and_variables()
+    return inputs
+
+
+def _sender(job: dict[str, Any], scratch: str, secrets: Secrets) -> Sender:
+    sender: Sender = calling.own_import("dagwright.runner.outputs.sending").Sender(job, scratch, secrets, _STORE)
+    return sender
+
+
+def _is_small_json(value: Any) -> bool:
+    """Tells at little cost whether an output surely needs nothing of the store."""
+    room, values = _SURELY_SMALL, [value]
+    for each in values:
+        if isinstance(each, (str, list, tuple, dict)):
+            room -= 1 + len(each)
+        elif not (each is None or isinstance(each, float) or (isinstance(each, int) and abs(each) < 2**64)):
+            return False
+        if room < 0:
+            return False
+        values += each if isinstance(each, (list, tuple, dict)) else ()
+        values += each.values() if isinstance(each, dict) else ()
+    return True
+
+
 def _bash(job: dict[str, Any], scratch: str) -> NoReturn:
+    _inputs(job, scratch)
     _write(f"{scratch}/script", shell_assignments(job["variables"]) + job["bash"]["script"])
     # Python ignores these two, and a script would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
@@ -89,12 +129,15 @@ def _install(requirements: list[str], folder: str) -> None:
     _share_with_subprocesses([folder])
 
 
-def _built_in(job: dict[str, Any]) -> dict[str, Any]:
-
+def _built_in(job: dict[str, Any], scratch: str, secrets: Secrets) -> dict[str, Any]:
     from dagwright.runner.kinds.support import Connection
 
     collect_seldom()
     keys = Connection(job["connection"], job["prefix"])
+    if job["outputFormat"] == "File":
+        job["fields"]["output_file"] = f"{scratch}/output"
+    elif "outputKey" in job:
+        job["fields"]["sender"] = _sender(job, scratch, secrets)
     return {"callable": f"dagwright.runner.kinds.{job['module']}:run", "args": [keys], "kwargs": job["fields"]}
 
 
@@ -110,8 +153,17 @@ def _on_breakpoint(job: dict[str, Any]) -> None:
     _debugger(job).set_trace(frame)
 
 
-def _python(job: dict[str, Any], scratch: str) -> None:
-    call = job.get("python") or _built_in(job)
+def _keep(result: Any, job: dict[str, Any], scratch: str, secrets: Secrets) -> None:
+    if job["outputFormat"] == "File":
+        raise Fail("the function returned a value, and outputFormat is File; return None, or leave that setting out")
+    if _is_small_json(result):
+        _write(f"{scratch}/output", encode_output(result))
+    else:
+        (job.get("fields", {}).get("sender") or _sender(job, scratch, secrets)).keep(result)
+
+
+def _python(job: dict[str, Any], scratch: str, secrets: Secrets) -> None:
+    call, inputs = job.get("python") or _built_in(job, scratch, secrets), _inputs(job, scratch)
     os.environ.update(job["variables"])
     # A pipe is buffered by default, which would hold back the log and lose it in a crash.
     sys.stdout = open(1, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
@@ -123,10 +175,14 @@ def _python(job: dict[str, Any], scratch: str) -> None:
         calling.log_from_info()
     if not os.environ.get("PYTHONBREAKPOINT"):
         sys.breakpointhook = lambda *_, **__: _on_breakpoint(job)
-    output = os.environ.pop(OUTPUT_VARIABLE)
-    result = calling.call(calling.find(call["callable"], [*folders, os.getcwd()]), call["args"], call["kwargs"])
-    if result is not None:
-        _write(output, encode_output(result))
+    if job["outputFormat"] != "File":
+        del os.environ[OUTPUT_VARIABLE]
+    function = calling.find(call["callable"], [*folders, os.getcwd()])
+    if inputs:
+        inputs.fetch_arguments()
+    # The arguments are not kept, so that their memory is free while the output is sent.
+    if (result := calling.call(function, call.pop("args"), call.pop("kwargs"))) is not None:
+        _keep(result, job, scratch, secrets)
 
 
 def _explain(error: BaseException) -> str:
@@ -166,12 +222,20 @@ def _within_group(error: Exception) -> Exception:
     return min(inner, key=lambda each: (not isinstance(each, Fail), isinstance(each, Skip)))
 
 
-def work(job: dict[str, Any], scratch: str) -> NoReturn:
+def work(job: dict[str, Any], scratch: str, secrets: Secrets) -> NoReturn:
     """Runs the job and exits, leaving the output or a line about the failure in the scratch folder."""
+    _exit_after(lambda: _bash(job, scratch) if "bash" in job else _python(job, scratch, secrets), job, scratch)
+
+
+def send_file(job: dict[str, Any], scratch: str, secrets: Secrets) -> NoReturn:
+    """Does the same for sending the file or folder that the job has left as its output."""
+    path = calling.own_import("pathlib").Path(scratch, "output")
+    _exit_after(lambda: _sender(job, scratch, secrets).keep(path), job, scratch)
+
+
+def _exit_after(step: Callable[[], None], job: dict[str, Any], scratch: str) -> NoReturn:
     try:
-        if "bash" in job:
-            _bash(job, scratch)
-        _python(job, scratch)
+        step()
     except Exception as raised:
         if (error := _within_group(raised)) is not raised:
             calling.print_error(raised)

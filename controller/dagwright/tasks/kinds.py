@@ -31,7 +31,7 @@ def _with_runner(task: Task, body: RunnerKind, files: Mapping[str, str], *secret
         "files": files,
         "variables": large,
         "skipCodes": task.exit_codes.skipping,
-        "outputFormat": task.output_format if body.has_output_format else "JSON",
+        "outputFormat": task.output_format if body.has_output_format or task.outputs_a_file else "JSON",
         "trustOutput": task.trust_output,
         "secrets": own_secrets(task, connections),
     }

@@ -17,6 +17,8 @@ SOURCE_VARIABLE = "DAGWRIGHT_RUNNER"
 
 # The built-in kinds run only in Dagwright's own image.
 _NEVER_CARRIED = "dagwright.runner.kinds"
+# The runner loads these only for an input or an output that is in the store.
+_LOADED_BY_NAME = tuple(f"dagwright.runner.outputs.{name}" for name in ("fetching", "sending", "tables"))
 # The package is written to disk, where the processes that a task starts can import it too.
 # Collecting garbage while it loads, and tidying up at the end, would add a fifth to a short task.
 _BOOT = f"""import gc
@@ -91,6 +93,7 @@ def carried(entry: str, *more: str) -> tuple[list[str], str]:
 
 def carried_runner(task: Task, *more: str) -> tuple[list[str], str]:
     """Packs the runner for a task into a variable, so that it needs no init container and no volume."""
+    more += _LOADED_BY_NAME
     if task.python and task.python.callable == AIRFLOW_CALLABLE:
         more += (AIRFLOW_CALLABLE.partition(":")[0],)
     return carried("dagwright.runner.supervisor", *more)

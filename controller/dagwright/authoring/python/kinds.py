@@ -81,7 +81,7 @@ if TYPE_CHECKING:
         for_each: Any
         late_after: str | timedelta
         callbacks: CallbacksFields
-        output_format: Literal["Text", "JSON"]
+        output_format: Literal["Text", "JSON", "File"]
         trust_output: bool
         templating: bool
         connections: Sequence[str | Output | Mapping[str, str | Output]]

@@ -25,7 +25,7 @@ from dagwright.engine import effort
 from dagwright.engine.definition.params import declaration_problem
 from dagwright.engine.definition.parsing import Parsed
 from dagwright.engine.definition.sharing import Once
-from dagwright.kinds.base import PodKind
+from dagwright.kinds.base import PodKind, RunnerKind
 from dagwright.kinds.container import Container
 from dagwright.runner.protocol import EXEC_STRING_BYTES
 
@@ -48,6 +48,22 @@ _FOR_GROUPS = {*KINDS, *GROUP_SETTINGS, "name", "extends", "depends_on", "teardo
 _PLAIN_NAME = re.compile(r"[^./\[\]]+")
 
 
+def _why_no_file(task: Task) -> str | None:
+    """A task with no pod has no output, and takes any format from the defaults."""
+    if not task.has_pod:
+        return None
+    if not task.has_python:
+        which = "a container task" if task.container else "bash in your own image"
+        return f"for {which}, which has no runner to send it; use bash in Dagwright's image, or a python task"
+    if not (isinstance(task.body, RunnerKind) and task.body.can_output_a_file):
+        return f"for {task.kinds[0]}; it is for bash, python and http"
+    if task.http and task.http.save_to:
+        return "together with saveTo; keep one"
+    if task.python and task.sensor:
+        return "for a python sensor, which must return a true value; return a Path"
+    return "for a branch, whose output names tasks" if task.branch else None
+
+
 def _kind_problems(task: Task, kinds: list[str]) -> Iterator[Problem]:
     decides = "branch" if task.branch else "shortCircuit" if task.short_circuit else None
     if not kinds:
@@ -64,6 +80,8 @@ def _kind_problems(task: Task, kinds: list[str]) -> Iterator[Problem]:
         yield Problem(("container",), "needs a command, or an image whose entry point is to run")
     elif "exit_codes" in task.model_fields_set and kinds[0] not in PROGRAM_KINDS and not task.group:
         yield Problem(("exitCodes",), f"is for {', '.join(PROGRAM_KINDS)} tasks; {kinds[0]} runs no program of yours")
+    elif task.output_format == "File" and (cause := _why_no_file(task)):
+        yield Problem(("outputFormat",), f"cannot be File {cause}")
     if task.branch and task.short_circuit:
         yield Problem(("shortCircuit",), "cannot be set together with branch")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dagwright.api.problems import listing
+from dagwright.api.problems import Invalid, listing
 from dagwright.api.run import FINAL, Awaited, Phase, TaskStatus
 from dagwright.engine import effort
 from dagwright.engine.definition.graph import Node
@@ -13,6 +13,7 @@ from dagwright.engine.status.reasons import MARKS, Hold, Reason
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.path import Path
 from dagwright.engine.task.teardown import has_done_its_part
+from dagwright.runner.protocol import TaskError
 
 _PAST_TENSE = {
     Phase.SUCCEEDED: "succeeded",
@@ -169,7 +170,15 @@ def _by_condition(draft: Draft, instance: Instance) -> Obstacle:
 
 
 def _needs_the_store(draft: Draft, instance: Instance) -> bool:
-    return False
+    if instance.task.outputs_a_file:
+        return True
+    try:
+        return bool(
+            (instance.node.reads or instance.indexes or instance.is_callback) and draft.with_inputs(instance).parts
+        )
+    except (Invalid, TaskError):
+        # Its attempt will fail of the same.
+        return False
 
 
 def _by_store(draft: Draft, instance: Instance) -> Obstacle:

@@ -15,6 +15,7 @@ from dagwright.engine.task import outputs
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.outputs import Entries, Source, Stored
 from dagwright.engine.templating.rendering import (
+    Rendered,
     RunIdentity,
     Scope,
     build_scope,
@@ -114,20 +115,24 @@ class RunView:
         values = {name: self._value(instance.near(reads[name]), source) for name, source in sources.items()}
         effort.spend(100)
         scope = base | own | {"outputs": values | given}
-        return self.cache.value((what, instance.path), (dates, own, sources), lambda: evaluate(scope), keep=False)
+        version = dates, own, sources, entry.pod
+        return self.cache.value((what, instance.path), version, lambda: evaluate(scope), keep=False)
+
+    def with_inputs(self, instance: Instance, part: Task | None = None) -> Rendered:
+        """Returns the task as its latest attempt runs it, with what that reads from the store.
+
+        `part` is a copy of the task that leaves something out.
+        """
+        task, folder = part or instance.task, f"{self.run.inputs}/{self[instance].pod or 'pod'}-inputs"
+        found: Rendered = self._evaluate("part" if part else "task", instance, lambda s: render_task(task, s, folder))
+        if search := found.task.elasticsearch:
+            own = search.for_instance(f"{self.run.uid}/{tuple(instance.path)}")
+            return found._replace(task=found.task.model_copy(update={"elasticsearch": own}))
+        return found
 
     def rendered(self, instance: Instance) -> Task:
-        """Returns the task as its latest attempt runs it."""
-        task: Task = self._evaluate("task", instance, lambda scope: render_task(instance.task, scope))
-        if task.elasticsearch:
-            own = task.elasticsearch.for_instance(f"{self.run.uid}/{tuple(instance.path)}")
-            return task.model_copy(update={"elasticsearch": own})
-        return task
-
-    def rendered_part(self, instance: Instance, part: Task) -> Task:
-        """Does the same for a copy of the task that leaves something out."""
-        task: Task = self._evaluate("part", instance, lambda scope: render_task(part, scope))
-        return task
+        """Returns the task alone. A field that its pod fills from the store keeps its template."""
+        return self.with_inputs(instance).task
 
     def condition_holds(self, instance: Instance) -> bool:
         return bool(self._evaluate("when", instance, lambda scope: condition_holds(str(instance.task.when), scope)))

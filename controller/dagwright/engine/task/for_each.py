@@ -4,7 +4,6 @@ from itertools import chain
 from typing import Any
 
 from dagwright.api import limits
-from dagwright.api.fields import compact_json
 from dagwright.api.run import FINAL, ForEachStatus, Phase, TaskStatus
 from dagwright.engine import effort, ranges
 from dagwright.engine.requests.clear import resume
@@ -14,6 +13,7 @@ from dagwright.engine.task import items, outputs, saving
 from dagwright.engine.task.attempts import changed, clipped
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.outputs import RANGES
+from dagwright.engine.task.parts import text_of
 from dagwright.runner.protocol import TaskError
 
 # This many failed items keep their entries, and with them their messages.
@@ -25,7 +25,7 @@ _CALLBACK_BACKLOG = 100
 def _kept_of(fan: ForEachStatus, old: list[Any], new: list[Any]) -> ForEachStatus:
     """Forgets each item whose value is no longer the same."""
     saving.size_of(new)
-    same = {n for n, pair in enumerate(zip(old, new, strict=False)) if len(set(map(compact_json, pair))) == 1}
+    same = {n for n, pair in enumerate(zip(old, new, strict=False)) if len(set(map(text_of, pair))) == 1}
 
     def kept(text: str) -> str:
         return ranges.of_spans(

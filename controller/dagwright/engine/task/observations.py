@@ -73,6 +73,8 @@ class Ended:
     finished_at: datetime | None = None
     # This is JSON text.
     output: str | None = None
+    # If this is true, that text is a value with a list of its parts in the store.
+    has_parts: bool = False
     # This is the branch annotation, if the task put one on its own pod.
     branch: str | None = None
     # The runner vouches that the work ran to its end.

@@ -8,10 +8,13 @@ from dagwright.api.fields import Json, compact_json
 from dagwright.api.run import FINAL, ForEachStatus, Phase, Saved, TaskStatus
 from dagwright.engine import effort, ranges
 from dagwright.engine.run.needs import NeedsConfigMaps
+from dagwright.engine.task.parts import in_words, joined, text_of
 from dagwright.engine.task.path import Path
 from dagwright.runner.protocol import TaskError
 
 OUTPUT_KEY = "output.json"
+# Among gathered outputs, this follows the position of one that has parts in the store.
+WITH_PARTS = "+"
 RANGES = {Phase.SUCCEEDED: "succeeded", Phase.SKIPPED: "skipped", Phase.FAILED: "failed"}
 
 # This has the text of each ConfigMap that has been read, or None if it was deleted.
@@ -23,6 +26,7 @@ Source = Saved | ForEachStatus | dict[str, Any] | None
 # These are the fields of an item's task that are kept once the item has ended.
 _RECORDED = {"phase", "reason", "message", "attempt", "inputs", "output", "output_config_map", "output_bytes"}
 _RECORDED |= {"chosen", "short_circuited", "for_each", "members", "teardown", "child", "cleared", "item_attempts"}
+_RECORDED |= {"output_in_store"}
 _USUAL = {"phase": "Succeeded", "attempt": 1}
 
 
@@ -36,7 +40,8 @@ def source_of(path: Path, entries: Entries) -> Source:
     if (entry := entries(path)) is None or entry.phase not in FINAL:
         return None
     if entry.output or entry.output_config_map:
-        return Saved(text=entry.output, stored=list(filter(None, [entry.output_config_map])))
+        stored = list(filter(None, [entry.output_config_map]))
+        return Saved(text=entry.output, stored=stored, has_parts=entry.output_in_store is not None)
     if entry.started_at is None:
         return None
     return (
@@ -64,16 +69,23 @@ def _texts(names: Sequence[str], stored: Stored, what: str) -> list[str]:
 
 
 def saved_value(saved: Saved, stored: Stored, what: str) -> Any:
-    return _parse(saved.text or "".join(_texts(saved.stored, stored, what)) or "null")
+    value = _parse(saved.text or "".join(_texts(saved.stored, stored, what)) or "null")
+    return joined(value) if saved.has_parts else value
+
+
+def _by_position(kept: Json) -> Json:
+    for key in [key for key in kept if key.endswith(WITH_PARTS)]:
+        kept[key.removesuffix(WITH_PARTS)] = joined(kept.pop(key))
+    return kept
 
 
 def gathered(fan: ForEachStatus, stored: Stored, what: str) -> Json:
     """Returns the latest that was kept of each item, by its position as text."""
     found: Json = {}
     for text in _texts(fan.stored, stored, what):
-        found |= _parse(text)
+        found |= _by_position(_parse(text))
     effort.spend(2 * len(fan.outputs))
-    return found | {position: json.loads(text) for position, text in fan.outputs.items()}
+    return found | _by_position({position: json.loads(text) for position, text in fan.outputs.items()})
 
 
 def record_of(item: Path, entries: Mapping[Path, TaskStatus]) -> str:
@@ -155,6 +167,7 @@ def entries_along(path: Path, entries: Entries, stored: Stored) -> Entries:
             found |= entries_in(at, kept)
             own: Json = {"members": [each for each in kept if "." not in each], "started_at": parent.started_at}
         else:
-            own = {"output": None if kept is None else compact_json(kept)}
+            text, has_parts = text_of(kept)
+            own = {"output": None if kept is None else text, "output_in_store": in_words(kept) if has_parts else None}
         found[at] = entry.model_copy(update=own)
     return look_up

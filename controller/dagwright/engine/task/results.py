@@ -12,7 +12,7 @@ from dagwright.api.task import Task
 from dagwright.engine import effort
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.status.reasons import MARKS, RESTARTS, Reason
-from dagwright.engine.task import attempts, saving
+from dagwright.engine.task import attempts, parts, saving
 from dagwright.engine.task.attempts import changed
 from dagwright.engine.task.branches import branch_choice
 from dagwright.engine.task.instance import Instance
@@ -32,7 +32,34 @@ def invalid(error: Exception) -> Ended:
 
 def _output(ended: Ended) -> Any:
     effort.spend(len(ended.output or "") // 30)
-    return json.loads(ended.output or "null")
+    value = json.loads(ended.output or "null")
+    return parts.joined(value) if ended.has_parts else value
+
+
+def _as_its_own(draft: Draft, instance: Instance, ended: Ended) -> Ended:
+    """Notes in each part that a pod has reported whose it is. A mock's parts say so already."""
+    if not (ended.has_parts and ended.output and (entry := draft[instance]).has_open_pod):
+        return ended
+    text, has_parts = parts.text_of(parts.as_reported(ended.output, str(instance), str(entry.pod)))
+    return replace(ended, output=text, has_parts=has_parts)
+
+
+def _deciding(task: Task, ended: Ended) -> Any:
+    """Returns the output, for a branch, a short circuit or a sensor. What `sql` decides by lies within its rows."""
+    output = _output(ended)
+    if ended.has_parts and task.sql and (part := parts.first_part(output)) is not None:
+        raise part.refusal("the controller cannot decide by that; select only the rows that decide")
+    return output
+
+
+def _checked(draft: Draft, instance: Instance, ended: Ended) -> Ended:
+    """Fails the check of a sensor whose output is false."""
+    task = instance.task
+    is_a_check = task.sensor and draft[instance].has_open_pod
+    if is_a_check and isinstance(task.body, PodKind) and not is_true(task.body.sensor_value(_deciding(task, ended))):
+        gave = parts.in_words(_output(ended)) if ended.has_parts else ended.output or "nothing"
+        return replace(ended, outcome=Outcome.FAILED, message=f"the check gave {gave:.100}")
+    return ended
 
 
 def _results(draft: Draft, instance: Instance, ended: Ended) -> dict[str, Any]:
@@ -41,15 +68,17 @@ def _results(draft: Draft, instance: Instance, ended: Ended) -> dict[str, Any]:
     if instance.is_item:
         # After a clear, a null must replace what an earlier attempt gave.
         if ended.output or ((fan := draft[instance.whole].for_each) and fan.attempts_before):
-            saving.gather(draft, instance, ended.output or "null")
+            saving.gather(draft, instance, ended.output or "null", has_parts=ended.has_parts)
         return {}
     results: dict[str, Any] = {}
     body = instance.task.body
     if instance.task.branch and isinstance(body, PodKind):
-        choice = body.choice(_output(ended)) if ended.branch is None else ended.branch
+        choice = body.choice(_deciding(instance.task, ended)) if ended.branch is None else ended.branch
         results["chosen"] = branch_choice(instance.node, choice)
     elif instance.task.short_circuit and isinstance(body, PodKind):
-        results["short_circuited"] = not is_true(body.answer(_output(ended)))
+        results["short_circuited"] = not is_true(body.answer(_deciding(instance.task, ended)))
+    if ended.has_parts:
+        results["output_in_store"] = parts.in_words(_output(ended))
     return results if ended.output is None else results | saving.keep_output(draft, ended.output)
 
 
@@ -91,12 +120,10 @@ def finish(draft: Draft, instance: Instance, ended: Ended) -> None:
         ended = replace(ended, outcome=Outcome.FAILED, reason=stop.reason, message=stop.message)
         draft[instance] = stopped(attempts.closed(before, ended, draft.now), stop)
         return
-    is_a_check = ended.outcome is Outcome.SUCCEEDED and task.sensor and before.has_open_pod
-    if is_a_check and isinstance(task.body, PodKind) and not is_true(task.body.sensor_value(_output(ended))):
-        ended = replace(ended, outcome=Outcome.FAILED, message=f"the check gave {ended.output or 'nothing':.100}")
     if ended.outcome is Outcome.SUCCEEDED:
         try:
-            results = _results(draft, instance, ended)
+            ended = _checked(draft, instance, _as_its_own(draft, instance, ended))
+            results = _results(draft, instance, ended) if ended.outcome is Outcome.SUCCEEDED else {}
         except TaskError as error:
             outcome = Outcome.INVALID if task.sensor else Outcome.FAILED
             ended = replace(ended, outcome=outcome, reason=Reason.INVALID_OUTPUT, message=str(error))

@@ -9,6 +9,8 @@ from typing import Any
 from dagwright.api import limits
 from dagwright.api.problems import TOO_DEEP, not_text
 from dagwright.engine import effort
+from dagwright.engine.task.parts import LaterText, Part, Tuple
+from dagwright.runner.outputs import input_path
 
 _STEPS = 2_000_000
 _CHARACTERS_PER_STEP = 16
@@ -34,8 +36,22 @@ def _whole_characters(text: str) -> str:
 class Budget:
     """Charges for every value that an expression builds or walks, by its size."""
 
-    def __init__(self) -> None:
-        self._left = _STEPS
+    def __init__(self, folder: str | None = None, reader: str = "only a task can read that") -> None:
+        """`folder` is where the reader's pod has its inputs. Without one, `reader` says why nothing is fetched."""
+        self._left, self._folder, self._reader = _STEPS, folder, reader
+        # This counts the parts in the store that expressions have come across.
+        self.parts_met = 0
+        # The paths of these have been put in text.
+        self.files: dict[Part, None] = {}
+
+    def check_reader(self, part: Part) -> None:
+        if self._folder is None:
+            raise part.refusal(self._reader)
+
+    def path_of(self, part: Part) -> str:
+        self.check_reader(part)
+        self.files[part] = None
+        return input_path(str(self._folder), part.pod, part.number, str(part.name))
 
     def spend(self, characters: int) -> None:
         self._left -= 1 + characters // _CHARACTERS_PER_STEP
@@ -57,7 +73,11 @@ class Budget:
         if isinstance(value, Mapping):
             return {self.settle(key, depth + 1): self.settle(item, depth + 1) for key, item in value.items()}
         if isinstance(value, list | tuple | Iterator):
-            return [self.settle(item, depth + 1) for item in value]
+            items = [self.settle(item, depth + 1) for item in value]
+            return Tuple(items) if type(value) is Tuple else items
+        if isinstance(value, Part | LaterText):
+            self.parts_met += 1
+            return value
         # For a missing key, str() raises the error that names it.
         raise TemplateError(f"{str(value)[:40]} is not data")
 

@@ -20,7 +20,7 @@ from dagwright.engine.templating.expressions import (
     parse_expression,
     parsing_steps,
 )
-from dagwright.engine.templating.rendering import DATA, DATES_AND_IDS
+from dagwright.engine.templating.rendering import DATA, DATES_AND_IDS, cannot_fetch
 from dagwright.engine.templating.slots import Slot, SlotFinder
 from dagwright.engine.templating.text import first_past_host, parse_condition, parse_template
 from dagwright.engine.templating.vocabulary import DATE_FORMATS, MACROS
@@ -62,6 +62,17 @@ def _missing_in_group(node: Node, keys: Sequence[str | int]) -> str | None:
     if (member := node.members.nodes.get(str(keys[0]))) is None:
         return f"the group {node.name} has no task named {keys[0]!r}{suggestion(str(keys[0]), node.members.nodes)}"
     return _missing_in_group(member, keys[1:])
+
+
+def _file_task(node: Node, keys: Sequence[str | int]) -> Node | None:
+    """Returns the task with `outputFormat: File` whose one file these keys lead to, from that task's output."""
+    if node.task.for_each:
+        if not (keys and isinstance(keys[0], int)):
+            return None
+        keys = keys[1:]
+    if node.members and keys and (member := node.members.nodes.get(str(keys[0]))):
+        return _file_task(member, keys[1:])
+    return node if node.task.outputs_a_file and not keys else None
 
 
 class _Use(NamedTuple):
@@ -181,7 +192,8 @@ class TemplateChecks:
             self.problems.append(Problem(path, NESTED_TOO_DEEPLY, near=expression.source))
             return
         for reference in expression.references:
-            message = self._unknown(reference, expression) or (place and self._unsafe(reference, expression, place))
+            message = self._unknown(reference, expression)
+            message = message or (place and self._unsafe(reference, expression, place, path))
             if message:
                 self.problems.append(Problem(path, message, near=expression.source))
                 return
@@ -224,8 +236,16 @@ class TemplateChecks:
             )
         return _missing_in_group(tasks[key], reference.further) if name == "outputs" and key is not None else None
 
-    def _unsafe(self, reference: Reference, expression: Expression, place: Place) -> str | None:
+    def _file_read_by(self, reference: Reference, expression: Expression) -> Node | None:
+        """Returns the task whose file is all that the expression gives."""
+        beside = self._beside(str(reference.key)) if expression.is_a_plain_output else None
+        return _file_task(beside.graph.nodes[str(reference.key)], reference.further) if beside else None
+
+    def _unsafe(self, reference: Reference, expression: Expression, place: Place, path: FieldPath) -> str | None:
         name, key = reference.name, reference.key
+        if path[0] != "forEach" and not place.trusted and (source := self._file_read_by(reference, expression)):
+            # The path has nothing in it that a task has chosen, so it may stand in a script.
+            return None if self._task.can_fetch else f"{source.name} outputs a file, and {cannot_fetch(self._task)}"
         if name in DATES_AND_IDS or (name == "params" and key is not None and self._params[key].confined):
             return None
         shown = name if key is None else f"{name}.{key}"

@@ -19,7 +19,8 @@ from jinja2.parser import Parser
 from dagwright.api import limits
 from dagwright.api.problems import suggestion
 from dagwright.engine import effort
-from dagwright.engine.templating import vocabulary
+from dagwright.engine.task.parts import LaterText, Part
+from dagwright.engine.templating import stored, vocabulary
 from dagwright.engine.templating.budget import Budget, MissingKey, TemplateError, as_text
 
 Truth = Callable[[Any], bool]
@@ -50,12 +51,20 @@ NESTED_TOO_DEEPLY = (
 _TOKEN = re.compile(r"\w+|\S")
 _KEPT_BYTES = 16 * limits.MIB
 _TAKE_UNDEFINED = ("default", "d", "defined", "undefined")
+_TO_TEXT = ("string", "tojson")
 
 
 def _call(name: str, function: vocabulary.Function, args: list[Any], kwargs: dict[str, Any]) -> Any:
     budget = _budget.get()
-    if name not in _TAKE_UNDEFINED:
+    if name in _TAKE_UNDEFINED:
+        stored.refuse_if_unknown(args[0])
+    else:
+        met = budget.parts_met
         args, kwargs = budget.settle(args, depth=-1), budget.settle(kwargs, depth=-1)
+        if budget.parts_met > met:
+            if name in _TO_TEXT and len(args) == 1 and not kwargs:
+                return stored.text_from(args, budget, as_json=name == "tojson")
+            args, kwargs = stored.arguments_for(name, args, budget), stored.without_parts(kwargs, budget)
         budget.spend(vocabulary.worst_case(name, [*args, *kwargs.values()]))
     result = function(*args, **kwargs)
     return result if isinstance(result, jinja2.Undefined) else budget.settle(result)
@@ -71,9 +80,17 @@ class _NoSuchKey(jinja2.StrictUndefined):
         return f"there is no key {key!r:.80}{suggestion(str(key), known)}"
 
 
+def _plain(value: Any) -> Any:
+    """Returns the path of a file in the store, refuses any other part, and leaves all else as it is."""
+    return stored.without_parts(value, _budget.get()) if isinstance(value, Part | LaterText) else value
+
+
 def _member(value: Any, key: Any) -> Any:
     if isinstance(value, jinja2.Undefined):
         return value
+    if isinstance(value, Part):
+        return value.narrowed(key)
+    value, key = _plain(value), _plain(key)
     if isinstance(value, Mapping):
         if key in value:
             return value[key]
@@ -101,6 +118,9 @@ class _Environment(jinja2.Environment):
         return self._invoke(super().call_filter, name, [value, *(args or ())], kwargs or {})
 
     def call_test(self, name: str, value: Any, args: Any = None, kwargs: Any = None, *_: Any, **__: Any) -> Any:
+        if name == "string":
+            # A filter has the same name, and takes more.
+            value = stored.without_parts(value, _budget.get())
         return self._invoke(super().call_test, name, [value, *(args or ())], kwargs or {})
 
     def _invoke(self, jinja_call: vocabulary.Function, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -123,7 +143,7 @@ def _arithmetic(symbol: str, left: Any, right: Any) -> Any:
 
 
 def _method(subject: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    subject = _budget.get().settle(subject)
+    subject = _plain(_budget.get().settle(subject))
     known = [method for kind, methods in vocabulary.METHODS.items() if isinstance(subject, kind) for method in methods]
     if name not in known:
         raise TemplateError(f"a {type(subject).__name__} has no method {name!r}{suggestion(name, known)}")
@@ -159,9 +179,11 @@ def _evaluate(node: nodes.Node | None, scope: Mapping[str, Any], truth: Truth) -
         case nodes.List() | nodes.Tuple():
             return [value_of(item) for item in node.items]
         case nodes.Dict():
-            return {value_of(pair.key): value_of(pair.value) for pair in node.items}
+            return {_plain(value_of(pair.key)): value_of(pair.value) for pair in node.items}
         case nodes.Concat():
-            return "".join(as_text(_budget.get().settle(value_of(part))) for part in node.nodes)
+            budget, met = _budget.get(), _budget.get().parts_met
+            pieces = [budget.settle(value_of(piece)) for piece in node.nodes]
+            return stored.text_from(pieces, budget) if budget.parts_met > met else "".join(map(as_text, pieces))
         case nodes.CondExpr():
             return value_of(node.expr1) if truth(value_of(node.test)) else value_of(node.expr2 or nodes.Const(""))
         case nodes.And():
@@ -274,6 +296,12 @@ class Expression:
     @property
     def last_filter(self) -> str | None:
         return self.tree.name if isinstance(self.tree, nodes.Filter) else None
+
+    @property
+    def is_a_plain_output(self) -> bool:
+        """Tells whether it only names an output or a part of one, as `outputs.group.load` does."""
+        start = _written_out(self.tree)[0]
+        return isinstance(start, nodes.Name) and start.name == "outputs"
 
     def evaluate(self, scope: Mapping[str, Any], budget: Budget, truth: Truth = bool) -> Any:
         _budget.set(budget)

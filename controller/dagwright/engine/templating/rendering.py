@@ -1,10 +1,10 @@
 """Fills in a task's templates for one attempt."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic.alias_generators import to_snake
 
@@ -13,12 +13,16 @@ from dagwright.api.fields import Json
 from dagwright.api.problems import FieldPath, Invalid, Named, Problem, check_nesting, parse
 from dagwright.api.run import DataInterval, PipelineRunStatus
 from dagwright.api.task import Task
+from dagwright.engine.task.parts import FILE_NAME, Part, first_part, parts_in
+from dagwright.engine.templating import stored
 from dagwright.engine.templating.budget import Budget, TemplateError
 from dagwright.engine.templating.dates import DateTime
+from dagwright.engine.templating.expressions import Expression
 from dagwright.engine.templating.slots import Slot, SlotFinder
 from dagwright.engine.templating.text import (
     is_true,
     parse_condition,
+    parse_template,
     render_text,
     render_unexpanded,
     render_url,
@@ -26,6 +30,7 @@ from dagwright.engine.templating.text import (
 )
 from dagwright.engine.templating.vocabulary import DATE_FORMATS
 from dagwright.kinds.base import Place
+from dagwright.runner.protocol import TaskError
 
 # No one who starts a run or a task can choose these freely.
 DATES_AND_IDS = frozenset(
@@ -59,6 +64,8 @@ class RunIdentity:
     url: str = ""
     # Tasks see the workspace at this path.
     workspace: str = "/workspace"
+    # The files that a pod fetches from the store are in a folder within this one.
+    inputs: str = "/tmp"
     # This many runs lie above this one.
     depth: int = 0
 
@@ -68,6 +75,27 @@ class RunIdentity:
         created_at = datetime.fromisoformat(metadata["creationTimestamp"])
         known = run["spec"]["pipeline"], metadata["name"], metadata["uid"], created_at, url
         return cls(*known, depth=int(depth) if depth.isdecimal() else 0)
+
+
+class Rendered(NamedTuple):
+    task: Task
+    # The runner puts these values in those fields, which until then hold their templates.
+    later: Mapping[FieldPath, Any] = {}
+    # It also fetches these into the folder, as the task has their paths.
+    files: Sequence[Part] = ()
+    folder: str = ""
+
+    @property
+    def parts(self) -> list[Part]:
+        """Returns all that the task reads from the store."""
+        return [*self.files, *(part for value in self.later.values() for _, part in parts_in(value))]
+
+
+def cannot_fetch(task: Task) -> str:
+    """Says why a task cannot read the store."""
+    if task.bash:
+        return "bash in your own image has no runner to fetch that; use Dagwright's image, or a python task"
+    return f"a task of the kind {task.kinds[0]} has no runner to fetch that"
 
 
 def build_scope(run: RunIdentity, status: PipelineRunStatus, zone: tzinfo, variables: Mapping[str, str]) -> Scope:
@@ -101,10 +129,38 @@ def _renderer(place: Place) -> Callable[[str, Scope, Budget], Any]:
     return render_unexpanded if place.expanded else render_value if place.keeps_type else render_text
 
 
+def _fit_for(task: Task, path: FieldPath, value: Any, budget: Budget) -> Any:
+    """Returns the value with only such parts as the runner can put in that field, and with paths for other files."""
+    if path[0] == "forEach":
+        return value
+    taken = ("json",) if path[0] == "env" else task.body.takes_from_the_store(path[1:])
+    if not task.python and not (isinstance(value, Part) and value.type in taken):
+        # A service gets bytes or a file only as the whole of a field.
+        value, taken = stored.with_paths(value, budget), {"json"} & set(taken)
+    for _, part in parts_in(value):
+        budget.check_reader(part)
+        if part.type not in taken:
+            remedy = "" if part.type == "json" else "; a python task can, or turn it into rows or text"
+            raise part.refusal(f"this field cannot take that{remedy}")
+    return value
+
+
+def _check_script(slot: Slot, scope: Scope, budget: Budget) -> None:
+    """Lets an output into a script only as a path that no task has chosen. A clear can keep one of another format."""
+    for piece in parse_template(slot.text):
+        if isinstance(piece, Expression) and piece.is_a_plain_output:
+            value = piece.evaluate(scope, budget)
+            if not (value is None or (isinstance(value, Part) and value.name == FILE_NAME)):
+                raise TemplateError(f"{piece.source} is not a file from outputFormat: File, and would run as code here")
+
+
 def _rendered(task: Task, slot: Slot, scope: Scope, budget: Budget) -> Any:
     try:
-        return _renderer(slot.place)(slot.text, scope, budget)
-    except TemplateError as error:
+        if slot.place.code and "outputs" in slot.text:
+            _check_script(slot, scope, budget)
+        met, value = budget.parts_met, _renderer(slot.place)(slot.text, scope, budget)
+        return _fit_for(task, slot.path, value, budget) if budget.parts_met > met else value
+    except (TemplateError, TaskError) as error:
         field, *rest = slot.path
         path = (field, Named(task.env[int(rest[0])].name), *rest[1:]) if field == "env" else slot.path
         raise Invalid([Problem(("forEach",) if field == "forEach" else path, str(error))]) from None
@@ -116,18 +172,24 @@ def _put(fields: Any, path: FieldPath, value: Any) -> None:
     fields[path[-1]] = value
 
 
-def render_task(task: Task, scope: Scope) -> Task:
+def render_task(task: Task, scope: Scope, folder: str) -> Rendered:
     """Only the fields that hold templates are checked again. Raises Invalid."""
-    budget, finder = Budget(), SlotFinder()
+    finder, later = SlotFinder(), {}
     slots = [slot for field, value in finder.fields(task) for slot in finder.slots(task, value, (field,))]
     if not slots:
-        return task
+        return Rendered(task)
+    budget = Budget(folder) if task.can_fetch else Budget(reader=cannot_fetch(task))
     templated = {to_snake(str(field)) for field in {slot.path[0] for slot in slots}}
     filled = task.model_dump(include=templated, by_alias=True, exclude_unset=True)
     for slot in slots:
-        _put(filled, slot.path, _rendered(task, slot, scope, budget))
+        met, value = budget.parts_met, _rendered(task, slot, scope, budget)
+        if budget.parts_met > met and first_part(value) is not None:
+            later[slot.path] = value
+        else:
+            _put(filled, slot.path, value)
     rendered = parse(Task, {"name": task.name} | filled, at=())
-    return task.model_copy(update={field: getattr(rendered, field) for field in templated})
+    task = task.model_copy(update={field: getattr(rendered, field) for field in templated})
+    return Rendered(task, later, list(budget.files), folder)
 
 
 def render_items(task: Task, scope: Scope) -> list[Any] | None:
@@ -142,12 +204,15 @@ def render_items(task: Task, scope: Scope) -> list[Any] | None:
     items = filled["forEach"]
     if items is None or isinstance(items, list):
         return items
+    if (part := first_part(items)) is not None and not isinstance(items, dict):
+        remedy = "return a list of tables, of files, or of lists that each have 64 KiB or more"
+        raise Invalid([Problem(("forEach",), str(part.refusal(f"forEach cannot go through that; {remedy}")))])
     remedy = "; use .splitlines() on text, or give its task outputFormat: JSON" if isinstance(items, str) else ""
-    raise Invalid([Problem(("forEach",), f"must be a list, not {json.dumps(items):.60}{remedy}")])
+    raise Invalid([Problem(("forEach",), f"must be a list, not {json.dumps(items, default=str):.60}{remedy}")])
 
 
 def condition_holds(when: str, scope: Scope) -> bool:
     try:
         return is_true(parse_condition(when).evaluate(scope, Budget(), is_true))
-    except TemplateError as error:
+    except (TemplateError, TaskError) as error:
         raise Invalid([Problem(("when",), str(error))]) from None

@@ -8,6 +8,8 @@ from typing import Any
 from urllib.parse import quote
 
 from dagwright.engine import effort
+from dagwright.engine.task.parts import LaterText
+from dagwright.engine.templating import stored
 from dagwright.engine.templating.budget import Budget, TemplateError, as_text
 from dagwright.engine.templating.expressions import BRACES_AS_TEXT, Expression, parse_expression
 
@@ -59,9 +61,16 @@ def parse_condition(text: str, parse: Parse = parse_expression) -> Expression:
     raise TemplateError("must be one expression, such as params.size > 3")
 
 
-def render_text(text: str, scope: Mapping[str, Any], budget: Budget) -> str:
-    parts = parse_template(text)
-    return "".join(part if isinstance(part, str) else as_text(part.evaluate(scope, budget)) for part in parts)
+def render_text(text: str, scope: Mapping[str, Any], budget: Budget) -> str | LaterText:
+    met = budget.parts_met
+    pieces = [part if isinstance(part, str) else part.evaluate(scope, budget) for part in parse_template(text)]
+    return stored.text_from(pieces, budget) if budget.parts_met > met else "".join(map(as_text, pieces))
+
+
+def _text_now(expression: Expression, scope: Mapping[str, Any], budget: Budget) -> str:
+    """Evaluates an expression whose text is to be escaped, and so cannot be left to a pod."""
+    met, value = budget.parts_met, expression.evaluate(scope, budget)
+    return as_text(stored.without_parts(value, budget) if budget.parts_met > met else value)
 
 
 def render_unexpanded(text: str, scope: Mapping[str, Any], budget: Budget) -> str:
@@ -71,7 +80,7 @@ def render_unexpanded(text: str, scope: Mapping[str, Any], budget: Budget) -> st
         if isinstance(part, str):
             piece = part
         else:
-            piece = re.sub(r"\$(?=[$(]|\Z)", "$$", as_text(part.evaluate(scope, budget)))
+            piece = re.sub(r"\$(?=[$(]|\Z)", "$$", _text_now(part, scope, budget))
             piece = "$" * (ends_in_a_lone_dollar and piece.startswith(("$", "("))) + piece
         dollars = len(piece) - len(piece.rstrip("$"))
         ends_in_a_lone_dollar = (dollars + (ends_in_a_lone_dollar and dollars == len(piece))) % 2 == 1
@@ -97,7 +106,7 @@ def render_url(text: str, scope: Mapping[str, Any], budget: Budget) -> str:
     parts, pieces = parse_template(text), []
     past_host = first_past_host(parts)
     for place, part in enumerate(parts):
-        piece = part if isinstance(part, str) else as_text(part.evaluate(scope, budget))
+        piece = part if isinstance(part, str) else _text_now(part, scope, budget)
         if isinstance(part, Expression) and place >= past_host:
             if piece in (".", ".."):
                 raise TemplateError(f"{{{{ {part.source:.100} }}}} is {piece!r}, which would change the URL's path")
@@ -112,8 +121,9 @@ def render_value(text: str, scope: Mapping[str, Any], budget: Budget) -> Any:
     Dates, which JSON lacks, become text.
     """
     if expression := _only_expression(parse_template(text)):
+        met, value = budget.parts_met, expression.evaluate(scope, budget)
         try:
-            return json.loads(json.dumps(expression.evaluate(scope, budget), default=as_text))
+            return stored.as_data(value) if budget.parts_met > met else json.loads(json.dumps(value, default=as_text))
         except TypeError as error:
             raise TemplateError(f"{{{{ {expression.source:.100} }}}}: {error}") from None
     return render_text(text, scope, budget)

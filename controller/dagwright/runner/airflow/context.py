@@ -25,7 +25,7 @@ def _serde(name: str) -> Any:
 def as_output(pushed: Mapping[str, Any]) -> Any:
     if set(pushed) <= {RETURN_VALUE}:
         try:
-            if json.loads(encode_output(value := pushed.get(RETURN_VALUE))) == value:
+            if json.loads(encode_output(value := pushed.get(RETURN_VALUE), any_size=True)) == value:
                 return value
         except TaskError:
             pass

@@ -13,8 +13,18 @@ from elasticsearch.helpers import streaming_bulk
 from dagwright.runner.kinds import exact_json
 from dagwright.runner.kinds.causes import may_pass
 from dagwright.runner.kinds.elastic_client import Json, all_hits, client_for, errors_by_cause, first_hits, reason_in
-from dagwright.runner.kinds.support import Connection, first_cause, in_workspace, new_file
-from dagwright.runner.protocol import OUTPUT_BYTES, Fail, TaskError
+from dagwright.runner.kinds.support import (
+    NEEDS_THE_STORE,
+    Connection,
+    first_cause,
+    in_workspace,
+    is_an_input,
+    list_output,
+    new_file,
+)
+from dagwright.runner.outputs.json_text import GrowingList
+from dagwright.runner.outputs.sending import Sender
+from dagwright.runner.protocol import Fail, TaskError
 
 _ERRORS_SHOWN = 3
 # This gives the word of the output for each result of the server's. `exists` stands for a 409 to `create`.
@@ -31,7 +41,7 @@ _RETRIES_ON_429 = 8
 
 def _lines(name: str) -> Iterator[Any]:
     try:
-        with open(in_workspace(name), encoding="utf-8-sig") as file:
+        with open(name if is_an_input(name) else in_workspace(name), encoding="utf-8-sig") as file:
             for number, line in enumerate(file, 1):
                 try:
                     yield from [] if line.isspace() else [exact_json.loads(line)]
@@ -118,7 +128,13 @@ def _line_for(hit: Json) -> str:
 
 
 def _search(
-    client: Elasticsearch, index: str, query: Any, sort: list[Any], limit: int | None, save_to: str | None
+    client: Elasticsearch,
+    index: str,
+    query: Any,
+    sort: list[Any],
+    limit: int | None,
+    save_to: str | None,
+    sender: Sender | None = None,
 ) -> Any:
     # Unless it counts all hits, OpenSearch can pass over documents that lack the field that they are sorted by.
     search: Json = {
@@ -132,12 +148,12 @@ def _search(
     if save_to:
         with new_file(save_to) as file:
             return sum(bool(file.write(line)) for line in lines)
-    size, found = 0, []
+    found = GrowingList()
     for line in lines:
-        if (size := size + len(line)) > OUTPUT_BYTES:
-            raise Fail(f"the hits pass the limit of {OUTPUT_BYTES // 1024} KiB for an output; use limit or saveTo")
         found.append(exact_json.loads_for_output(line.decode()))
-    return found
+        if found.is_large and not sender:
+            raise Fail(f"the hits pass {NEEDS_THE_STORE}; use limit or saveTo")
+    return list_output(found, sender)
 
 
 def run(

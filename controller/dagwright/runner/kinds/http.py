@@ -141,10 +141,15 @@ def run(
     expect: list[int],
     timeout: float,
     save_to: str | None,
+    sender: object = None,
+    output_file: str | None = None,
 ) -> Any:
     request = request_for(keys, url, method, headers, query, body)
+    if output_file:
+        with exchange(keys, request, expect, timeout) as reply:
+            return http_reply.save_as_output(reply, output_file)
     if not save_to:
         with exchange(keys, request, expect, timeout) as reply:
-            return http_reply.output_of(reply, keys)
+            return http_reply.output_of(reply, keys, any_size=bool(sender))
     with new_file(save_to) as file, exchange(keys, request, expect, timeout) as reply:
         return {"file": save_to, "bytes": http_reply.save(reply, file)}

@@ -12,7 +12,7 @@ import requests
 import urllib3
 
 from dagwright.runner.kinds import exact_json
-from dagwright.runner.kinds.support import Connection
+from dagwright.runner.kinds.support import NEEDS_THE_STORE, Connection
 from dagwright.runner.protocol import OUTPUT_BYTES, Fail, TaskError
 
 # These are raised when a request or its reply breaks off.
@@ -45,7 +45,7 @@ def _chunks(reply: requests.Response) -> Iterator[bytes]:
     return reply.iter_content(_CHUNK)
 
 
-def _text(reply: requests.Response, content: bytes, errors: str) -> str:
+def _text(reply: requests.Response, content: bytes | bytearray, errors: str) -> str:
     declared = content_type(reply.headers.get("Content-Type", "")).get_content_charset() or "utf-8"
     marked = (charset for mark, charset in _BYTE_ORDER_MARKS.items() if content.startswith(mark))
     return content.decode(next(marked, declared), errors)
@@ -69,22 +69,33 @@ def save(reply: requests.Response, file: IO[bytes]) -> int:
     return sum(map(file.write, _chunks(reply)))
 
 
-def output_of(reply: requests.Response, keys: Connection) -> Any:
+def save_as_output(reply: requests.Response, path: str) -> None:
+    try:
+        with open(path, "wb") as file:
+            save(reply, file)
+    except BROKEN:
+        raise
+    except OSError as error:
+        raise TaskError(f"the reply cannot be written to the pod's disk: {error.strerror}") from None
+
+
+def output_of(reply: requests.Response, keys: Connection, *, any_size: bool) -> Any:
     """Decodes the reply as its Content-Type says, and guesses nothing."""
     content = bytearray()
     for chunk in _chunks(reply):
         content += chunk
-        if len(content) > OUTPUT_BYTES:
-            raise Fail(f"the reply passes the limit of {OUTPUT_BYTES // 1024} KiB for an output; use saveTo")
+        if len(content) > OUTPUT_BYTES and not any_size:
+            raise Fail(f"the reply passes {NEEDS_THE_STORE}; use saveTo")
     media_type = content_type(reply.headers.get("Content-Type", "")).get_content_type()
     is_json = media_type.endswith("json") and not media_type.endswith("ndjson")
     try:
-        if not content or not (text := _text(reply, bytes(content), "strict")):
+        if not content or not (text := _text(reply, content, "strict")):
             return None
         return exact_json.loads_for_output(text) if is_json else text
     except (ValueError, LookupError, RecursionError) as error:
         # A reply that only the end of its connection ends may have been cut.
         is_whole = "Content-Length" in reply.headers or "Transfer-Encoding" in reply.headers
         raise (Fail if is_whole else TaskError)(
-            f"the {media_type} reply cannot be read as an output ({keys.excerpt(str(error))}); use saveTo"
+            f"the {media_type} reply cannot be read as an output ({keys.excerpt(str(error))}); "
+            "use saveTo, or outputFormat: File"
         ) from None

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import re
 from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes, urlencode
@@ -112,10 +113,18 @@ def _pairs(fields: dict[str, Any]) -> list[tuple[str, str]]:
     ]
 
 
+def _content_of(path: "os.PathLike[str]") -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
 def _encoded(body: Any, headers: Headers) -> bytes | None:
     """Returns the body as its Content-Type asks for, and sets that header where the body decides it."""
     if body is None:
         return None
+    if isinstance(body, bytes | os.PathLike):
+        headers.setdefault("Content-Type", "application/octet-stream")
+        return body if isinstance(body, bytes) else _content_of(body)
     declared = content_type(headers.get("Content-Type", ""))
     media_type, charset = declared.get_content_type(), declared.get_content_charset() or "utf-8"
     try:

@@ -1,12 +1,19 @@
 """Provides the helpers that the built-in kinds share."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO
+from typing import IO, TYPE_CHECKING, Any
 
 from dagwright.runner.masking import Mask, Secrets, connection
-from dagwright.runner.protocol import WORKSPACE_VARIABLE, Fail, TaskError
+from dagwright.runner.protocol import FILES_VARIABLE, OUTPUT_BYTES, WORKSPACE_VARIABLE, Fail, TaskError
+
+if TYPE_CHECKING:
+    from dagwright.runner.outputs.json_text import GrowingList
+    from dagwright.runner.outputs.sending import Sender
+
+NEEDS_THE_STORE = f"the limit of {OUTPUT_BYTES // 1024} KiB for an output that cannot go to the store"
 
 
 class Connection(dict[str, str]):
@@ -35,7 +42,23 @@ class Connection(dict[str, str]):
         return os.path.abspath("ca.crt")
 
 
+def list_output(items: "GrowingList", sender: "Sender | None") -> Any:
+    """Returns the list as an output. One that is large is in the store by then."""
+    if sender and items.is_large:
+        return sender.list_of(items)
+    with items.finished() as file:
+        return json.load(file)
+
+
+def is_an_input(name: str) -> bool:
+    """Tells whether a path leads to a file that was fetched from the store. Those lie beside the task's own files."""
+    files = os.environ.get(FILES_VARIABLE)
+    return bool(files and os.path.realpath(name).startswith(os.path.realpath(f"{files}/../inputs") + os.sep))
+
+
 def in_workspace(name: str) -> str:
+    if WORKSPACE_VARIABLE not in os.environ:
+        raise Fail(f"{name!r} is no file that a task has output, and spec.workspace is not set")
     root = os.path.realpath(os.environ[WORKSPACE_VARIABLE])
     if not (path := os.path.realpath(os.path.join(root, name))).startswith(root + os.sep):
         raise Fail(f"{name!r} is not a file inside the workspace")

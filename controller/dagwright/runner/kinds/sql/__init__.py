@@ -9,6 +9,7 @@ from dagwright.runner.kinds.sql.address import Address
 from dagwright.runner.kinds.sql.database import Database, Row, Rows
 from dagwright.runner.kinds.sql.statements import Names, Statement
 from dagwright.runner.kinds.support import Connection
+from dagwright.runner.outputs.sending import Sender
 from dagwright.runner.protocol import Fail, TaskError
 
 _CHANGES_THE_READING = re.compile(r"sql_mode|standard_conforming_strings|^use\b", re.IGNORECASE)
@@ -66,12 +67,12 @@ def _statements(database: Database, query: str, values: _Values) -> Iterator[Sta
                 break
 
 
-def _execute(database: Database, statement: Statement, bindings: list[Row]) -> tuple[Rows | None, str]:
+def _execute(database: Database, statement: Statement, bindings: list[Row], must_fit: bool) -> tuple[Rows | None, str]:
     """Runs a statement. Returns its rows, if it is one that gives rows, and a line for the log."""
     if not bindings:
         return None, "not run, as it binds a name that is not in params and rows is empty"
     found, changed = None, 0
-    for result in database.execute(statement, bindings):
+    for result in database.execute(statement, bindings, must_fit):
         if isinstance(result, Rows):
             found = found.joined(result) if found else result
         else:
@@ -92,7 +93,7 @@ def _database(address: Address) -> Database:
     return Postgres(address)
 
 
-def run(keys: Connection, query: str, params: Row, rows: Any, transaction: bool) -> list[Row]:
+def run(keys: Connection, query: str, params: Row, rows: Any, transaction: bool, sender: Sender | None = None) -> Any:
     values, database = _Values(params, rows), _database(Address(keys))
     query = query.removeprefix("\ufeff").replace("\r\n", "\n")
     step, output = f"cannot connect to {database.host}", Rows([], [])
@@ -102,11 +103,13 @@ def run(keys: Connection, query: str, params: Row, rows: Any, transaction: bool)
             step = "the query could not be read"
             for number, statement in enumerate(_statements(database, query, values), 1):
                 step = f"statement {number} failed"
-                found, told = _execute(database, statement, values.bindings(statement))
+                found, told = _execute(
+                    database, statement, values.bindings(statement), statement.is_last and not sender
+                )
                 output = found or output
                 print(f"statement {number}: {told}")
-            # The output is checked before the commit, so that a task which fails has changed nothing.
-            result = output.checked()
+            # The output is checked and sent before the commit, so that a task which fails has changed nothing.
+            result = output.as_output(sender)
             step = "the commit failed"
             database.commit()
     except UnicodeError as error:

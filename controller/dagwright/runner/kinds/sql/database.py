@@ -7,7 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 from dagwright.runner.kinds.sql.statements import Names, Statement
-from dagwright.runner.protocol import OUTPUT_BYTES, Fail, TaskError
+from dagwright.runner.kinds.support import NEEDS_THE_STORE, list_output
+from dagwright.runner.outputs.json_text import GrowingList
+from dagwright.runner.outputs.sending import Sender
+from dagwright.runner.protocol import Fail, TaskError
 
 Row = dict[str, Any]
 CONNECT_SECONDS = 15
@@ -28,35 +31,38 @@ def as_json(value: Any) -> str:
 
 
 class Rows:
-    """Holds a statement's rows, as far as an output can. Only those that become the output have to be fit for it."""
+    """Holds a statement's rows, on the disk if they are many. Only those that become the output must be fit for it."""
 
-    def __init__(self, columns: Sequence[str], rows: Iterable[Sequence[Any]], *, is_output: bool = False) -> None:
-        self._twice = [name for name, times in Counter(columns).items() if times > 1]
-        self._kept: list[Row] = []
-        self._size = self.count = 0
+    def __init__(self, columns: Sequence[str], rows: Iterable[Sequence[Any]], *, must_fit: bool = False) -> None:
+        """With `must_fit`, they will be the output, and that cannot go to the store."""
+        self._kept, self.count = GrowingList(), 0
+        twice = [name for name, times in Counter(columns).items() if times > 1]
+        self._problem: TaskError | None = (
+            Fail(f"two columns are named {twice[0]}; rename one with AS") if twice else None
+        )
         for values in rows:
             self.count += 1
-            if self._size < OUTPUT_BYTES:
-                self._kept.append(row := dict(zip(columns, values, strict=True)))
-                self._size += len(json.dumps(row, ensure_ascii=False, separators=(",", ":")).encode()) + 1
-            elif is_output:
+            try:
+                self._kept.append(dict(zip(columns, values, strict=True)))
+            except TaskError as error:
+                self._problem = self._problem or error
+            if must_fit and self._kept.is_large:
                 # There is no point in reading the rest of a large table.
-                self.checked()
+                self.as_output(None)
 
     def joined(self, more: "Rows") -> "Rows":
-        if self._size < OUTPUT_BYTES:
-            self._kept += more._kept
-        self._twice = self._twice or more._twice
-        self._size += more._size
+        self._kept.extend(more._kept)
+        self._problem = self._problem or more._problem
         self.count += more.count
         return self
 
-    def checked(self) -> list[Row]:
-        if self._twice:
-            raise Fail(f"two columns are named {self._twice[0]}; rename one with AS")
-        if self._size >= OUTPUT_BYTES:
-            raise TaskError(f"the rows pass the limit of {OUTPUT_BYTES // 1024} KiB for an output; select fewer")
-        return self._kept
+    def as_output(self, sender: Sender | None) -> Any:
+        """Raises TaskError. Many rows are in the store once it returns."""
+        if self._problem:
+            raise self._problem
+        if self._kept.is_large and not sender:
+            raise TaskError(f"the rows pass {NEEDS_THE_STORE}; select fewer")
+        return list_output(self._kept, sender)
 
 
 class Database(Protocol):
@@ -73,7 +79,7 @@ class Database(Protocol):
     def statements(self, query: str, after: Statement | None, names: Names) -> Iterator[Statement]:
         """Yields the statements that follow `after`, read with the session's present settings."""
 
-    def execute(self, statement: Statement, bindings: list[Row]) -> Iterator[Rows | int]:
+    def execute(self, statement: Statement, bindings: list[Row], must_fit: bool) -> Iterator[Rows | int]:
         """Runs a statement for each binding, and yields the rows that it gave or the number that it changed."""
 
     def explain(self, error: Exception) -> tuple[str, bool]:

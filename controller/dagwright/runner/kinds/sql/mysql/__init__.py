@@ -142,23 +142,23 @@ class MySql:
             if time and not self.is_local(time[1], time[2].replace("Z", "+00:00")):
                 raise Fail(f"the server has dropped the offset of {time[0]}; {REMEDY_FOR_OFFSET}")
 
-    def _query(self, text: str, is_output: bool) -> Rows | int:
+    def _query(self, text: str, must_fit: bool) -> Rows | int:
         with self._connection.cursor() as cursor:
             cursor.execute(text)
-            result = reading.rows_of(cursor, is_output) if cursor.description else cursor.rowcount
+            result = reading.rows_of(cursor, must_fit) if cursor.description else cursor.rowcount
             # A procedure can give several results, and then still fail.
             while cursor.nextset():
-                result = reading.rows_of(cursor, is_output) if cursor.description else result
+                result = reading.rows_of(cursor, must_fit) if cursor.description else result
             return result
 
-    def execute(self, statement: Statement, bindings: list[Row]) -> Iterator[Rows | int]:
+    def execute(self, statement: Statement, bindings: list[Row], must_fit: bool) -> Iterator[Rows | int]:
         self._is_local.clear()
         may_give_floats = _reads_a_table(statement)
-        is_output = statement.is_last and statement.tokens[0].key in ("SELECT", "WITH")
+        must_fit = must_fit and statement.tokens[0].key in ("SELECT", "WITH")
         for text in Writer(statement, self).texts(bindings):
-            rows = reading.rows_with_floats(self._connection, text, is_output) if may_give_floats else None
+            rows = reading.rows_with_floats(self._connection, text, must_fit) if may_give_floats else None
             may_give_floats = rows is not None
-            result = rows or self._query(text, is_output)
+            result = rows or self._query(text, must_fit)
             self._tell_warnings()
             yield result
 

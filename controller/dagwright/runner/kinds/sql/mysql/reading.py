@@ -53,13 +53,13 @@ def _plain(value: Any, field: Any) -> Any:
     return format(value, "f") if isinstance(value, Decimal) else value
 
 
-def _rows(fields: list[Any], rows: Iterable[Sequence[Any]], is_output: bool) -> Rows:
-    return Rows([field.name for field in fields], (list(map(_plain, row, fields)) for row in rows), is_output=is_output)
+def _rows(fields: list[Any], rows: Iterable[Sequence[Any]], must_fit: bool) -> Rows:
+    return Rows([field.name for field in fields], (list(map(_plain, row, fields)) for row in rows), must_fit=must_fit)
 
 
-def rows_of(cursor: Any, is_output: bool) -> Rows:
+def rows_of(cursor: Any, must_fit: bool) -> Rows:
     try:
-        return _rows(cursor._result.fields, cursor, is_output)
+        return _rows(cursor._result.fields, cursor, must_fit)
     except TaskError:
         # The connection is about to close, and the driver would first read every row that is left.
         cursor._result.unbuffered_active = False
@@ -112,7 +112,7 @@ def _definitions(connection: Any, count: int) -> list[Any]:
     return fields
 
 
-def rows_with_floats(connection: Any, text: str, is_output: bool) -> Rows | None:
+def rows_with_floats(connection: Any, text: str, must_fit: bool) -> Rows | None:
     """Runs a statement as a prepared one if it gives a FLOAT. Any other it does not run, and returns None."""
     try:
         connection._execute_command(COMMAND.COM_STMT_PREPARE, text)
@@ -133,7 +133,7 @@ def rows_with_floats(connection: Any, text: str, is_output: bool) -> Rows | None
         packets = iter(
             lambda: None if result._check_packet_is_eof(packet := connection._read_packet()) else packet, None
         )
-        rows = _rows(result.fields, (_binary_row(packet, result) for packet in packets), is_output)
+        rows = _rows(result.fields, (_binary_row(packet, result) for packet in packets), must_fit)
     connection._execute_command(COMMAND.COM_STMT_CLOSE, struct.pack("<I", handle))
     # It holds the number of warnings.
     connection._result = result

@@ -26,10 +26,10 @@ _FINAL_ON_CONNECTING = (
 )
 
 
-def _result(cursor: psycopg.Cursor[Any], statement: Statement) -> Rows | int:
+def _result(cursor: psycopg.Cursor[Any], must_fit: bool) -> Rows | int:
     if cursor.description is None:
         return cursor.rowcount
-    return Rows([column.name for column in cursor.description], cursor, is_output=statement.is_last)
+    return Rows([column.name for column in cursor.description], cursor, must_fit=must_fit)
 
 
 class Postgres:
@@ -62,7 +62,7 @@ class Postgres:
     def statements(self, query: str, after: Statement | None, names: Names) -> Iterator[Statement]:
         return script.statements(query, after.end if after else 0, names, standard_strings=self.quoting)
 
-    def execute(self, statement: Statement, bindings: list[Row]) -> Iterator[Rows | int]:
+    def execute(self, statement: Statement, bindings: list[Row], must_fit: bool) -> Iterator[Rows | int]:
         text, self._names = binding.numbered(self._connection, statement, bindings)
         rows = binding.parameters(self._connection, text, self._names, bindings)
         with self._connection.cursor() as cursor:
@@ -73,12 +73,12 @@ class Postgres:
             # executemany does not wait for each answer, but a procedure could not commit within it.
             elif len(rows) > 1 and statement.tokens[0].key != "CALL":
                 cursor.executemany(text, rows, returning=True)
-                yield _result(cursor, statement)
+                yield _result(cursor, must_fit)
                 while cursor.nextset():
-                    yield _result(cursor, statement)
+                    yield _result(cursor, must_fit)
             else:
                 for row in rows:
-                    yield _result(cursor.execute(text, row, prepare=False), statement)
+                    yield _result(cursor.execute(text, row, prepare=False), must_fit)
 
     def explain(self, error: Exception) -> tuple[str, bool]:
         assert isinstance(error, psycopg.Error)

@@ -36,7 +36,7 @@ def _document(text: str) -> Any:
     try:
         value = json.loads(text, parse_float=_exact_float, object_pairs_hook=_distinct_keys)
         # It has to fit in an output, within a list of rows, a row and an array.
-        encode_output([[[value]]])
+        encode_output([[[value]]], any_size=True)
     except (ValueError, ArithmeticError, RecursionError, TaskError):
         return text
     return text if value is None or isinstance(value, str) else value

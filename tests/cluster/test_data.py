@@ -34,10 +34,9 @@ def test_an_output_arrives_whole_or_its_producer_fails(ns, busybox, sidecars):
 
     local = {}
     exec(CODE, local)
-    for size in sizes[:3]:
+    for size in sizes:
         assert output(status, f"read{size}") == hashlib.md5(local["noise"](size).encode()).hexdigest()
     assert output(status, "bash") == output(status, "read300000")
-    assert "the limit is 512 KiB; write the data to the workspace" in status["tasks"]["make2000000"]["message"]
     limit = f"limit of {2457 if sidecars else 4096:,} bytes"
     assert limit in status["tasks"]["c5000"]["message"]
     assert limit in status["tasks"]["c3000"]["message"] if sidecars else output(status, "c3000") == "x" * 3000

@@ -63,7 +63,7 @@ def test_replies(run_locally, web):
     assert told["broken"] == f"GET to {web.url[7:]} answered 500 Internal Server Error: the database is down"
     assert told["refused"] == "GET to 127.0.0.1:1 failed: Connection refused"
     assert "application/json reply cannot be read" in told["liar"]
-    assert "use saveTo" in told["large"]
+    assert status["tasks"]["large"]["outputInStore"] == "large JSON, 3 MB"
     assert "not a file inside the workspace" in told["escape"]
 
 

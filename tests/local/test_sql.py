@@ -2,8 +2,12 @@ import json
 
 import pytest
 
-from tests.support import kind, messages, output, secret
+from dagwright.runner.masking import Secrets
+from dagwright.runner.outputs.sending import Sender
+from dagwright.runner.protocol import TaskError
+from tests.support import kind, messages, output, python, secret
 from tests.support.servers import PASSWORD
+from tests.support.sql import run_sql
 
 pytestmark = pytest.mark.stack
 
@@ -48,23 +52,57 @@ def test_values_stay_values_and_rows_keep_their_types(run_locally, database):
 
 
 def test_statements_share_one_transaction(run_locally, database):
-    huge = "SELECT repeat('x', 600000) AS a"
     status = run_locally(
         sql("create", "CREATE TABLE t (id int PRIMARY KEY)"),
         sql("clash", "INSERT INTO t VALUES (1); INSERT INTO t VALUES (1)", ["create"]),
-        sql("too-much", f"INSERT INTO t VALUES (2); {huge}", ["clash"]),
-        sql("twice", "SELECT 1 AS a, 2 AS a"),
-        sql("count", "SELECT count(*) AS total FROM t", ["too-much"]),
+        sql("twice", "INSERT INTO t VALUES (2); SELECT 1 AS a, 2 AS a", ["clash"]),
+        sql("count", "SELECT count(*) AS total FROM t", ["twice"]),
         sql("name", "SELECT * FROM {{ params.table | ident }}"),
         params={"table": {"default": 't"; DROP TABLE t; --'}},
         beside=[secret("db", **database)],
     )
     told = messages(status)
     assert told["clash"].lower().startswith("statement 2 failed: duplicate")
-    assert "limit of 512 KiB" in told["too-much"]
     assert "two columns are named a" in told["twice"]
     assert "cannot be a SQL name" in told["name"]
     assert output(status, "count") == [{"total": 0}]
+
+
+def test_many_rows_go_through_the_store_to_python_and_back_to_sql(run_locally, database):
+    rows = "{{ outputs.read }}"
+    status = run_locally(
+        sql("create", "CREATE TABLE t (id int, note text)"),
+        python("make", "jobs:make"),
+        sql("fill", "INSERT INTO t VALUES (:id, :note)", ["create", "make"], rows="{{ outputs.make }}"),
+        sql("read", "SELECT * FROM t ORDER BY id", ["fill"]),
+        python("same", "jobs:same", rows, "{{ outputs.read | length }}", "{{ outputs.read[-1].id }}", after=["read"]),
+        sql("decides", "SELECT * FROM t", ["fill"]) | {"shortCircuit": True},
+        files={
+            "jobs.py": "def make(): return [{'id': n, 'note': 'é' * 300} for n in range(1100)]\n"
+            "def same(rows, *more): return [rows == make(), *more]"
+        },
+        beside=[secret("db", **database)],
+    )
+    assert output(status, "same") == [True, 1100, 1099]
+    assert "select only the rows that decide" in messages(status)["decides"]
+
+
+def test_rows_that_the_store_does_not_take_undo_the_transaction(database, tmp_path):
+    (tmp_path / "full").touch()
+    sender = Sender({"outputKey": "a", "trustOutput": True}, str(tmp_path), Secrets([], []), str(tmp_path / "full"))
+    run_sql(database, "CREATE TABLE t (id int)")
+    with pytest.raises((TaskError, OSError)):
+        run_sql(database, "INSERT INTO t VALUES (1); SELECT repeat('x', 600000) AS a", sender=sender)
+    assert run_sql(database, "SELECT * FROM t") == []
+
+
+def test_a_large_json_document_stays_data(run_locally, postgres):
+    status = run_locally(
+        sql("read", "SELECT jsonb_build_object('a', repeat('x', 600000)) AS doc"),
+        python("keys", "builtins:list", "{{ outputs.read[0].doc }}", after=["read"]),
+        beside=[secret("db", **postgres)],
+    )
+    assert output(status, "keys") == ["a"]
 
 
 def test_what_only_postgres_has(run_locally, postgres):

@@ -15,7 +15,7 @@ import polars.testing
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_st
 from polars.testing.parametric import dataframes
@@ -33,7 +33,7 @@ TYPES = {
     pa.Table: "arrow",
 }
 PARIS = ZoneInfo("Europe/Paris")
-generated = settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+generated = settings(max_examples=60)
 
 
 @pytest.fixture(scope="module")

@@ -24,12 +24,13 @@ from tests.support.servers import PASSWORD
 from tests.support.stack import eventually, setting
 
 
-def run_sql(keys, query, params=None, rows=None, transaction=True):
+def run_sql(keys, query, params=None, rows=None, transaction=True, sender=None):
     """Does what the task's process does, and returns the output as the next task would get it."""
     with pytest.MonkeyPatch.context() as patch:
         for key, value in keys.items():
             patch.setenv(f"SQL_TEST_{key}", value)
-        return json.loads(encode_output(sql.run(Connection("db", "SQL_TEST_"), query, params or {}, rows, transaction)))
+        found = sql.run(Connection("db", "SQL_TEST_"), query, params or {}, rows, transaction, sender)
+        return json.loads(encode_output(found))
 
 
 def program(folder, name):

@@ -1,6 +1,7 @@
 """Turns a command line into a local run that has just started."""
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,10 @@ from dagwright.engine.definition.compile import Definition
 from dagwright.engine.definition.params import typed_params
 from dagwright.engine.run.facts import Facts
 from dagwright.engine.schedule.dates import in_utc
+from dagwright.engine.task.observations import Ended, Outcome
+from dagwright.engine.task.path import INDEX
 from dagwright.local.environment import Sources
+from dagwright.local.outputs import LocalOutputs
 from dagwright.local.world import LocalWorld
 from dagwright.runner.protocol import TaskError, encode_output
 
@@ -39,6 +43,27 @@ def json_options(option: str, given: Mapping[str, str]) -> dict[str, str]:
         except (ValueError, TaskError):
             raise click.ClickException(f"{option} {name} is not JSON; write text as '{name}=\"{text}\"'") from None
     return texts
+
+
+def mock_endings(mocks: Mapping[str, str], definition: Definition, outputs: LocalOutputs) -> dict[str, Ended]:
+    """Each mock is JSON, or `TYPE@PATH` for what goes through the store."""
+    endings = {}
+    for name, text in mocks.items():
+        node = definition.nodes.get(name) or definition.nodes.get(INDEX.sub("", name))
+        gives_one = node is not None and not node.members and (not node.task.for_each or name.endswith("]"))
+        is_a_file = gives_one and node is not None and node.task.outputs_a_file
+        if not (given := re.fullmatch(r"([\w.]*)@(.+)", text, re.DOTALL)):
+            endings[name] = Ended(Outcome.SUCCEEDED, "Mocked", output=json_options("--mock", {name: text})[name])
+            if is_a_file and endings[name].output != "null":
+                raise click.ClickException(f"--mock {name}: it outputs a file, so write {name}=@PATH")
+        elif not gives_one:
+            raise click.ClickException(f"--mock {name}: a file can stand in only for one task or item")
+        else:
+            try:
+                endings[name] = outputs.mock(name, given[1], Path(given[2]), is_the_file=is_a_file)
+            except (TaskError, OSError, ValueError) as error:
+                raise click.ClickException(f"--mock {name}: {error}") from None
+    return endings
 
 
 def set_up(

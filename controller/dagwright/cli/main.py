@@ -10,6 +10,7 @@ from dagwright.cli.commands import (
     import_airflow,
     lint,
     looking,
+    output,
     render,
     run,
     schedule,
@@ -26,7 +27,7 @@ _SECTIONS: dict[str, list[click.Command]] = {
         build.build,
         import_airflow.import_airflow,
     ],
-    "Looking at a cluster": [looking.get, looking.why, looking.logs, ui.ui],
+    "Looking at a cluster": [looking.get, looking.why, looking.logs, output.output, ui.ui],
     "Acting on it": [
         acting.trigger,
         acting.clear,

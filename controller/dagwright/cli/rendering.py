@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import click
 
+from dagwright.api import names
 from dagwright.api.fields import Json, compact_json
 from dagwright.api.problems import Invalid, suggestion
 from dagwright.api.run import ForEachStatus, Phase, Saved, TaskStatus
@@ -12,6 +13,7 @@ from dagwright.engine.definition.graph import Node
 from dagwright.engine.run.view import RunView
 from dagwright.engine.task.attempts import changed, opened
 from dagwright.engine.task.instance import Instance, of_node
+from dagwright.engine.task.parts import FILE_NAME, Part, text_of
 from dagwright.engine.task.path import Path
 from dagwright.pods.manifest import PodSetting, launch_for
 from dagwright.pods.store import StoreAddress
@@ -34,8 +36,12 @@ class _MadeUpRun:
         for name, source in (instance.node.list_reads if instance.is_for_each else instance.node.reads).items():
             if (text := self._outputs.get(source.name, self._outputs.get(name))) is None:
                 self.missing.append(name)
-            text = text or json.dumps(f"{{{{ outputs.{name} }}}}")
-            self.entries[instance.near(source).path] = TaskStatus(phase=Phase.SUCCEEDED, output=text)
+            entry = TaskStatus(phase=Phase.SUCCEEDED, output=text or json.dumps(f"{{{{ outputs.{name} }}}}"))
+            if text is None and source.task.outputs_a_file and not source.task.for_each:
+                self.missing.pop()
+                file = Part("file", source.name, names.slug(source.name, 50), 0, 0, name=FILE_NAME)
+                entry = changed(entry, output=text_of(file)[0], output_in_store=str(file))
+            self.entries[instance.near(source).path] = entry
 
     def instance_of(self, node: Node, index: int) -> Instance:
         """Takes the item with this index of each `forEach` on the way."""

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Protocol
+from typing import Any, Protocol
 
 from dagwright.api import names
 from dagwright.api.fields import Json
@@ -17,7 +17,7 @@ from dagwright.engine.requests.listing import unanswered
 from dagwright.engine.run.decide import decide
 from dagwright.engine.run.facts import Decision, Facts
 from dagwright.engine.task.children import child_run, too_many
-from dagwright.engine.task.instance import Instance, instance_at
+from dagwright.engine.task.instance import Instance, instance_at, of_node
 from dagwright.engine.task.observations import Ended
 from dagwright.engine.task.parts import in_words, text_of
 from dagwright.engine.task.path import SECTIONS
@@ -171,6 +171,13 @@ class LocalRun:
 
         self._threads.append(thread := threading.Thread(target=run_to_its_end, daemon=True))
         thread.start()
+
+    def outputs(self) -> dict[str, Any]:
+        """Returns the output of each task that has one. A group's are those of its tasks, unless it has items."""
+        view = self._facts.view
+        tasks = (of_node(view.definition.nodes[name]) for name in view.status.tasks)
+        found = {str(each): view.output(each) for each in tasks if not view[each].members}
+        return {name: value for name, value in found.items() if value is not None}
 
     def _for_display(self) -> PipelineRunStatus:
         """There are no pods or ConfigMaps to refer to, so every output that is not in the store is shown in place."""

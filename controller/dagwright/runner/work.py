@@ -153,13 +153,18 @@ def _on_breakpoint(job: dict[str, Any]) -> None:
     _debugger(job).set_trace(frame)
 
 
+def _send(output: Any, sender: Sender, scratch: str) -> None:
+    text, has_parts = sender.text_of(output)
+    _write(f"{scratch}/{'parts' if has_parts else 'output'}", text)
+
+
 def _keep(result: Any, job: dict[str, Any], scratch: str, secrets: Secrets) -> None:
     if job["outputFormat"] == "File":
         raise Fail("the function returned a value, and outputFormat is File; return None, or leave that setting out")
     if _is_small_json(result):
         _write(f"{scratch}/output", encode_output(result))
     else:
-        (job.get("fields", {}).get("sender") or _sender(job, scratch, secrets)).keep(result)
+        _send(result, job.get("fields", {}).get("sender") or _sender(job, scratch, secrets), scratch)
 
 
 def _python(job: dict[str, Any], scratch: str, secrets: Secrets) -> None:
@@ -230,7 +235,7 @@ def work(job: dict[str, Any], scratch: str, secrets: Secrets) -> NoReturn:
 def send_file(job: dict[str, Any], scratch: str, secrets: Secrets) -> NoReturn:
     """Does the same for sending the file or folder that the job has left as its output."""
     path = calling.own_import("pathlib").Path(scratch, "output")
-    _exit_after(lambda: _sender(job, scratch, secrets).keep(path), job, scratch)
+    _exit_after(lambda: _send(path, _sender(job, scratch, secrets), scratch), job, scratch)
 
 
 def _exit_after(step: Callable[[], None], job: dict[str, Any], scratch: str) -> NoReturn:

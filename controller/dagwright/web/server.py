@@ -17,7 +17,7 @@ from dagwright.remote.session import Missing, Refusal, advice
 from dagwright.remote.store import StoreAway
 from dagwright.web.access import Access, Denied, NotLoggedIn, SharedAccess, refuse_other_sites
 from dagwright.web.formats import url
-from dagwright.web.pages import actions, login, overview, pipeline, run, run_list, task
+from dagwright.web.pages import actions, login, output, overview, pipeline, run, run_list, task
 from dagwright.web.visit import CLIENT, FLAGS, Visit
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -106,7 +106,7 @@ def _application(access: Access, flags: str) -> web.Application:
     app.on_response_prepare.append(prepare)
     app.add_routes([web.get("/wait", _wait), web.get("/healthz", _health)])
     app.add_routes([web.static("/static", Path(__file__).parent / "static")])
-    for pages in (overview, pipeline, run, run_list, task, actions):
+    for pages in (overview, pipeline, run, run_list, task, output, actions):
         app.add_routes(pages.routes)
     if isinstance(access, SharedAccess):
         app.add_routes(login.routes(access))

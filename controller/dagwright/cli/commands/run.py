@@ -22,7 +22,8 @@ from dagwright.cli.options import EXISTING_PATH, local_run_options, pairs, pytho
     metavar="TASK=JSON",
     multiple=True,
     callback=pairs,
-    help="Do not run the task, but let it succeed with this output. '*' stands for every other task and callback.",
+    help="Do not run the task, but let it succeed with this output. '*' stands for every other task and callback. "
+    "In place of JSON, @PATH is a file or folder, and polars@PATH, pandas@PATH or arrow@PATH a table from Parquet.",
 )
 @click.option("--fail", "failures", metavar="TASK", multiple=True, help="Do not run the task, but let it fail.")
 @click.option(
@@ -36,9 +37,18 @@ from dagwright.cli.options import EXISTING_PATH, local_run_options, pairs, pytho
 @click.option(
     "--workspace", type=click.Path(file_okay=False, path_type=Path), help="Keep the workspace in this folder."
 )
+@click.option(
+    "--outputs",
+    "kept_in",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write each task's output to this folder.",
+)
 @python_option("The Python for python tasks that name an image. Default: Dagwright's own.")
 @click.option("--json", "as_json", is_flag=True, help="Print the PipelineRun. Progress goes to standard error.")
+@click.pass_context
 def run(
+    context: click.Context,
+    /,
     file: Path,
     mocks: dict[str, str],
     failures: tuple[str, ...],
@@ -46,6 +56,7 @@ def run(
     pdb: bool,
     approved: tuple[str, ...],
     workspace: Path | None,
+    kept_in: Path | None,
     python: str | None,
     as_json: bool,
     **options: Any,
@@ -55,13 +66,14 @@ def run(
     Each task is a process here, with your rights. Exits 0 only if the run succeeded.
     """
     from dagwright.api import names
-    from dagwright.cli.local_setup import json_options, set_up
+    from dagwright.cli.local_setup import mock_endings, set_up
     from dagwright.cli.progress import Progress
     from dagwright.engine.definition.compile import Definition
     from dagwright.engine.definition.graph import drawn_edges
     from dagwright.engine.task.observations import Ended, Outcome
     from dagwright.engine.task.path import INDEX
     from dagwright.local import narrowing
+    from dagwright.local.outputs import LocalOutputs
     from dagwright.local.run import LocalRun
     from dagwright.local.terminal import serving_debuggers
 
@@ -71,14 +83,16 @@ def run(
         if pdb:
             narrowing.drop_timeouts(definition)
 
+    if kept_in and kept_in.exists() and any(kept_in.iterdir()):
+        raise click.BadParameter(f"{kept_in} is not empty; name a new folder", param_hint="--outputs")
     setup = set_up(file, adapt=adapt, **options)
     paths = (*mocks.keys() - {"*"}, *failures, *approved)
     setup.check_names(*(path if path in setup.facts.view.definition.nodes else INDEX.sub("", path) for path in paths))
     setup.world.approved, setup.world.workspace, setup.world.python = approved, workspace, python
     definition = setup.facts.view.definition
-    endings = {
-        name: Ended(Outcome.SUCCEEDED, "Mocked", output=text) for name, text in json_options("--mock", mocks).items()
-    }
+    folder = Path(context.with_resource(tempfile.TemporaryDirectory(prefix="dagwright-", ignore_cleanup_errors=True)))
+    setup.world.store = (outputs := LocalOutputs(folder / "store", setup.facts.run.uid)).store
+    endings = mock_endings(mocks, definition, outputs)
     endings |= dict.fromkeys(failures, Ended(Outcome.INVALID, "Mocked", "failed by --fail"))
     if only or "*" in endings:
         # The key * also keeps callbacks from running.
@@ -88,16 +102,21 @@ def run(
         click.echo("note: earlier runs are known only on a cluster, so no task waits for the past here", err=True)
     with (
         Progress(list(definition.nodes), stderr=as_json) as progress,
-        tempfile.TemporaryDirectory(prefix="dagwright-", ignore_cleanup_errors=True) as folder,
         # With no terminal, a breakpoint would wait for ever.
         serving_debuggers(progress.paused) if pdb or os.isatty(0) else contextlib.nullcontext() as debugger,
     ):
         setup.world.debugger, setup.world.post_mortem = debugger, pdb
-        local = LocalRun(replace(setup.facts, mocks=endings), setup.world, progress, Path(folder))
+        local = LocalRun(replace(setup.facts, mocks=endings), setup.world, progress, folder)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: local.interrupt())
         status = local.run()
     progress.summarise(setup.facts.run.pipeline, status.to_json(), drawn_edges(definition.nodes.values()))
+    if kept_in:
+        from dagwright.cli.exporting import write_all
+
+        write_all(local.outputs(), outputs.fetch, kept_in)
+    elif any(entry.output_in_store for entry in status.tasks.values()):
+        click.echo("note: the tables and files that tasks have output are not kept; add --outputs FOLDER", err=True)
     if as_json:
         resource = {"apiVersion": names.API_VERSION, "kind": "PipelineRun", "metadata": {"name": setup.facts.run.name}}
         click.echo(json.dumps(resource | {"spec": setup.spec, "status": status.to_json()}, indent=2))

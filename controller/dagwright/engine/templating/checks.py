@@ -243,9 +243,9 @@ class TemplateChecks:
 
     def _unsafe(self, reference: Reference, expression: Expression, place: Place, path: FieldPath) -> str | None:
         name, key = reference.name, reference.key
-        if path[0] != "forEach" and not place.trusted and (source := self._file_read_by(reference, expression)):
+        if path[0] != "forEach" and not place.trusted and (writer := self._file_read_by(reference, expression)):
             # The path has nothing in it that a task has chosen, so it may stand in a script.
-            return None if self._task.can_fetch else f"{source.name} outputs a file, and {cannot_fetch(self._task)}"
+            return None if self._task.can_fetch else f"{writer.name} outputs a file, and {cannot_fetch(self._task)}"
         if name in DATES_AND_IDS or (name == "params" and key is not None and self._params[key].confined):
             return None
         shown = name if key is None else f"{name}.{key}"

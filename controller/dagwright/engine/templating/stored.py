@@ -44,7 +44,10 @@ def arguments_for(name: str, args: list[Any], budget: Budget) -> list[Any]:
     if name in ("length", "count") and isinstance(subject, Part) and subject.length is not None:
         return [range(subject.length)]
     if name in _REARRANGING and isinstance(subject, list | dict):
-        return args
+        # The others could leave out a part whose key is not there, and with it the error.
+        for _, part in parts_in(args) if name not in ("map", "list") else ():
+            refuse_if_unknown(part)
+        return [subject, *without_parts(args[1:2], budget), *args[2:]]
     if name == "+" and all(isinstance(each, list) for each in args):
         return args
     if name in ("in", "notin") and isinstance(args[-1], dict):

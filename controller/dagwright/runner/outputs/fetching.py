@@ -111,8 +111,11 @@ class Inputs:
             holder[key] = _MADE[part["type"]](holder[key]) if part["type"] in _MADE else self._loaded(part)
         holder, key = place_of([self._job], field["at"])
         holder[key] = root[0]
-        if field["at"][0] == "variables" and "\0" in root[0]:
-            raise Fail(f"env[{key}] holds a NUL character, which no program can be given")
+        if field["at"][0] == "variables":
+            # The pod has the variable with its template.
+            os.environ.pop(key, None)
+            if "\0" in root[0]:
+                raise Fail(f"env[{key}] holds a NUL character, which no program can be given")
 
     @contextlib.contextmanager
     def _fetching(self) -> Iterator[None]:

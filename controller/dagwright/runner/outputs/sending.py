@@ -64,7 +64,7 @@ class Sender:
         self._scratch, self._sent = scratch, 0
         self._check = Check(secrets, is_trusted=job["trustOutput"])
 
-    def _put(self, file: IO[bytes], part_type: str, **about: Any) -> dict[str, Any]:
+    def put(self, file: IO[bytes], part_type: str, **about: Any) -> dict[str, Any]:
         size, number = file.seek(0, os.SEEK_END), self._sent
         own_import("dagwright.runner.store").store_at(self._target).put(f"{self._key}/{number}", file)
         if file.seek(0, os.SEEK_END) != size:
@@ -76,13 +76,13 @@ class Sender:
         with tempfile.TemporaryFile(dir=self._scratch) as file:
             file.writelines(json_text.pieces(value))
             self._check.file(file)
-            return self._put(file, "json", length=_length_of(value))
+            return self.put(file, "json", length=_length_of(value))
 
     def list_of(self, items: json_text.GrowingList) -> Sent:
         """Sends a list at once, for a task that must know it is safe before it goes on."""
         with items.finished() as file:
             self._check.file(file)
-            return Sent(self._put(file, "json", length=items.length))
+            return Sent(self.put(file, "json", length=items.length))
 
     def _check_folder(self, folder: str, where: str) -> None:
         root = os.path.realpath(folder)
@@ -111,11 +111,11 @@ class Sender:
         if os.path.isfile(path):
             with open(path, "rb") as file:
                 self._check.file(file)
-                return self._put(file, "file", name=name, mode=os.stat(path).st_mode & 0o777)
+                return self.put(file, "file", name=name, mode=os.stat(path).st_mode & 0o777)
         self._check_folder(path, where)
         with tempfile.TemporaryFile(dir=self._scratch) as archive:
             own_import("dagwright.runner.folders").pack(path, archive)
-            return self._put(archive, "folder", name=name)
+            return self.put(archive, "folder", name=name)
 
     def _other(self, value: Any, where: str) -> dict[str, Any]:
         if isinstance(value, Sent):
@@ -124,10 +124,10 @@ class Sender:
             return self._path(str(value), where)
         if part_type == "bytes":
             self._check.file(content := io.BytesIO(value))
-            return self._put(content, part_type, length=len(value))
+            return self.put(content, part_type, length=len(value))
         with tempfile.NamedTemporaryFile(dir=self._scratch) as file:
             own_import("dagwright.runner.outputs.tables").write(part_type, value, file.name, self._check, where)
-            return self._put(file, part_type, length=len(value))
+            return self.put(file, part_type, length=len(value))
 
     def _refuse_early(self, split: Split) -> None:
         """Finds what it can before anything is sent."""
@@ -145,21 +145,18 @@ class Sender:
             )
         self._check.text(encode_output(split.value))
 
-    def keep(self, output: Any) -> None:
-        """Leaves an output in the scratch folder for the supervisor. Raises TaskError."""
+    def text_of(self, output: Any) -> tuple[str, bool]:
+        """Sends what must be sent. Returns the output's text, and whether that has parts. Raises TaskError."""
         split = Split(output)
         if not (split.others or split.large):
-            name, text = "output", encode_output(output)
-        else:
-            self._refuse_early(split)
-            try:
-                parts = [{"at": at, **self._json(value)} for at, value in split.large.items()]
-                parts += ({"at": at, **self._other(v, f"the output{written(at)}")} for at, v in split.others.items())
-            except OSError as error:
-                raise TaskError(f"the output cannot be read, or written to the pod's disk: {error}") from None
-            parts += ({"at": at, "type": "tuple"} for at, holder in split.holders.items() if holder is tuple)
-            if len(listing := json.dumps(parts, separators=(",", ":"))) > _LISTING_BYTES:
-                raise Fail("the keys under which the output has its tables and files are too long")
-            name, text = "parts", f'{{"value":{encode_output(split.value)},"parts":{listing}}}'
-        with open(f"{self._scratch}/{name}", "w", encoding="utf-8") as file:
-            file.write(text)
+            return encode_output(output), False
+        self._refuse_early(split)
+        try:
+            parts = [{"at": at, **self._json(value)} for at, value in split.large.items()]
+            parts += ({"at": at, **self._other(v, f"the output{written(at)}")} for at, v in split.others.items())
+        except OSError as error:
+            raise TaskError(f"the output cannot be read, or written to the pod's disk: {error}") from None
+        parts += ({"at": at, "type": "tuple"} for at, holder in split.holders.items() if holder is tuple)
+        if len(listing := json.dumps(parts, separators=(",", ":"))) > _LISTING_BYTES:
+            raise Fail("the keys under which the output has its tables and files are too long")
+        return f'{{"value":{encode_output(split.value)},"parts":{listing}}}', True

@@ -7,7 +7,7 @@ from typing import Any
 
 from aiohttp import web
 
-from dagwright.api.fields import Json, compact_json
+from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid
 from dagwright.api.run import PipelineRunStatus, TaskStatus
 from dagwright.api.task import Task
@@ -16,7 +16,7 @@ from dagwright.engine.definition.revision import read_revision
 from dagwright.engine.run.view import RunView
 from dagwright.engine.task.attempts import changed
 from dagwright.engine.task.instance import instance_at
-from dagwright.engine.task.outputs import Stored, source_of, value_of
+from dagwright.engine.task.outputs import Stored
 from dagwright.engine.task.path import Path
 from dagwright.engine.templating.rendering import RunIdentity
 from dagwright.kube.client import EVENTS, ApiError
@@ -27,12 +27,12 @@ from dagwright.remote.session import Refusal, advice
 from dagwright.runner.protocol import TaskError
 from dagwright.web import log_views
 from dagwright.web.pages import run
+from dagwright.web.pages.output import about_output
 from dagwright.web.visit import Visit
 
 routes = web.RouteTableDef()
 PATH = run.PATH + "/task"
 _ITEMS = 300
-_MOST_STORED_PARTS = 20
 _TABS = ("log", "output", "rendered", "events")
 
 
@@ -40,16 +40,6 @@ def _wanted(visit: Visit) -> Wanted:
     query = visit.query
     return Wanted(
         visit.name, query.get("task", ""), visit.number("attempt"), visit.number("index"), query.get("callback")
-    )
-
-
-async def _output(visit: Visit, found: Found) -> str | None:
-    if (source := source_of(found.path, found.get)) is None:
-        return None
-    if len(stored := getattr(source, "stored", ())) > _MOST_STORED_PARTS:
-        raise Refusal(f"that needs outputs from {len(stored)} ConfigMaps, which is too much for a page")
-    return compact_json(
-        await with_stored(visit.session, lambda stored: value_of(source, stored, f"the output of {found.path}"))
     )
 
 
@@ -95,7 +85,7 @@ async def _tab(visit: Visit, tab: str, about: Json, wanted: Wanted, found: Found
     entry = found.entry
     try:
         if tab == "output":
-            return {"output": await _output(visit, found)}
+            return await about_output(visit, found)
         if tab == "rendered":
             return {"rendered": await _rendered(visit, about, found, wanted.attempt or entry.attempt or 1)}
         if entry.for_each or entry.members:

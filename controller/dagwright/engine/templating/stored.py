@@ -45,7 +45,7 @@ def arguments_for(name: str, args: list[Any], budget: Budget) -> list[Any]:
         return [range(subject.length)]
     if name in _REARRANGING and isinstance(subject, list | dict):
         # The others could leave out a part whose key is not there, and with it the error.
-        for _, part in parts_in(args) if name not in ("map", "list") else ():
+        for _, part in parts_in(args[1:] if name in ("map", "list") else args):
             refuse_if_unknown(part)
         return [subject, *without_parts(args[1:2], budget), *args[2:]]
     if name == "+" and all(isinstance(each, list) for each in args):

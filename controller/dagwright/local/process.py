@@ -13,7 +13,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from dagwright.api.fields import compact_json
+from dagwright.api.fields import Json, compact_json
 from dagwright.api.task import Task
 from dagwright.engine.run.view import RunView
 from dagwright.engine.task.instance import Instance
@@ -45,8 +45,8 @@ class LocalAttempt:
         self._stopping = False
         self.observation: Observation = Running(folder.name, None, self._started_at)
 
-    def start(self, view: RunView, instance: Instance, world: LocalWorld, workspace: str | None) -> None:
-        """Starts the process. Raises TaskError."""
+    def start(self, view: RunView, instance: Instance, orders: Json, world: LocalWorld, workspace: str | None) -> None:
+        """Starts the process. `orders` go in its job. Raises TaskError."""
         if self._task.resource:
             raise protocol.TaskError("a resource task runs only on a cluster; stand in for this task with --mock")
         process, work = prepared_process(view, instance, self._task), self._folder / "files"
@@ -61,7 +61,7 @@ class LocalAttempt:
             job = self._folder / "job"
             debugging = {"debugger": world.debugger, "task": str(instance), "postMortem": world.post_mortem}
             job.write_bytes(
-                zlib.compress(compact_json(process.job | (debugging if world.debugger else {})).encode(), 0)
+                zlib.compress(compact_json(process.job | orders | (debugging if world.debugger else {})).encode(), 0)
             )
             if is_built_in:
                 command = [sys.executable, *RUNNER_ARGS]

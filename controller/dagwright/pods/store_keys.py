@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from dagwright.api.task import Task
+from dagwright.api.store import outputs_key
 from dagwright.engine.run.view import RunView
 from dagwright.engine.task.instance import Instance
+from dagwright.engine.templating.rendering import Rendered
+from dagwright.tasks.outputs import may_store_output
 from dagwright.tasks.prepared import code_of
+
+# A pass must fit in a header. A pod that reads from more attempts may read all outputs of its run.
+_MOST_NAMED = 24
 
 
 @dataclass
@@ -32,6 +37,13 @@ def _with_prepared(keys: StoreKeys, view: RunView, instance: Instance) -> StoreK
     return keys
 
 
-def keys_of(view: RunView, instance: Instance, task: Task) -> StoreKeys:
-    """Takes the rendered task."""
-    return _with_prepared(StoreKeys(), view, instance)
+def keys_of(view: RunView, instance: Instance, rendered: Rendered) -> StoreKeys:
+    keys, task, uid = StoreKeys(), rendered.task, view.run.uid
+    if may_store_output(instance, task):
+        keys.writes.append(outputs_key(uid, str(view[instance].pod)))
+        keys.needed_as = "outputFormat is File" if task.outputs_a_file else None
+    if parts := rendered.parts:
+        pods = dict.fromkeys(part.pod for part in parts)
+        keys.reads += [outputs_key(uid, pod) for pod in pods] if len(pods) <= _MOST_NAMED else [outputs_key(uid)]
+        keys.needed_as = f"the output of {parts[0].task} is in the store"
+    return _with_prepared(keys, view, instance)

@@ -18,6 +18,8 @@ SOURCE_VARIABLE = "DAGWRIGHT_RUNNER"
 
 # The built-in kinds run only in Dagwright's own image.
 _NEVER_CARRIED = "dagwright.runner.kinds"
+# The runner loads these only for an input or an output that is in the store.
+_LOADED_BY_NAME = tuple(f"dagwright.runner.outputs.{name}" for name in ("fetching", "sending", "tables"))
 # The package is written to disk, where the processes that a task starts can import it too.
 # Collecting garbage while it loads, and tidying up at the end, would add a fifth to a short task.
 _BOOT = f"""import gc
@@ -92,9 +94,10 @@ def carried(entry: str, *more: str) -> tuple[list[str], str]:
 
 def carried_runner(task: Task, *more: str) -> tuple[list[str], str]:
     """Packs the runner for a task into a variable, so that it needs no init container and no volume."""
+    more += (*_LOADED_BY_NAME, "dagwright.runner.code.receiving")
     if task.python and task.python.callable in (AIRFLOW_CALLABLE, BUILD):
         more += (task.python.callable.partition(":")[0],)
-    return carried("dagwright.runner.supervisor", "dagwright.runner.code.receiving", *more)
+    return carried("dagwright.runner.supervisor", *more)
 
 
 @cache

@@ -83,7 +83,7 @@ def _environment_of(draft: Draft, node: Node, instance: Instance | None) -> Reci
     if any(SlotFinder().fields(part)):
         if instance is None:
             return None
-        part = draft.rendered_part(instance, part)
+        part = draft.with_inputs(instance, part).task
     recipe = recipes.for_environment(part, task, code, setting)
     if recipe is None or draft.get(preparation_of(draft.definition, recipe.environment_name).path):
         return recipe
@@ -128,7 +128,7 @@ def _by_preparations(draft: Draft, instance: Instance) -> tuple[str, Hold | Ende
 def _for_code(draft: Draft) -> Recipe:
     instance, code = preparation_of(draft.definition, CODE), draft.definition.spec.code
     assert code
-    task, fields = draft.rendered_part(instance, instance.task), code.model_dump(exclude={"git"})
+    task, fields = draft.with_inputs(instance, instance.task).task, code.model_dump(exclude={"git"})
     return recipes.for_code(task, fields, draft.status.code, draft.world.pod_setting() or "")
 
 

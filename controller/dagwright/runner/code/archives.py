@@ -9,8 +9,8 @@ from typing import BinaryIO, Union, cast
 
 from dagwright.runner import folders
 from dagwright.runner.code.platform import architecture
-from dagwright.runner.protocol import STORE_VARIABLE, Lacking, TaskError
-from dagwright.runner.store import Folder, Server, store_at
+from dagwright.runner.protocol import STORE_VARIABLE, Lacking
+from dagwright.runner.store import Folder, Missing, Server, store_at
 
 Store = Union[Folder, Server]
 
@@ -34,9 +34,7 @@ def get(store: Store, key: str, folder: str, what: str) -> None:
     try:
         with folders.Unpacker(folder) as unpacker:
             store.get(key, cast(BinaryIO, unpacker))
-    except TaskError:
-        if store.has(key):
-            raise
+    except Missing:
         raise Lacking(what, architecture()) from None
 
 

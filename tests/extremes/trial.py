@@ -118,6 +118,9 @@ class Trial:
         return accepted[-3:]
 
     def _cancel(self, ns, title, resources):
+        # No pod ever runs here, so a run would wait for its teardowns if their pods were not refused.
+        no_pods = {"limits": [{"type": "Pod", "min": {"cpu": "1M"}}]}
+        ns.create({"kind": "LimitRange", "metadata": {"name": "no-pods"}, "spec": no_pods})
         asked = []
         for resource in resources:
             spec = {"PipelineRun": {"requests": [{"id": "stop", "action": "Cancel"}]}, "Backfill": {"cancel": True}}
@@ -126,7 +129,6 @@ class Trial:
                 asked.append(resource)
 
         def has_ended():
-            # Here no pod ever runs, so a run waits for a teardown with one.
             asked[:] = (each for each in asked if not _has_stopped(self._status(ns, each)))
             return not asked
 

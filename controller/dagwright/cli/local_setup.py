@@ -1,6 +1,7 @@
 """Turns a command line into a local run that has just started."""
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +10,17 @@ import click
 
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid, suggestion
+from dagwright.authoring.project.checkouts import working_tree
+from dagwright.authoring.project.ignoring import CannotShip
 from dagwright.cli.files import choose_pipeline, read_files
 from dagwright.engine.definition.compile import Definition
 from dagwright.engine.definition.params import typed_params
 from dagwright.engine.run.facts import Facts
 from dagwright.engine.schedule.dates import in_utc
+from dagwright.engine.task.observations import Ended, Outcome
+from dagwright.engine.task.path import INDEX
 from dagwright.local.environment import Sources
+from dagwright.local.outputs import LocalOutputs
 from dagwright.local.world import LocalWorld
 from dagwright.runner.protocol import TaskError, encode_output
 
@@ -41,6 +47,27 @@ def json_options(option: str, given: Mapping[str, str]) -> dict[str, str]:
     return texts
 
 
+def mock_endings(mocks: Mapping[str, str], definition: Definition, outputs: LocalOutputs) -> dict[str, Ended]:
+    """Each mock is JSON, or `TYPE@PATH` for what goes through the store."""
+    endings = {}
+    for name, text in mocks.items():
+        node = definition.nodes.get(name) or definition.nodes.get(INDEX.sub("", name))
+        gives_one = node is not None and not node.members and (not node.task.for_each or name.endswith("]"))
+        is_a_file = gives_one and node is not None and node.task.outputs_a_file
+        if not (given := re.fullmatch(r"([\w.]*)@(.+)", text, re.DOTALL)):
+            endings[name] = Ended(Outcome.SUCCEEDED, "Mocked", output=json_options("--mock", {name: text})[name])
+            if is_a_file and endings[name].output != "null":
+                raise click.ClickException(f"--mock {name}: it outputs a file, so write {name}=@PATH")
+        elif not gives_one:
+            raise click.ClickException(f"--mock {name}: a file can stand in only for one task or item")
+        else:
+            try:
+                endings[name] = outputs.mock(name, given[1], Path(given[2]), is_the_file=is_a_file)
+            except (TaskError, OSError, ValueError) as error:
+                raise click.ClickException(f"--mock {name}: {error}") from None
+    return endings
+
+
 def set_up(
     file: Path,
     *,
@@ -48,6 +75,7 @@ def set_up(
     params: Mapping[str, str],
     extras: Sequence[Path],
     pipeline: str | None,
+    code: Path | None = None,
     adapt: Callable[[Definition], None] = lambda _: None,
 ) -> LocalSetup:
     """Reads the files and starts the run. `adapt` may first change the definition."""
@@ -67,8 +95,13 @@ def set_up(
     if params:
         spec["params"] = spec.get("params", {}) | typed_params(chosen.definition.spec.params, params)
     try:
+        world.working_trees = {
+            each.name: code or working_tree(each.document.file, given.git.url, given.git.path)
+            for each in bundle.pipelines
+            if (given := each.definition.spec.code)
+        }
         adapt(world.definition(chosen.name))
         return LocalSetup(spec, world.admitted({"spec": spec}), world)
-    except (Invalid, TaskError) as error:
+    except (Invalid, TaskError, CannotShip) as error:
         message = str(error).replace("spec.params.", "--param ").replace("spec.logicalDate", "--date")
         raise click.ClickException(message) from None

@@ -15,6 +15,7 @@ from dagwright.tasks.launchers import RUNNER_ARGS, SOURCE_VARIABLE, carried_runn
 from dagwright.tasks.process import Process
 
 INPUT_VOLUME = "dagwright-input"
+FILES_VOLUME, FILES_FOLDER = "dagwright-files", "/dagwright/files"
 _INLINE_JOB_BYTES = 24 * limits.KIB
 
 
@@ -49,7 +50,7 @@ def mounted(volume: str, path: str, source: Json, variable: str, file: str = "")
 def _files(view: RunView) -> list[Json]:
     items = [{"key": key, "path": path} for path, key in file_keys(view.definition.spec.files).items()]
     source = {"configMap": {"name": view.status.revision, "items": items, "defaultMode": 0o555}}
-    return mounted("dagwright-files", "/dagwright/files", source, protocol.FILES_VARIABLE) if items else []
+    return mounted(FILES_VOLUME, FILES_FOLDER, source, protocol.FILES_VARIABLE) if items else []
 
 
 def _job(text: str, pod: str, *, compress: bool) -> tuple[list[Json], Json | None]:
@@ -58,7 +59,7 @@ def _job(text: str, pod: str, *, compress: bool) -> tuple[list[Json], Json | Non
     if len(content := zlib.compress(content, 3) if compress else content) > limits.INPUT_BYTES:
         raise protocol.TaskError(
             f"the task's arguments, variables and files come to {len(content) // 1024:,} KiB, and the limit "
-            f"is {limits.INPUT_BYTES // 1024:,} KiB; pass large data through the workspace"
+            f"is {limits.INPUT_BYTES // 1024:,} KiB; return data as a table, as bytes or as a file"
         )
     parts = mounted(
         INPUT_VOLUME, "/dagwright/input", {"configMap": {"name": f"{pod}-input"}}, protocol.JOB_FILE_VARIABLE, "/job"

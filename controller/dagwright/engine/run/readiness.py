@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from dagwright.api.problems import listing
+from dagwright.api.problems import Invalid, listing
 from dagwright.api.run import FINAL, Awaited, Phase, TaskStatus
 from dagwright.engine import effort
+from dagwright.engine.code.recipes import gets_code
 from dagwright.engine.definition.graph import Node
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.trigger_rules import FAILURES, SEE_ALLOWED_FAILURES, Verdict, verdict
@@ -13,6 +14,7 @@ from dagwright.engine.status.reasons import MARKS, Hold, Reason
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.path import Path
 from dagwright.engine.task.teardown import has_done_its_part
+from dagwright.runner.protocol import TaskError
 
 _PAST_TENSE = {
     Phase.SUCCEEDED: "succeeded",
@@ -169,7 +171,16 @@ def _by_condition(draft: Draft, instance: Instance) -> Obstacle:
 
 
 def _needs_the_store(draft: Draft, instance: Instance) -> bool:
-    return False
+    has_code = draft.definition.checkout is not None and gets_code(instance.task)
+    if has_code or instance.is_preparation or instance.task.outputs_a_file:
+        return True
+    try:
+        return bool(
+            (instance.node.reads or instance.indexes or instance.is_callback) and draft.with_inputs(instance).parts
+        )
+    except (Invalid, TaskError):
+        # Its attempt will fail of the same.
+        return False
 
 
 def _by_store(draft: Draft, instance: Instance) -> Obstacle:
@@ -182,7 +193,7 @@ def _by_store(draft: Draft, instance: Instance) -> Obstacle:
 
 def obstacle(draft: Draft, instance: Instance) -> Obstacle:
     """Returns why it must wait or ends without running, or None if it may start. Raises Invalid or TaskError."""
-    if instance.is_callback:
+    if instance.is_outside_graph:
         return _by_store(draft, instance)
     if instance.is_item:
         return _by_inputs(draft, instance) or _by_condition(draft, instance) or _by_store(draft, instance)

@@ -29,8 +29,10 @@ def is_marked(run: Json, annotation: str) -> bool:
 
 
 def is_calling(run: Json) -> bool:
-    """Tells whether a callback has yet to end, which it may after its run."""
-    return any(entry["phase"] not in FINAL for entry in run.get("status", {}).get("callbacks", {}).values())
+    """Tells whether a callback or a preparation has yet to end, which it may after its run."""
+    status = run.get("status", {})
+    outside = (*status.get("callbacks", {}).values(), *status.get("preparations", {}).values())
+    return any(entry["phase"] not in FINAL for entry in outside)
 
 
 def _latest_finished_first(runs: Iterable[Json]) -> list[Json]:

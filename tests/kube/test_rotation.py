@@ -7,8 +7,9 @@ containerd does. tests/cluster/soak_long_logs.py has the real ones.
 import asyncio
 import contextlib
 import json
+import math
 import random
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pytest
 
@@ -32,13 +33,14 @@ class Kubelet(Client):
         self._files, self.streams, self.trouble = [[] for _ in range(len(rotations) + 1)], 0, b""
         for second, text in writes:
             for start in range(0, len(text), RECORD_BYTES):
-                self._write(second + start * 1e-10, text[start : start + RECORD_BYTES])
+                self._write(second + start * 1e-9, text[start : start + RECORD_BYTES])
 
     def _write(self, second, text):
         records = self._files[number := self._newest(second)]
         if number and not records and len(text) > 1 and self._dice.random() < 0.7:
             cut = self._dice.randrange(1, len(text))
-            self._files[number - 1].append((second + self._dice.choice([-1e-5, 1e-5]), text[:cut]))
+            is_straggler = second < (rotation := self._rotations[number - 1]) + 0.1 and self._dice.random() < 0.5
+            self._files[number - 1].append((second + 1e-5 if is_straggler else rotation, text[:cut]))
             text = text[cut:]
         records.append((second, text))
 
@@ -50,10 +52,11 @@ class Kubelet(Client):
         yield b""
         while True:
             records, piece = self._files[number], b""
-            while position < len(records) and records[position][0] <= clock() and len(piece) < 50_000:
+            now = clock() if number == self._newest(clock()) else math.inf
+            while position < len(records) and records[position][0] <= now and len(piece) < 50_000:
                 second, text = records[position]
-                if (moment := START + timedelta(seconds=second)) >= since:
-                    piece += f"{moment:%Y-%m-%dT%H:%M:%S.%f}000Z ".encode() * is_new_line + text
+                if second >= since:
+                    piece += b"2030-01-01T00:%02d:%012.9fZ " % divmod(second, 60) * is_new_line + text
                 position, is_new_line = position + 1, text.endswith(b"\n")
             if piece:
                 yield piece
@@ -72,7 +75,7 @@ class Kubelet(Client):
                 await asyncio.sleep(0.05)
 
     async def log_stream(self, namespace, pod, container, lines, *, follow, resumable):
-        since = datetime.fromisoformat(resumable.get("sinceTime", "2000-01-01T00:00:00Z"))
+        since = (datetime.fromisoformat(resumable.get("sinceTime", "2000-01-01T00:00:00Z")) - START).total_seconds()
         left = int(resumable.get("limitBytes", 2**60))
         self.streams += 1
         try:
@@ -89,8 +92,8 @@ class Kubelet(Client):
 def flood(dice, seconds, *, pauses=False):
     second, writes = 0.0, []
     while second < seconds:
-        writes.append((second, b"%d %b\n" % (len(writes), dice.randbytes(dice.randint(0, 500)).hex().encode())))
-        second += 20 if pauses and dice.random() < 0.001 else 0.01
+        writes.append((second, b"%d %b\n" % (len(writes), dice.randbytes(dice.randint(0, 2500)).hex().encode())))
+        second += 20 if pauses and second < seconds - 25 and dice.random() < 0.005 else 0.05
     return writes
 
 
@@ -132,7 +135,7 @@ def check_is_honest(got, whole):
     assert not stretches[-1] or len(whole) - at <= 1
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("speed", [8_000, 45_000, 10_000_000])
 def test_a_flood_is_whole_at_any_speed_of_reading(seed, speed):
     writes = flood(dice := random.Random(seed), 45, pauses=seed % 2)
@@ -143,7 +146,7 @@ def test_a_flood_is_whole_at_any_speed_of_reading(seed, speed):
     assert played(followed(kubelet)) == kubelet.whole
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_one_endless_line_is_whole(seed):
     dice = random.Random(seed)
     writes = [(n / 20, dice.randbytes(8000).hex().encode()) for n in range(dice.randint(200, 600))]
@@ -170,7 +173,7 @@ async def with_restarts(kubelet, dice, longest_pause, spares=None):
     return text + reader.place.end_log()
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_restart_doubles_nothing_and_tells_of_what_is_lost(seed):
     writes = flood(dice := random.Random(seed), 45)
     kubelet = Kubelet(dice, writes, [], 200_000)

@@ -61,7 +61,9 @@ class _LaterFile:
     # A line that is later than this is not of the file before.
     limit: bytes
     is_next: bool
-    stream: Stream | None
+    stream: Stream | None = None
+    # This is the time of the line that was being read when the file was found.
+    found_in: str = ""
 
 
 class LogReader:
@@ -75,7 +77,7 @@ class LogReader:
         self._sequel, self._trusted_until, self._was_silent = Sequel.UNKNOWN, -math.inf, False
         self._later: deque[_LaterFile] = deque()
         self._newest = b""
-        self._bytes, self._heard_at = 0, 0.0
+        self._bytes, self.heard_at = 0, 0.0
         # This is set while the reader waits for the kubelet, and not for its own caller.
         self._waiting: tuple[float, asyncio.Timeout] | None = None
 
@@ -100,6 +102,7 @@ class LogReader:
         stream = await self._open(follow=follow, tail=tail, **self.place.since())
         self.place.begin_stream(self._sequel if clock() < self._trusted_until else Sequel.UNKNOWN)
         self._sequel, self._newest, expected = Sequel.UNKNOWN, b"", b""
+        self.heard_at = clock()
         scouting = asyncio.create_task(self._scout()) if follow else None
         try:
             yield b""
@@ -139,7 +142,7 @@ class LogReader:
             async with asyncio.timeout(_SILENCE) as timeout:
                 self._waiting = since, timeout
                 if (piece := await anext(stream, None)) is not None:
-                    self._bytes, self._heard_at = self._bytes + len(piece), clock()
+                    self._bytes, self.heard_at = self._bytes + len(piece), clock()
                     return piece
             ending = Sequel.IF_CLOSE
         except TimeoutError:
@@ -185,7 +188,8 @@ class LogReader:
         async with contextlib.aclosing(self._uncut(stream, expected)) as pieces:
             async for raw in pieces:
                 if not self._later:
-                    yield raw
+                    yield last_line + raw
+                    last_line = b""
                     continue
                 raw, limit = last_line + raw, self._later[0].limit
                 if max(stamps := NEXT_STAMP.findall(b"\n" + raw), default=b"") > limit:
@@ -220,7 +224,7 @@ class LogReader:
             return None
         second = NEXT_STAMP.search(head)
         text, second_stamp = (head[first.end() : second.start() + 1], second[1]) if second else (b"", b"")
-        return _LaterFile(first[1], text, second_stamp, shifted(first[1], 1), True, None)
+        return _LaterFile(first[1], text, second_stamp, shifted(first[1], 1), True)
 
     def _is_silent_since(self, moment: float) -> bool:
         return self._waiting is not None and self._waiting[0] < moment
@@ -234,8 +238,18 @@ class LogReader:
                 self._spares.left += file.stream is None
         if self._later and self._later[-1].stream is None:
             file.limit, file.is_next = self._later.pop().limit, False
+        file.found_in = self.place.seen.stamp
         self._later.append(file)
         self._newest = file.first_stamp
+
+    async def _let_go_in_endless_line(self) -> None:
+        """Closes the files that were found early in such a line, as a stream that keeps up has gone on into them."""
+        seen = self.place.seen
+        while seen.count > _ENDLESS_LINE and self._later and self._later[0].found_in == seen.stamp:
+            self._newest = b""
+            if stream := self._later.popleft().stream:
+                self._spares.left += 1
+                await stream.aclose()
 
     async def _scout(self) -> None:
         """Looks for new files while the log is busy, or while the reader's caller keeps it from catching up."""
@@ -244,8 +258,10 @@ class LogReader:
             self._bytes = 0
             await asyncio.sleep(_LOOK_EVERY)
             now = clock()
-            if self._bytes >= _BUSY_BYTES or self._later or (not self._waiting and now > self._heard_at + 1):
+            if self._bytes >= _BUSY_BYTES or self._later or (not self._waiting and now > self.heard_at + 1):
                 busy_until = now + _BUSY_FOR
+            if self._bytes and self._waiting:
+                await self._let_go_in_endless_line()
             with contextlib.suppress(ApiError):
                 if now < busy_until and (file := await self._newest_file()) and file.first_stamp > self._newest:
                     seen, file.is_next = self.place.seen, clock() < looked_at + _SHORTEST_FILE
@@ -278,15 +294,17 @@ async def followed_log(
         await anext(pieces)
         return pieces
 
-    pieces = await opened(tail)
+    pieces, is_first = await opened(tail), True
     while True:
-        has_news, heard_at, seemed_ended = False, clock(), has_ended
+        has_news, seemed_ended = False, has_ended
         try:
             async with contextlib.aclosing(pieces):
-                yield b""
+                if is_first:
+                    is_first = False
+                    yield b""
                 async for text in pieces:
+                    has_news = True
                     yield text
-                    has_news, heard_at = True, clock()
         except ApiError as error:
             if error.code == 404 and has_ended:
                 break
@@ -297,7 +315,7 @@ async def followed_log(
         else:
             has_ended = True
             # A kubelet or a proxy that stops also ends a stream in order, so the end is believed only the second time.
-            if may_restart or (seemed_ended and not has_news and clock() < heard_at + _PROMPTLY):
+            if may_restart or (seemed_ended and not has_news and clock() < reader.heard_at + _PROMPTLY):
                 break
         try:
             pieces = await client.patiently(opened)

@@ -24,7 +24,7 @@ class StorePassSpec(Status):
 class Grant(Status):
     """Says what the holder of a pass may do. The controller and the store sign it with a key that they share."""
 
-    role: Literal["archiver", "viewer", "task"]
+    role: Literal["archiver", "viewer", "task", "administrator"]
     # A viewer's pass names the namespace by its UID, and expires.
     namespace_uid: str | None = None
     expires_at: datetime | None = None
@@ -59,11 +59,12 @@ class Access:
 
     @classmethod
     def of_secret(cls, secret: Json | None) -> Self | None:
-        """Returns None until the store has started for the first time."""
+        """Returns None until the store has started for the first time, and if the keys have been spoilt."""
         data = {key: base64.b64decode(value) for key, value in ((secret or {}).get("data") or {}).items()}
         if not data.keys() >= {"address", "tls.crt", "tls.key", "signing.key"}:
             return None
-        return cls(data["address"].decode(), data["tls.crt"].decode(), data["tls.key"].decode(), data["signing.key"])
+        address, certificate, key = (data[name].decode(errors="replace") for name in ("address", "tls.crt", "tls.key"))
+        return cls(address, certificate, key, data["signing.key"]) if len(data["signing.key"]) >= 32 else None
 
     def secret_data(self) -> dict[str, str]:
         texts = {"address": self.address, "tls.crt": self.certificate, "tls.key": self.private_key}
@@ -79,6 +80,11 @@ class StoredRun(Status):
     config_maps: dict[str, dict[str, str]] = Field({})
     # This is the Pipeline's `history.keep`, counted from the run's end.
     keep_seconds: int
+
+
+def proxy_path(namespace: str, service: str) -> str:
+    """Returns the path at which the API server passes requests on to the store."""
+    return f"/api/v1/namespaces/{namespace}/services/https:{service}:https/proxy"
 
 
 def run_key(run_uid: str) -> str:

@@ -57,7 +57,13 @@ def completion(shell: str) -> None:
         click.echo(script(main, {}, "dagwright", "_DAGWRIGHT_COMPLETE").source())
 
 
-_SECTIONS["Setting up"] = [controller.controller, controller.store, controller.release_pods, completion]
+_SECTIONS["Setting up"] = [
+    controller.controller,
+    controller.store,
+    controller.adopt_history,
+    controller.release_pods,
+    completion,
+]
 
 
 @click.group(

@@ -25,6 +25,7 @@ from dagwright.kube.transport import Transport
 T = TypeVar("T")
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
+_APPLY = "application/apply-patch+yaml"
 _METADATA_EVENTS = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
@@ -175,6 +176,11 @@ class Client:
         kind = "strategic-merge-patch" if resource == PODS else "merge-patch"
         headers = {"Content-Type": f"application/{kind}+json"}
         return await self._if_there("PATCH", resource, namespace, name, patch, headers)
+
+    async def apply(self, resource: Resource, namespace: str, body: Json) -> Json:
+        """Creates or changes an object. Unlike `create`, it can be allowed for one name alone."""
+        path, headers = resource.path(namespace, body["metadata"]["name"]), {"Content-Type": _APPLY}
+        return await self.call("PATCH", path, body, headers, fieldManager="dagwright", force="true")
 
     async def replace(self, resource: Resource, body: Json) -> Json:
         """Replaces an object. Fails with 409 unless the body is based on the latest version."""

@@ -17,6 +17,7 @@ from dagwright.kube.cache import Key, key_of
 from dagwright.kube.queue import WorkQueue
 from dagwright.operator.allocators.pool_slots import Pools
 from dagwright.operator.caches.cluster import Cluster, pipeline_key
+from dagwright.operator.caches.store import StoreLink
 from dagwright.operator.reconcilers.errors import RecurringErrors
 from dagwright.operator.reports import Reports
 
@@ -46,7 +47,13 @@ def _seconds(text: str) -> float:
 
 class Metrics(Collector):
     def __init__(
-        self, cluster: Cluster, pools: Pools, reports: Reports, errors: RecurringErrors, queues: Iterable[WorkQueue]
+        self,
+        cluster: Cluster,
+        pools: Pools,
+        reports: Reports,
+        errors: RecurringErrors,
+        queues: Iterable[WorkQueue],
+        store: StoreLink,
     ) -> None:
         self._cluster, self._pools, self._reports, self._queues = cluster, pools, reports, list(queues)
         self._errors = errors
@@ -56,6 +63,7 @@ class Metrics(Collector):
         self._last: defaultdict[Key, dict[str, float]] = defaultdict(dict)
         self.leading = False
         self.archive_backlog: int | None = None
+        self._store = store
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
@@ -172,6 +180,8 @@ class Metrics(Collector):
             for watch in self._cluster.watches
         )
         yield _gauge("watch_up", "Whether a kind is listed and its watch works.", ("namespace", "resource"), working)
+        if self._cluster.settings.store:
+            yield _gauge("store_up", "Whether the store can be used.", (), [((), not self._store.trouble)])
         if self.archive_backlog is not None:
             yield _gauge(
                 "archive_backlog", "Pods and runs that wait for the archive.", (), [((), self.archive_backlog)]

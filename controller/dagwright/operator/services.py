@@ -42,7 +42,7 @@ class Services:
         self.pools = Pools(cluster, self.run_queue.add, self.pool_queue.add)
         self.reports = Reports(cluster, self.run_queue.add)
         queues = self.pipeline_queue, self.backfill_queue, self.run_queue, self.pool_queue
-        self.metrics = Metrics(cluster, self.pools, self.reports, self.errors, queues)
+        self.metrics = Metrics(cluster, self.pools, self.reports, self.errors, queues, self.store)
         self.finished_pods = FinishedPods(cluster, self.metrics)
         self.workspaces = Workspaces(cluster, self.finished_pods)
         self.quotas = Quotas(cluster, self.finished_pods, self.workspaces)

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from dagwright.api.logs import LogName, LogPart, Progress, unpacked_parts
 from dagwright.api.store import run_key
+from dagwright.store import ages
 from dagwright.store.access import Caller, caller_of
 from dagwright.store.data import BYTES
 from dagwright.store.log_objects import RunLogs, each_of
@@ -42,6 +43,7 @@ async def write(request: web.Request) -> web.Response:
 
     async def append(run: str) -> list[str]:
         async with _appending.setdefault(run, asyncio.Lock()):
+            await ages.note_write(caller.objects, run_key(checked_name(run)))
             return await _logs_of(caller, run).append(by_run[run])
 
     return _json([pod for pods in await each_of(append, list(by_run)) for pod in pods])

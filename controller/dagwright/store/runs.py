@@ -21,7 +21,7 @@ from dagwright.api.positions import END
 from dagwright.api.run import RunPhase
 from dagwright.api.store import StoredRun, run_key
 from dagwright.remote.wording import seconds_of
-from dagwright.store import run_index
+from dagwright.store import ages, run_index
 from dagwright.store.access import caller_of
 from dagwright.store.data import BYTES
 from dagwright.store.objects import Objects, checked_name
@@ -102,6 +102,7 @@ async def keep(objects: Objects, stored: StoredRun) -> None:
     if earlier and earlier.summary["status"].get("reopened", 0) > stored.run["status"].get("reopened", 0):
         return
     markers, earlier_markers = run_index.markers_of(stored.run), earlier.markers if earlier else []
+    await ages.note_end(objects, stored.run, stored.keep_seconds)
     await objects.write(*await asyncio.to_thread(encode, stored, earlier_markers))
     await asyncio.gather(*(objects.write(marker, b"") for marker in markers))
     await _remove(objects, set(earlier_markers) - set(markers))

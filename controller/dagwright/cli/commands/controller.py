@@ -1,4 +1,4 @@
-"""The chart runs these commands."""
+"""The chart runs these commands, or an administrator."""
 
 import json
 import logging
@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from dagwright.cli.options import context_option
+from dagwright.cli.options import cluster_options, context_option
 
 _namespaces = click.option(
     "-n", "--namespace", "namespaces", metavar="NAME", multiple=True, help="A namespace to serve. Default: all."
@@ -39,6 +39,16 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
     if not (found := re.fullmatch(r"\[?([-\w.:]*)\]?:(\d{1,5})", text, re.ASCII)) or int(found[2]) > 65535:
         raise click.BadParameter(f"{text!r} is not of the form HOST:PORT or :PORT")
     return found[1], int(found[2])
+
+
+def _size(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    from dagwright.pods.quota import exactly
+
+    if text is None:
+        return None
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?([kMGTPE]|[KMGTPE]i)?", text) or exactly(text) < 2**20:
+        raise click.BadParameter(f"{text!r} is not a size of 1Mi or more, such as 10Gi")
+    return int(exactly(text))
 
 
 def _set_up_logging(level: str, log_format: str) -> None:
@@ -100,6 +110,9 @@ def controller(log_level: str, log_format: str, **options: Any) -> None:
 @click.option("--name", required=True, metavar="NAME", help="The store's Service and Secret, in its own namespace.")
 @click.option("--listen", required=True, metavar="HOST:PORT", callback=_address, help="Serve HTTPS there.")
 @click.option("--address", metavar="HOST:PORT", help="Where pods reach this process. Default: at the Service.")
+@click.option("--size", metavar="SIZE", callback=_size, help="The most to keep in a folder, such as 10Gi.")
+@click.option("--metrics", metavar="HOST:PORT", callback=_address, help="Serve /healthz and /metrics there.")
+@_namespaces
 @context_option
 @_log_level
 @_log_format
@@ -116,6 +129,31 @@ def store(context: str | None, log_level: str, log_format: str, **options: Any) 
         against_cluster(context, None, lambda session: serve(session.client, Settings(**options)))
     except TaskError as error:
         raise click.ClickException(str(error)) from None
+
+
+@click.command()
+@click.option("--from", "uid", metavar="UID", help="Which of the earlier namespaces, if there were several.")
+@click.option(
+    "--store",
+    metavar="NAMESPACE/NAME",
+    default="dagwright/dagwright-store",
+    show_default=True,
+    help="The store's Service.",
+)
+@cluster_options
+def adopt_history(uid: str | None, store: str, namespace: str | None, context: str | None) -> None:
+    """Give a namespace the stored runs of a deleted one of the same name.
+
+    It is for administrators, as it reads the store's Secret.
+    If it is interrupted, run it again.
+    """
+    from dagwright.cli.cluster import against_cluster
+    from dagwright.remote.adoption import adopt
+
+    if not re.fullmatch(r"[-a-z0-9]+/[-a-z0-9]+", store):
+        raise click.BadParameter(f"{store!r} is not of the form NAMESPACE/NAME", param_hint="--store")
+    home, _, name = store.partition("/")
+    click.echo(against_cluster(context, namespace, lambda session: adopt(session, home, name, uid)))
 
 
 @click.command()

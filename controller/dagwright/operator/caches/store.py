@@ -63,7 +63,8 @@ class StoreLink:
         return content
 
     async def read_secret(self) -> None:
-        with contextlib.suppress(ApiError):
+        """Keeps the address that it knows while the Secret is lost or spoilt, as the store puts its keys back."""
+        with contextlib.suppress(ApiError, ValueError):
             secret = await self._client.get(SECRETS, self._client.namespace, self._secret) if self._secret else None
             if access := Access.of_secret(secret):
                 self.address = StoreAddress(access.address, hash_of(access.certificate), access.signing_key)
@@ -74,7 +75,7 @@ class StoreLink:
             if self.trouble:
                 await self.read_secret()
             try:
-                await self.request("GET", "/healthz")
+                await self.request("GET", "/v1/check")
                 self.trouble = None
             except StoreError as error:
                 self.trouble = str(error)

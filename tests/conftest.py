@@ -20,4 +20,5 @@ pytest_plugins = [
     "tests.support.sql",
     "tests.support.code",
     "tests.support.store",
+    "tests.support.s3",
 ]

@@ -25,7 +25,8 @@ written = st.tuples(st.integers(0, 24), dates, st.sampled_from(PHASES), gaps)
 
 
 def files_in(folder):
-    return [path for path in folder.rglob("*") if path.is_file()]
+    """Retention's own markers are left out."""
+    return [path for path in folder.rglob("*") if path.is_file() and not path.is_relative_to(folder / "ends")]
 
 
 async def listed(objects, pipeline=None, phases=PHASES):
@@ -77,7 +78,7 @@ class Dying:
         return change if name in ("write", "delete") else getattr(self._objects, name)
 
 
-@pytest.mark.parametrize("changes", range(7))
+@pytest.mark.parametrize("changes", range(8))
 @pytest.mark.parametrize("is_repeated", [True, False])
 def test_a_kill_while_a_cleared_run_replaces_itself_hides_nothing_and_leaves_nothing(tmp_path, changes, is_repeated):
     failed = stored_run("r", START, uid="u", phase="Failed")

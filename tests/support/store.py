@@ -3,15 +3,17 @@
 from tests.support.control_plane import own_api as api  # noqa: F401
 
 def test_something(store, ns):
-    store.archiver(ns).put("/v1/runs", b"[]")
+    send_log(store.archiver(ns), "a", b"...")
     store.task(ns, writes=["runs/a/outputs/b"]).put("/v1/data", b"...", key="runs/a/outputs/b")
     store.viewer(ns).get("/v1/data", key="runs/a/outputs/b")
     with own_controller(ns, folder, *store.controller_options), store.proxied(): ns.cli("logs", ...)
 """
 
 import contextlib
+import http.client
 import json
 import os
+import ssl
 import subprocess
 import sys
 import uuid
@@ -20,13 +22,16 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import requests
 from aiohttp import web
+from pydantic import TypeAdapter
 from requests.adapters import HTTPAdapter
 
-from dagwright.api.store import Access, Grant
+from dagwright.api.logs import LogPart, Progress, packed_parts
+from dagwright.api.store import Access, Grant, StoredRun
 from dagwright.kube.certificate import hash_of
 from dagwright.pods.reports import AUDIENCE
 from dagwright.runner.protocol import PASS_HEADER
-from tests.support.faults import Proxy, free_address
+from dagwright.runner.store import store_at
+from tests.support.faults import Proxy, free_address, metric
 from tests.support.stack import Namespace, eventually
 
 
@@ -50,6 +55,22 @@ class Caller:
     def target(self):
         """What a pod has in STORE_VARIABLE. The runner reads the token from TOKEN_FILE."""
         return f"{self.store.address} {hash_of(self.store.access.certificate)} {self.signed_pass}"
+
+    def runner(self, folder, monkeypatch):
+        """Returns the client that a task's runner has."""
+        (token := folder / "token").write_text(self.token)
+        monkeypatch.setattr("dagwright.runner.store.TOKEN_FILE", str(token))
+        return store_at(self.target)
+
+    def begin(self, method, key, **headers):
+        """Sends only the head of a request for data, and returns the connection."""
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.check_hostname = False
+        tls.load_verify_locations(cadata=self.store.access.certificate)
+        line = http.client.HTTPSConnection(self.store.address, timeout=90, context=tls)
+        named = {name.replace("_", "-"): str(value) for name, value in headers.items()}
+        line.request(method, f"/v1/data?key={key}", None, self.headers | named)
+        return line
 
     def send(self, method, path, body=None, /, **query):
         with requests.Session() as session:
@@ -93,8 +114,10 @@ class _ServiceProxy(Proxy):
 class Store:
     """Its Secret is in the namespace `default`, which is also the own namespace of a test's controller."""
 
-    def __init__(self, api, folder, *options, url=None, **variables):
+    def __init__(self, api, folder, *options, url=None, disk=None, **variables):
+        """`disk` has the options of a tmpfs, which only the process sees, and which ends with it."""
         self.api, self.name, self.address = api, f"store-{uuid.uuid4().hex[:8]}", free_address()
+        self.metrics_address, self._disk = free_address(), disk
         self.folder, self.data, self.log = folder, folder / "data", folder / f"{self.name}.log"
         self.data.mkdir(parents=True, exist_ok=True)
         self.url, self.options, self.variables = url or f"file://{self.data}", options, variables
@@ -104,12 +127,13 @@ class Store:
 
     def launch(self):
         where = "--url", self.url, "--name", self.name, "--listen", self.address, "--address", self.address
+        watching = "--metrics", self.metrics_address, "--log-format", "text", "--log-level", "debug"
+        command = [sys.executable, "-m", "dagwright", "store", *where, *watching, *self.options]
+        if self._disk:
+            alone = "unshare", "--mount", *["--map-root-user"] * bool(os.getuid())
+            command = [*alone, "sh", "-c", f'mount -t tmpfs -o {self._disk} tmpfs "$0" && exec "$@"', self.data, *command]
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", "dagwright", "store", *where, "--log-format", "text", *self.options],
-                env=os.environ | self.api.variables | self.variables,
-                stderr=log,
-            )
+            self.process = subprocess.Popen(command, env=os.environ | self.api.variables | self.variables, stderr=log)
 
     def start(self):
         """Starts the process, also again after `kill`, and waits until it answers."""
@@ -126,6 +150,16 @@ class Store:
         if self.process:
             self.process.kill()
             self.process.wait()
+
+    def sweep(self):
+        """Starts the store again, and waits until it has removed what is too old."""
+        self.kill()
+        before = self.log.read_text().count("the sweep has ended")
+        self.start()
+        eventually(lambda: self.log.read_text().count("the sweep has ended") > before)
+
+    def metric(self, name):
+        return metric(self.metrics_address, f"store_{name}")
 
     def metadata(self, ns):
         return self.api.get(f"{self.api.server}/api/v1/namespaces/{ns.name}").json()["metadata"]
@@ -181,6 +215,26 @@ def pending_pod(ns):
     }
     pod = ns.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "task-"}, "spec": spec})
     return pod["metadata"]["name"]
+
+
+def delete_namespace(ns, *, and_replace=False):
+    """Waits until it is gone, and may then create another of the same name."""
+    url = f"{ns.api.server}/api/v1/namespaces"
+    assert ns.api.delete(f"{url}/{ns.name}").ok
+    eventually(lambda: ns.api.get(f"{url}/{ns.name}").status_code == 404)
+    assert not and_replace or ns.api.post(url, json={"metadata": {"name": ns.name}}).ok
+
+
+def send_runs(archiver, *runs):
+    reply = archiver.put("/v1/runs", TypeAdapter(list[StoredRun]).dump_json(list(runs), by_alias=True))
+    assert reply.ok, reply.text
+
+
+def send_log(archiver, run_uid, text, pod="pod"):
+    """Sends the whole log of the task `a`, and returns the reply."""
+    about = {"instance": "tasks/a", "attempt": 1, "created_at": "2025-01-01T00:00:00Z", "masked": True, "offset": 0}
+    part = LogPart(run=run_uid, pod=pod, progress=Progress(size=len(text), state="Complete"), text=text, **about)
+    return archiver.put("/v1/logs", packed_parts([part]))
 
 
 def pod_token(ns, pod, audience=AUDIENCE):

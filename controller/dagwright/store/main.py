@@ -108,11 +108,11 @@ async def serve(client: Client, settings: Settings) -> None:
     app.on_response_prepare.append(note_beginning)
     app.add_routes([web.get("/healthz", _health), web.get("/v1/check", check)])
     app.add_routes([*data.routes, *logs.routes, *runs.routes, *adoption.routes])
-    await _listen(app, settings.listen, server_context(access.certificate, access.private_key))
     if settings.metrics:
         # These name every namespace, so they are not on the port that the API server's proxy reaches.
         (plain := web.Application()).add_routes([web.get("/healthz", _health), web.get("/metrics", scrape)])
         await _listen(plain, settings.metrics)
+    await _listen(app, settings.listen, server_context(access.certificate, access.private_key))
     log.info("the store keeps its data in %s", settings.url)
     scopes: tuple[str | None, ...] = settings.namespaces or (None,)
     await asyncio.gather(secret.keep(access), retention.keep_sweeping(), *map(passes.keep_fresh, scopes))

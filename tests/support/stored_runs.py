@@ -3,8 +3,11 @@
 import uuid
 from datetime import timedelta
 
+from pydantic_core import to_json
+
 from dagwright.api import names
 from dagwright.api.store import StoredRun
+from tests.support.stack import eventually
 
 
 def _shown(moment):
@@ -27,3 +30,22 @@ def stored_run(name, date, *, pipeline="p", phase="Succeeded", every=None, creat
         "status": {"tasks": tasks, "observedGeneration": 1} | told | times | schedule | status,
     }
     return StoredRun(run=run, keep_seconds=100 * 365 * 86400)
+
+
+def send(store, ns, runs):
+    body = to_json(runs, by_alias=True)
+    assert (reply := store.archiver(ns).put("/v1/runs", body)).ok, reply.text
+    eventually(lambda: ns.get("storepasses", names.STORE_PASS))
+
+
+def is_stored(store, ns, name):
+    return store.viewer(ns).get("/v1/run", name=name).ok
+
+
+def allow(ns, user, *resources):
+    """Lets a user read only these in the namespace."""
+    rule = {"apiGroups": ["", names.GROUP], "resources": resources, "verbs": ["get", "list", "watch"]}
+    binding = {"roleRef": {"kind": "Role", "name": user}, "subjects": [{"kind": "User", "name": user}]}
+    for plural, body in (("roles", {"rules": [rule]}), ("rolebindings", binding)):
+        url = f"{ns.api.server}/apis/rbac.authorization.k8s.io/v1/namespaces/{ns.name}/{plural}"
+        assert (reply := ns.api.post(url, json=body | {"metadata": {"name": user}})).ok, reply.text

@@ -5,7 +5,7 @@ image:
   tag: ""
   pullPolicy: IfNotPresent
 
-# For the controller's pod. Task pods use those of their service account or podTemplate.
+# For the chart's own pods. Task pods use those of their service account or podTemplate.
 imagePullSecrets: []
 
 # The namespaces to serve, which must exist. Empty serves all.
@@ -37,8 +37,30 @@ ui:
 store:
   # Keeps logs, finished runs, large outputs, code and environments.
   enabled: true
+  # The data lies on a volume, unless there is a url.
   volume:
     size: 10Gi
+    # Default: the cluster's default class.
+    storageClass: ""
+    # A claim of your own in the release's namespace, in place of the two above.
+    existingClaim: ""
+    # The group that the volume is made writable for: a number, none, or auto, which is none on OpenShift and else 65532.
+    fsGroup: auto
+  # A bucket and a path that nothing else uses: s3://BUCKET/PATH, gs://BUCKET/PATH or az://CONTAINER/PATH.
+  url: ""
+  # A Secret in the release's namespace whose keys become variables, such as AWS_ACCESS_KEY_ID.
+  secret: ""
+  # More variables, such as {AWS_REGION: eu-west-1}.
+  env: {}
+  # More than one needs a bucket.
+  replicas: 1
+  # These two are for workload identity.
+  serviceAccountAnnotations: {}
+  podLabels: {}
+  podAnnotations: {}
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
+    limits: {memory: 512Mi}
 
 archive:
   # A Secret in the release's namespace with the keys of an elasticsearch connection, and optionally `index`.
@@ -58,6 +80,7 @@ networkPolicy:
   # Who may read /metrics, as NetworkPolicy peers. Empty is anyone.
   from: []
   # Where the controller may connect, as egress rules. Empty is anywhere. It needs the API server, and the archive.
+  # Rules for the store and for DNS are added.
   egress: []
 
 # One works, and the others stand by.

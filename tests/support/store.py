@@ -131,7 +131,14 @@ class Store:
         command = [sys.executable, "-m", "dagwright", "store", *where, *watching, *self.options]
         if self._disk:
             alone = "unshare", "--mount", *["--map-root-user"] * bool(os.getuid())
-            command = [*alone, "sh", "-c", f'mount -t tmpfs -o {self._disk} tmpfs "$0" && exec "$@"', self.data, *command]
+            command = [
+                *alone,
+                "sh",
+                "-c",
+                f'mount -t tmpfs -o {self._disk} tmpfs "$0" && exec "$@"',
+                self.data,
+                *command,
+            ]
         with self.log.open("a") as log:
             self.process = subprocess.Popen(command, env=os.environ | self.api.variables | self.variables, stderr=log)
 

@@ -1,4 +1,4 @@
-# A Prometheus rule file. The chart puts the name of its Service in place of the job's.
+# A Prometheus rule file. The chart puts the names of its Services in place of the jobs'.
 groups:
   - name: dagwright
     rules:
@@ -61,3 +61,33 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The archive is not keeping up. The controller's log says why."
+      - alert: DagwrightStoreDown
+        expr: max(dagwright_store_up{job="dagwright"}) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The controller cannot use the store, so tasks that need it wait. The controller's log says why."
+      - alert: DagwrightStoreAlmostFull
+        expr: |
+          min(dagwright_store_volume_free_bytes{job="dagwright-store"} / dagwright_store_volume_bytes) < 0.15
+          or min(dagwright_store_volume_free_inodes{job="dagwright-store"} / dagwright_store_volume_inodes) < 0.15
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The store's volume is over 85% full. Raise store.volume.size, or lower history.keep."
+      - alert: DagwrightStoreDropping
+        expr: sum(increase(dagwright_store_dropped_total{job="dagwright-store"}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The store's volume is full, and history is dropped before its time. The store's log says whose."
+      - alert: DagwrightStoreRefusing
+        expr: sum(increase(dagwright_store_replies_total{job="dagwright-store",code="507"}[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The store has no room for an output or a log, even without history. Raise store.volume.size."
+      - alert: DagwrightStoreSweepFailing
+        expr: max(dagwright_store_sweep_failures{job="dagwright-store"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The store cannot remove what is past history.keep. Its log says why."

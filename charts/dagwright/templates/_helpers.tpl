@@ -2,10 +2,6 @@
 {{ ternary .Release.Name (printf "%s-dagwright" .Release.Name) (contains "dagwright" .Release.Name) | trunc 50 | trimSuffix "-" }}
 {{- end }}
 
-{{- define "dagwright.store" -}}
-{{ include "dagwright.name" . }}-store
-{{- end }}
-
 {{- define "dagwright.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}

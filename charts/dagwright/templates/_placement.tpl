@@ -1,6 +1,6 @@
-{{/* The values that place the controller's pods, with defaults that bring it through the loss of a node. */}}
+{{/* The values that place the pods with `selector`, with defaults that bring them through the loss of a node. */}}
 {{- define "dagwright.placement" -}}
-{{- /* Kubernetes would leave the pod on a silent node for five minutes. With the Lease, it is safe to move sooner. */}}
+{{- /* Kubernetes would leave the pod on a silent node for five minutes. Ours are safe to move sooner. */}}
 {{- /* The first toleration that matches a taint counts, so the user's come first. */}}
 {{- $tolerations := .Values.tolerations | default list }}
 {{- range list "unreachable" "not-ready" }}
@@ -17,6 +17,6 @@ affinity:
         podAffinityTerm:
           topologyKey: kubernetes.io/hostname
           labelSelector:
-            matchLabels: {{- include "dagwright.controller" . | nindent 14 }}
+            matchLabels: {{ toJson .selector }}
 {{- end }}
 {{- end }}

@@ -15,7 +15,8 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ include "dagwright.name" . }}
-      {{- include "dagwright.pod" (merge (dict "Values" (include "dagwright.placement" . | fromYaml)) .) | nindent 6 }}
+      {{- $placement := include "dagwright.placement" (dict "Values" .Values "selector" (include "dagwright.controller" . | fromYaml)) }}
+      {{- include "dagwright.pod" (merge (dict "Values" (fromYaml $placement)) .) | nindent 6 }}
       containers:
         - name: controller
           {{- include "dagwright.container" . | nindent 10 }}
@@ -26,7 +27,7 @@ spec:
             - --listen=:8080
             - --reports={{ ternary ":8081" "off" .Values.reports }}
             - --lease={{ include "dagwright.name" . }}
-            {{- if .Values.store.enabled }}
+            {{- if (include "dagwright.store.values" . | fromJson).enabled }}
             - --store={{ include "dagwright.store" . }}
             {{- end }}
             {{- with .Values.taskPodTemplate }}

@@ -16,7 +16,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- include "dagwright.monitoring" . | nindent 2 }}
-spec: {{- .Files.Get "monitoring/alerts.yaml" | replace "job=\"dagwright\"" (printf "job=%q" (include "dagwright.name" .)) | nindent 2 }}
+spec: {{- .Files.Get "monitoring/alerts.yaml" | replace "job=\"dagwright" (printf "job=\"%s" (include "dagwright.name" .)) | nindent 2 }}
 {{- end }}
 
 {{- if .Values.metrics.dashboard }}

@@ -24,6 +24,14 @@ spec:
       from: [{namespaceSelector: {}, podSelector: {matchExpressions: [{key: dagwright.dev/active, operator: Exists}]}}]
     {{- end }}
   {{- with .Values.networkPolicy.egress }}
-  egress: {{ toJson . }}
+  egress:
+    {{- toYaml . | nindent 4 }}
+    {{- if (include "dagwright.store.values" $ | fromJson).enabled }}
+    - to: [{podSelector: {matchLabels: {{ include "dagwright.store.selector" $ | fromYaml | toJson }}}}]
+      ports: [{port: 10250, protocol: TCP}]
+    # The store is found by its name. OpenShift's DNS pods listen on 5353.
+    - to: [{namespaceSelector: {}}]
+      ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}, {port: 5353, protocol: UDP}, {port: 5353, protocol: TCP}]
+    {{- end }}
   {{- end }}
 {{- end }}

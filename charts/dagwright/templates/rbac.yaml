@@ -45,7 +45,7 @@ metadata: {{- include "dagwright.metadata" . | nindent 2 }}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $account }}], verbs: [get, update, patch]}
-  {{- if .Values.store.enabled }}
+  {{- if (include "dagwright.store.values" . | fromJson).enabled }}
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ include "dagwright.store" . }}], verbs: [get]}
   {{- end }}
 ---

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from tests.support import bash, container, env, output
-from tests.support.stack import command, controller, eventually, nodes, setting
+from tests.support.stack import CONTROLLERS, command, controller, eventually, nodes, setting
 
 pytestmark = pytest.mark.stack
 
@@ -72,7 +72,7 @@ def _cluster_restored():
             command("kubectl", "taint", "node", node, "node.kubernetes.io/out-of-service-", check=False)
             command("hack/stack", "start-node", node)
         eventually(lambda: not any(each["spec"].get("taints") for each in items("nodes", *nodes())), 120)
-        controller("rollout", "status", "deployment/dagwright")
+        controller("rollout", "status", "deployment/dagwright", "deployment/dagwright-store")
     finally:
         controller("scale", "deployment/dagwright", "--replicas=1")
     eventually(lambda: len(pods := replicas()) == 1 and leader() in pods, 180)
@@ -88,7 +88,7 @@ def items(*what):
 
 def replicas():
     """Returns the node of each of the controller's pods."""
-    pods = items("pods", "--selector=app.kubernetes.io/component=controller")
+    pods = items("pods", CONTROLLERS)
     return {pod["metadata"]["name"]: pod["spec"].get("nodeName") for pod in pods}
 
 

@@ -56,7 +56,7 @@ def test_the_charts_pods_run_there_too(ns, new_namespace, tmp_path):
         command(*helm, "install", "team", "charts/dagwright", *options)
         try:
             pods = ns.list("pods")
-            assert [pod["spec"]["containers"][0]["securityContext"]["runAsUser"] for pod in pods] == [FIRST_ID] * 2
+            assert [pod["spec"]["containers"][0]["securityContext"]["runAsUser"] for pod in pods] == [FIRST_ID] * 3
             eventually(lambda: "watching" in ns.kubectl("logs", "deployment/team-dagwright").stdout)
             ns.kubectl("get", "namespace", ns.name, account)
         finally:

@@ -9,7 +9,7 @@ import pytest
 
 from dagwright.pods.release import is_live
 from tests.support import bash, container, env, kind, manifest, messages, output, phases, python, secret
-from tests.support.stack import controller, controller_down, eventually, setting
+from tests.support.stack import CONTROLLERS, controller, controller_down, eventually, setting
 
 pytestmark = pytest.mark.stack
 
@@ -139,7 +139,7 @@ def test_two_hundred_runs_never_hold_four_slots_of_three(ns, busybox):
     for number in range(200):
         ns.create(manifest("PipelineRun", f"r{number}", pipeline="test"))
     eventually(lambda: len(seen) > 30)
-    controller("delete", "pods", "--all", "--grace-period=1")
+    controller("delete", "pods", CONTROLLERS, "--grace-period=1")
     watcher.join(300)
     assert (len(seen), most[0]) == (200, 3)
     eventually(lambda: all(run["status"].get("phase") == "Succeeded" for run in ns.list("pipelineruns")))

@@ -59,7 +59,8 @@ def fetched(client, key):
 def test_what_is_put_comes_back_and_is_never_replaced(task, tmp_path, monkeypatch):
     client = task.runner(tmp_path, monkeypatch)
     for size in (0, 1, MIB // 2, 5 * MIB, 11 * MIB + 1):
-        assert not client.has(key := f"{OUT}/{size}")
+        key = f"{OUT}/{size}"
+        assert not client.has(key)
         client.put(key, io.BytesIO(content(size)))
         client.put(key, io.BytesIO(b"other" * MIB))
         assert client.has(key)
@@ -202,7 +203,8 @@ def test_a_task_outlasts_an_outage_of_the_bucket_in_either_direction(on_s3, s3, 
 
 def test_a_reply_that_fails_midway_does_not_look_whole(on_s3, s3, ns):
     viewer = on_s3.viewer(ns)
-    assert send_log(on_s3.archiver(ns), "r", text := content(4 * MIB)).ok
+    text = content(4 * MIB)
+    assert send_log(on_s3.archiver(ns), "r", text).ok
     assert viewer.get("/v1/log", run="r", pod="pod").content == text
     assert on_s3.task(ns, writes=[OUT]).put("/v1/data", text, key=f"{OUT}/0").ok
     for path, query in (("/v1/log", {"run": "r", "pod": "pod"}), ("/v1/data", {"key": f"{OUT}/0"})):

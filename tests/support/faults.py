@@ -147,20 +147,24 @@ class Proxy:
         self._loop.call_soon_threadsafe(self._loop.stop)
 
 
-@contextlib.contextmanager
-def own_controller(ns, folder, *options, prepare=lambda proxy: None, program=("-m", "dagwright"), log=None):
-    """Yields the process and its proxy, which `prepare` gets first. No other controller may serve the namespace."""
-    prepare(proxy := Proxy(ns.api))
-    kubeconfig = folder / f"kubeconfig-{proxy.url[-5:]}"
+def kubeconfig_for(proxy, file):
+    """Writes a kubeconfig that leads to the proxy, and returns its path."""
     config = {
         "current-context": "test",
         "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
         "clusters": [{"name": "test", "cluster": {"server": proxy.url}}],
         "users": [{"name": "test", "user": {}}],
     }
-    kubeconfig.write_text(json.dumps(config))
+    file.write_text(json.dumps(config))
+    return str(file)
+
+
+@contextlib.contextmanager
+def own_controller(ns, folder, *options, prepare=lambda proxy: None, program=("-m", "dagwright"), log=None):
+    """Yields the process and its proxy, which `prepare` gets first. No other controller may serve the namespace."""
+    prepare(proxy := Proxy(ns.api))
     command = [sys.executable, *program, "controller", "-n", ns.name, "--task-image", setting("STACK_IMAGE")]
-    variables = os.environ | {"KUBECONFIG": str(kubeconfig)}
+    variables = os.environ | {"KUBECONFIG": kubeconfig_for(proxy, folder / f"kubeconfig-{proxy.url[-5:]}")}
     with subprocess.Popen([*command, *options], env=variables, stderr=log) as process:
         try:
             yield process, proxy

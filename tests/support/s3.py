@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import socket
 import subprocess
 import threading
@@ -93,13 +94,15 @@ def s3(tmp_path_factory):
     (folder / "s3.json").write_text(json.dumps({"identities": [login]}))
     options = (
         "-ip=127.0.0.1 -dir=. -s3 -s3.config=s3.json -s3.port.iceberg=0 -s3.localSocket=s3.sock "
-        "-filer.localSocket=filer.sock -master.peers=none -master.telemetry=false -master.volumeSizeLimitMB=256 "
-        "-volume.max=100 -volume.minFreeSpace=0"
+        "-filer.localSocket=filer.sock -master.peers=none -master.telemetry=false -volume.minFreeSpace=0"
     )
     command = [Path(setting("STACK_TOOLS"), "s3/bin/weed"), "server", *options.split()]
+    command += (f"-{name}={port}" for name, port in ports.items())
+    # By default it makes seven volumes at first, and may wait 15 seconds after the first.
+    variables = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
     with (
         (folder / "log").open("w") as log,
-        subprocess.Popen([*command, *(f"-{k}={v}" for k, v in ports.items())], cwd=folder, stderr=log) as process,
+        subprocess.Popen(command, cwd=folder, env=variables, stderr=log) as process,
     ):
         try:
             with contextlib.closing((server := S3(ports["s3.port"])).relay):
@@ -108,3 +111,6 @@ def s3(tmp_path_factory):
                 yield server
         finally:
             process.kill()
+            # No option moves these out of /tmp.
+            for name, port in ports.items():
+                Path(f"/tmp/seaweedfs-{name.partition('.')[0]}-grpc-{port}.sock").unlink(missing_ok=True)

@@ -24,6 +24,9 @@ PLURALS = {
 }
 
 
+CONTROLLERS = "--selector=app.kubernetes.io/component=controller"
+
+
 def setting(name):
     if name not in os.environ:
         pytest.fail(f"{name} is not set: run `make up`, then `hack/stack run pytest ...`", pytrace=False)
@@ -187,7 +190,7 @@ def controller(*args):
 def controller_down():
     controller("scale", "deployment/dagwright", "--replicas=0")
     try:
-        eventually(lambda: not controller("get", "pods", "--output=name"))
+        eventually(lambda: not controller("get", "pods", CONTROLLERS, "--output=name"))
         yield
     finally:
         controller("scale", "deployment/dagwright", "--replicas=1")
@@ -215,9 +218,10 @@ def chart_values(folder, **values):
         _upgrade("-f", before)
 
 
-def rendered_chart(*options):
+def rendered_chart(*options, name="dagwright"):
+    """Returns the objects that have that name, by their kind."""
     text = command("helm", "template", "dagwright", "charts/dagwright", *options).stdout
-    return {body["kind"]: body for body in yaml.safe_load_all(text) if body}
+    return {body["kind"]: body for body in yaml.safe_load_all(text) if body and body["metadata"]["name"] == name}
 
 
 class Index:

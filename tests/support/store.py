@@ -11,7 +11,6 @@ def test_something(store, ns):
 
 import contextlib
 import http.client
-import json
 import os
 import ssl
 import subprocess
@@ -31,8 +30,12 @@ from dagwright.kube.certificate import hash_of
 from dagwright.pods.reports import AUDIENCE
 from dagwright.runner.protocol import PASS_HEADER
 from dagwright.runner.store import store_at
-from tests.support.faults import Proxy, free_address, metric
+from tests.support.faults import Proxy, free_address, kubeconfig_for, metric
 from tests.support.stack import Namespace, eventually
+
+# Without a context, each connection would load the system's authorities.
+_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+_TLS.check_hostname, _TLS.verify_mode = False, ssl.CERT_NONE
 
 
 class _Pinned(HTTPAdapter):
@@ -41,7 +44,7 @@ class _Pinned(HTTPAdapter):
         super().__init__()
 
     def init_poolmanager(self, *args, **options):
-        super().init_poolmanager(*args, **options, assert_fingerprint=self._certificate_hash)
+        super().init_poolmanager(*args, **options, ssl_context=_TLS, assert_fingerprint=self._certificate_hash)
 
 
 class Caller:
@@ -64,20 +67,26 @@ class Caller:
 
     def begin(self, method, key, **headers):
         """Sends only the head of a request for data, and returns the connection."""
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        tls.check_hostname = False
-        tls.load_verify_locations(cadata=self.store.access.certificate)
-        line = http.client.HTTPSConnection(self.store.address, timeout=90, context=tls)
+        line = http.client.HTTPSConnection(self.store.address, timeout=90, context=_TLS)
         named = {name.replace("_", "-"): str(value) for name, value in headers.items()}
         line.request(method, f"/v1/data?key={key}", None, self.headers | named)
         return line
 
+    def _session(self):
+        session = requests.Session()
+        session.trust_env, session.verify, session.params = False, False, self.query
+        session.headers.update(self.headers)
+        session.mount("https://", _Pinned(hash_of(self.store.access.certificate)))
+        return session
+
     def send(self, method, path, body=None, /, **query):
-        with requests.Session() as session:
-            session.trust_env, session.verify = False, False
-            session.mount("https://", _Pinned(hash_of(self.store.access.certificate)))
-            url = f"https://{self.store.address}{path}"
-            return session.request(method, url, params=self.query | query, data=body, headers=self.headers, timeout=90)
+        with self._session() as session:
+            return session.request(method, f"https://{self.store.address}{path}", params=query, data=body, timeout=90)
+
+    def each(self, path, queries):
+        """Gets the path with each query, over one connection."""
+        with self._session() as session:
+            return [session.get(f"https://{self.store.address}{path}", params=query, timeout=90) for query in queries]
 
     def get(self, path, /, **query):
         return self.send("GET", path, **query)
@@ -196,14 +205,7 @@ class Store:
     def proxied(self):
         """Meanwhile `ns.cli` and the dashboard reach the store. Yields the proxy, whose `user` is who they act as."""
         proxy, before = _ServiceProxy(self), self.api.variables
-        config = {
-            "current-context": "test",
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-            "clusters": [{"name": "test", "cluster": {"server": proxy.url}}],
-            "users": [{"name": "test", "user": {}}],
-        }
-        (kubeconfig := self.folder / f"{self.name}.kubeconfig").write_text(json.dumps(config))
-        self.api.variables = before | {"KUBECONFIG": str(kubeconfig)}
+        self.api.variables = before | {"KUBECONFIG": kubeconfig_for(proxy, self.folder / f"{self.name}.kubeconfig")}
         try:
             yield proxy
         finally:
@@ -211,7 +213,7 @@ class Store:
             proxy.close()
 
 
-def pending_pod(ns):
+def pending_pod(ns, name=None):
     """Creates a pod that no node runs, and returns its name."""
     eventually(lambda: ns.get("serviceaccounts", "default"))
     main = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
@@ -220,16 +222,15 @@ def pending_pod(ns):
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [{"name": "main", "image": "none", "securityContext": main}],
     }
-    pod = ns.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "task-"}, "spec": spec})
-    return pod["metadata"]["name"]
+    metadata = {"name": name} if name else {"generateName": "task-"}
+    return ns.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})["metadata"]["name"]
 
 
-def delete_namespace(ns, *, and_replace=False):
-    """Waits until it is gone, and may then create another of the same name."""
-    url = f"{ns.api.server}/api/v1/namespaces"
-    assert ns.api.delete(f"{url}/{ns.name}").ok
-    eventually(lambda: ns.api.get(f"{url}/{ns.name}").status_code == 404)
-    assert not and_replace or ns.api.post(url, json={"metadata": {"name": ns.name}}).ok
+def delete_namespaces(*namespaces):
+    """Waits until they are gone."""
+    api, urls = namespaces[0].api, [f"{ns.api.server}/api/v1/namespaces/{ns.name}" for ns in namespaces]
+    assert all(api.delete(url).ok for url in urls)
+    eventually(lambda: all(api.get(url).status_code == 404 for url in urls))
 
 
 def send_runs(archiver, *runs):

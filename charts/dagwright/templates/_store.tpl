@@ -2,6 +2,10 @@
 {{ include "dagwright.name" . }}-store
 {{- end }}
 
+{{- define "dagwright.store.role" -}}
+{{ printf "%s-%s-store" (include "dagwright.name" .) .Release.Namespace }}
+{{- end }}
+
 {{- define "dagwright.store.selector" -}}
 {{ include "dagwright.selector" . }}
 app.kubernetes.io/component: store

@@ -1,12 +1,15 @@
 {{- define "dagwright.rules.store" -}}
 # What a run that exists still needs is never removed.
 - {apiGroups: [dagwright.dev], resources: [pipelineruns], verbs: [get, list]}
-- {apiGroups: [dagwright.dev], resources: [storepasses], verbs: [list, watch, create, patch]}
+# Setting an owner needs the right to delete, where the cluster enforces that.
+- {apiGroups: [dagwright.dev], resources: [storepasses], verbs: [list, watch, create, patch, delete]}
 {{- end }}
 
 {{- define "dagwright.rules.storeCluster" -}}
 # Data belongs to a namespace's UID. A RoleBinding would go with its namespace, and then not tell that it has.
 - {apiGroups: [""], resources: [namespaces], verbs: [get]{{ with .Values.namespaces }}, resourceNames: {{ toJson . }}{{ end }}}
+# This role owns the viewers' passes, so that they go when the store does.
+- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [{{ include "dagwright.store.role" . }}], verbs: [get]}
 # To tell which pod a request is from.
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 {{- end }}

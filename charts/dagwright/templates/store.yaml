@@ -94,6 +94,7 @@ spec:
             - --size={{ $store.volume.size }}
             {{- end }}
             - --name={{ $name }}
+            - --owner={{ include "dagwright.store.role" . }}
             - --listen=:10250
             - --metrics=:8080
             - --log-level={{ .Values.logLevel }}

@@ -48,6 +48,8 @@ class Settings:
     # A volume is filled with at most this many bytes.
     size: int | None = None
     metrics: tuple[str, int] | None = None
+    # This ClusterRole owns the StorePasses.
+    owner: str | None = None
 
 
 async def _opened(url: str) -> Objects:
@@ -89,7 +91,8 @@ async def serve(client: Client, settings: Settings) -> None:
     objects = await _opened(settings.url)
     secret = Secret(client, settings.name, settings.address or f"{settings.name}.{client.namespace}.svc:443")
     access, namespaces = await secret.publish(), Namespaces(client, objects, settings.namespaces)
-    passes = Passes(client, namespaces, proxy_path(client.namespace, settings.name), access.signing_key)
+    proxy = proxy_path(client.namespace, settings.name)
+    passes = Passes(client, namespaces, proxy, access.signing_key, settings.owner)
     room = Room(client, namespaces, objects.backend, settings.size) if isinstance(objects.backend, Volume) else None
     gate, retention = Gate(client, namespaces, passes, access.signing_key, room), Retention(client, namespaces)
 

@@ -9,7 +9,7 @@ from typing import NoReturn
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.store import Grant, StorePassSpec
-from dagwright.kube.client import STORE_PASSES, ApiError, Client
+from dagwright.kube.client import CLUSTER_ROLES, STORE_PASSES, ApiError, Client
 from dagwright.store.backend import Unavailable
 from dagwright.store.namespaces import Namespace, Namespaces
 
@@ -23,7 +23,11 @@ _ONLY_OURS = f"metadata.name={names.STORE_PASS}"
 
 
 class Passes:
-    def __init__(self, client: Client, namespaces: Namespaces, proxy: str, signing_key: bytes) -> None:
+    def __init__(
+        self, client: Client, namespaces: Namespaces, proxy: str, signing_key: bytes, owner: str | None
+    ) -> None:
+        """`owner` names a ClusterRole that is removed with the store. A pass that stayed would tell of a store."""
+        self._owner = owner
         self._client, self._namespaces, self._proxy, self._signing_key = client, namespaces, proxy, signing_key
 
     def _is_fresh(self, found: Json | None, namespace: Namespace) -> bool:
@@ -39,10 +43,13 @@ class Passes:
         token = Grant(role="viewer", namespace_uid=namespace.uid, expires_at=until).signed(self._signing_key)
         spec = StorePassSpec(proxy=self._proxy, token=token, expires_at=until).to_json()
         # A copy from a backup would open the old namespace's data in a new one.
-        metadata = {"name": names.STORE_PASS, "labels": {names.NO_BACKUP: "true"}}
+        metadata: Json = {"name": names.STORE_PASS, "labels": {names.NO_BACKUP: "true"}}
         body = {"apiVersion": names.API_VERSION, "kind": "StorePass", "metadata": metadata, "spec": spec}
         try:
             if await self._namespaces.exists(namespace):
+                if self._owner and (role := await self._client.get(CLUSTER_ROLES, None, self._owner)):
+                    which = {"name": self._owner, "uid": role["metadata"]["uid"]}
+                    metadata["ownerReferences"] = [{"apiVersion": role["apiVersion"], "kind": role["kind"]} | which]
                 await self._client.apply(STORE_PASSES, namespace.name, body)
         except ApiError as error:
             if "is being terminated" not in str(error):

@@ -27,6 +27,8 @@ _UNUSED_SECONDS = 30 * _DAY
 # A pod may have found code or an environment here, and its run not have recorded that yet.
 _JUST_USED_SECONDS = 3 * ages.USE_SECONDS
 _CLOCK_SKEW_SECONDS = 300
+# The archiver may still send a run that has just been deleted.
+_ON_ITS_WAY_SECONDS = 600
 
 # This is when something was last of use, and what removes it. That returns False if it is still needed.
 _Candidate = tuple[float, Callable[[], Awaitable[bool]]]
@@ -135,8 +137,9 @@ class Cleaner:
 
     async def remove_oldest(self) -> AsyncGenerator[bool]:
         """Removes one more thing at each step, and yields whether it could still have been of use."""
-        for marker in await self._markers(ages.UNSTORED):
-            if await self._remove_unstored(marker):
+        unstored, lately = await self._markers(ages.UNSTORED), time.time() - _ON_ITS_WAY_SECONDS
+        for marker in unstored:
+            if marker.written_at < lately and await self._remove_unstored(marker):
                 yield False
 
         async def stored(keep: int) -> AsyncIterator[_Candidate]:
@@ -150,6 +153,9 @@ class Cleaner:
         async for _, remove in _merged([prepared(), *map(stored, await ages.keep_times(self._objects))]):
             if await remove():
                 yield True
+        for marker in unstored:
+            if marker.written_at >= lately and await self._remove_unstored(marker):
+                yield False
 
     async def needed_paths(self) -> list[str]:
         """Returns the paths of all that `remove_oldest` would leave."""

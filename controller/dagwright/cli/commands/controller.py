@@ -111,6 +111,7 @@ def controller(log_level: str, log_format: str, **options: Any) -> None:
 @click.option("--listen", required=True, metavar="HOST:PORT", callback=_address, help="Serve HTTPS there.")
 @click.option("--address", metavar="HOST:PORT", help="Where pods reach this process. Default: at the Service.")
 @click.option("--size", metavar="SIZE", callback=_size, help="The most to keep in a folder, such as 10Gi.")
+@click.option("--owner", metavar="NAME", help="A ClusterRole with which the viewers' passes are to be removed.")
 @click.option("--metrics", metavar="HOST:PORT", callback=_address, help="Serve /healthz and /metrics there.")
 @_namespaces
 @context_option

@@ -102,3 +102,56 @@ tests:
           - exp_labels: {severity: warning, namespace: "n", resource: pipelines}
             exp_annotations: {summary: "The controller keeps failing. See: kubectl get pipelines -n n"}
       - {alertname: DagwrightRecurringError, eval_time: 9m}
+
+  - interval: 1m
+    input_series:
+      - {series: 'dagwright_store_up{job="dagwright"}', values: 1 0x4 1x4 0x14 1x5}
+      - {series: 'dagwright_store_sweep_failures{job="dagwright-store"}', values: 1x69 0x10}
+    alert_rule_test:
+      - {alertname: DagwrightStoreDown, eval_time: 15m}
+      - alertname: DagwrightStoreDown
+        eval_time: 24m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "The controller cannot use the store, so tasks that need it wait. The controller's log says why."}
+      - {alertname: DagwrightStoreDown, eval_time: 28m}
+      - {alertname: DagwrightStoreSweepFailing, eval_time: 50m}
+      - alertname: DagwrightStoreSweepFailing
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: The store cannot remove what is past history.keep. Its log says why.}
+      - {alertname: DagwrightStoreSweepFailing, eval_time: 75m}
+
+  - interval: 1m
+    input_series:
+      - {series: 'dagwright_store_volume_bytes{job="dagwright-store"}', values: 100x120}
+      - {series: 'dagwright_store_volume_free_bytes{job="dagwright-store"}', values: 16x19 14x19 50x80}
+      - {series: 'dagwright_store_volume_inodes{job="dagwright-store"}', values: 100x120}
+      - {series: 'dagwright_store_volume_free_inodes{job="dagwright-store"}', values: 90x49 5x19 90x50}
+      - {series: 'dagwright_store_dropped_total{job="dagwright-store"}', values: 0x29 3x90}
+      - {series: 'dagwright_store_replies_total{job="dagwright-store",code="507"}', values: 0x39 1x80}
+      - {series: 'dagwright_store_replies_total{job="dagwright-store",code="200"}', values: 0+5x120}
+    alert_rule_test:
+      - {alertname: DagwrightStoreAlmostFull, eval_time: 19m}
+      - alertname: DagwrightStoreAlmostFull
+        eval_time: 38m
+        exp_alerts: &almost
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "The store's volume is over 85% full. Raise store.volume.size, or lower history.keep."}
+      - {alertname: DagwrightStoreAlmostFull, eval_time: 45m}
+      - {alertname: DagwrightStoreAlmostFull, eval_time: 68m, exp_alerts: *almost}
+      - {alertname: DagwrightStoreDropping, eval_time: 25m}
+      - alertname: DagwrightStoreDropping
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "The store's volume is full, and history is dropped before its time. The store's log says whose."}
+      - {alertname: DagwrightStoreDropping, eval_time: 100m}
+      - {alertname: DagwrightStoreRefusing, eval_time: 35m}
+      - alertname: DagwrightStoreRefusing
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "The store has no room for an output or a log, even without history. Raise store.volume.size."}
+      - {alertname: DagwrightStoreRefusing, eval_time: 60m}

@@ -93,9 +93,11 @@ def test_each_alert_fires_and_ends_when_it_should(tmp_path):
     )
 
 
-def test_the_service_monitor_selects_the_service():
+def test_the_service_monitor_selects_both_services():
     chart = rendered_chart(EVERYTHING)
-    monitor, service = chart["ServiceMonitor"]["spec"], chart["Service"]
-    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
-    assert monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+    monitor = chart["ServiceMonitor"]["spec"]
+    for service in (chart["Service"], rendered_chart(name="dagwright-store")["Service"]):
+        assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+        assert monitor["endpoints"][0]["port"] in [port["name"] for port in service["spec"]["ports"]]
+        assert f'job="{service["metadata"]["name"]}"' in str(chart["PrometheusRule"])
     assert all(chart[kind]["metadata"]["labels"]["team"] == "sre" for kind in ("ServiceMonitor", "ConfigMap"))

@@ -38,6 +38,11 @@ from dagwright.cli.options import EXISTING_PATH, local_run_options, pairs, pytho
     "--workspace", type=click.Path(file_okay=False, path_type=Path), help="Keep the workspace in this folder."
 )
 @click.option(
+    "--code",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The checkout that stands in for spec.code.git. Default: the one that holds FILE.",
+)
+@click.option(
     "--outputs",
     "kept_in",
     type=click.Path(file_okay=False, path_type=Path),
@@ -56,6 +61,7 @@ def run(
     pdb: bool,
     approved: tuple[str, ...],
     workspace: Path | None,
+    code: Path | None,
     kept_in: Path | None,
     python: str | None,
     as_json: bool,
@@ -85,7 +91,7 @@ def run(
 
     if kept_in and kept_in.exists() and any(kept_in.iterdir()):
         raise click.BadParameter(f"{kept_in} is not empty; name a new folder", param_hint="--outputs")
-    setup = set_up(file, adapt=adapt, **options)
+    setup = set_up(file, adapt=adapt, code=code, **options)
     paths = (*mocks.keys() - {"*"}, *failures, *approved)
     setup.check_names(*(path if path in setup.facts.view.definition.nodes else INDEX.sub("", path) for path in paths))
     setup.world.approved, setup.world.workspace, setup.world.python = approved, workspace, python

@@ -24,7 +24,9 @@ async def _is_complete(session: Session, uid: str) -> bool:
 
 async def _flood(client: Client, space: str) -> None:
     script = f"seq -f '%0{_WIDTH - 1}.0f' {_LINES}"
-    await client.create(PIPELINES, space, manifest("Pipeline", "bench", tasks=[{"name": "a", "bash": {"script": script}}]))
+    await client.create(
+        PIPELINES, space, manifest("Pipeline", "bench", tasks=[{"name": "a", "bash": {"script": script}}])
+    )
     session, before, start = Session(client, space, ""), await cpu_seconds(client), time.monotonic()
     ran = await with_dagwright(client, space, "flood")
     run = await client.get(RUNS, space, "flood")

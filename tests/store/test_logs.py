@@ -50,4 +50,6 @@ def test_the_attempts_of_an_instance_are_found(store, ns):
         found = viewer.get("/v1/logs", run="uid", instance=instance).json()
         assert [each["pod"] for each in found] == [pods[instance, attempt] for attempt in (1, 2, 40)]
     assert {each["pod"] for each in viewer.get("/v1/logs", run="uid").json()} == set(pods.values())
-    assert viewer.get("/v1/logs", run="uid", instance="items/4/a").json() == viewer.get("/v1/logs", run="no").json() == []
+    assert (
+        viewer.get("/v1/logs", run="uid", instance="items/4/a").json() == viewer.get("/v1/logs", run="no").json() == []
+    )

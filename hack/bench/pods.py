@@ -10,6 +10,7 @@ from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.kube.client import PIPELINES, PODS, RUNS, Client
 from dagwright.pods.observe import has_ended, main_state
+from dagwright.runner.protocol import CONTROLLER_VARIABLE
 from hack.bench.support import manifest, namespace, spread, watching
 
 BUSYBOX = os.environ["STACK_BUSYBOX"]
@@ -69,13 +70,15 @@ async def with_bare_client(client: Client, space: str, name: str, shape: Shape, 
 
 
 async def clear(client: Client, space: str) -> Json:
-    """Waits until the kubelet is idle, and returns the spec of a pod that has no volume to wait for."""
+    """Waits until the kubelet is idle, and returns the spec of a pod, less any token's volume to wait for."""
     while not all(map(has_ended, pods := [pod async for pod in client.list(PODS, space)])):  # noqa: ASYNC110
         await asyncio.sleep(0.3)
     await client.request("DELETE", PODS.path(space))
     await asyncio.sleep(2 + len(pods) / 10)
-    spec = next(pod["spec"] for pod in pods if "volumes" not in pod["spec"])
-    return {key: value for key, value in spec.items() if key != "nodeName"}
+    spec = min((pod["spec"] for pod in pods), key=lambda each: "volumes" in each)
+    [main] = spec["containers"]
+    main |= {"volumeMounts": [], "env": [each for each in main["env"] if each["name"] != CONTROLLER_VARIABLE]}
+    return {key: value for key, value in spec.items() if key not in ("nodeName", "volumes")}
 
 
 async def compare(client: Client, shape: Shape) -> None:
@@ -120,6 +123,7 @@ async def measure(client: Client) -> None:
         Shape("30 container tasks, 16 at a time", 30, 16, container),
         Shape("chain of 10 bash tasks", 10, 1, {"bash": {"script": "true"}}),
         Shape("chain of 10 python tasks", 10, 1, {"python": {"callable": "job:f"}}),
+        Shape("30 python tasks, 16 at a time", 30, 16, {"python": {"callable": "job:f"}}),
     ):
         await compare(client, shape)
     await reaction(client, Shape("", 12, 1, container))

@@ -172,7 +172,7 @@ def _evaluate(node: nodes.Node | None, scope: Mapping[str, Any], truth: Truth) -
         case nodes.Getattr():
             return _member(value_of(node.node), node.attr)
         case nodes.Getitem(arg=nodes.Slice() as span):
-            bounds = [value_of(bound) for bound in (span.start, span.stop, span.step)]
+            bounds = [_plain(value_of(bound)) for bound in (span.start, span.stop, span.step)]
             return _call("slice", lambda whole: whole[slice(*bounds)], [value_of(node.node)], {})
         case nodes.Getitem():
             return _member(value_of(node.node), value_of(node.arg))

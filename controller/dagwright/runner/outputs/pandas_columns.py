@@ -148,7 +148,9 @@ def restored(about: About, values: Any) -> Any:
         return pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(categories, about["ordered"]))
     if kind == "string":
         dtype = pd.StringDtype(about["storage"], **{"na_value": float("nan")} if about["nan"] else {})
-        return dtype.__from_arrow__(values)
+        is_old = about["storage"] == "pyarrow" and arrow().array(pd.array([""], dtype)).type != values.type
+        # Before pandas 2.2, it must be Arrow's smaller type of text.
+        return dtype.__from_arrow__(values.cast(arrow().string()) if is_old else values)
     if kind == "arrow":
         return pd.arrays.ArrowExtensionArray(values)
     if kind == "masked":

@@ -69,9 +69,9 @@ def write(table: Any, path: str, check: Check) -> None:
     with _naming("its name or its attrs"):
         about = {"attrs": cells.written(table.attrs), "name": cells.written([table.name]) if is_series else None}
     about["duplicates"], about["columns"], columns = table.flags.allows_duplicate_labels, [], []
-    for label, series in [(table.name, table)] if is_series else table.items():
+    for position, label in enumerate([table.name] if is_series else table.columns):
         with _naming(what := f"the column {label!r}"):
-            described, rows = encoded(series)
+            described, rows = encoded(table if is_series else table.iloc[:, position])
         about["columns"].append(described)
         columns.append(_column(label, what, rows))
     if not is_series:

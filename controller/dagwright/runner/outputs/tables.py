@@ -30,6 +30,8 @@ def require(part_type: str, what: str) -> None:
 def _polars_sample(frame: Any) -> Any:
     """Returns the first rows as they come back from Parquet, or None if they do not."""
     polars = importlib.import_module("polars")
+    if polars.Object in frame.dtypes:
+        return None
     try:
         frame.head(SAMPLE_ROWS).write_parquet(file := io.BytesIO())
         return polars.read_parquet(file.getvalue())
@@ -39,13 +41,13 @@ def _polars_sample(frame: Any) -> Any:
 
 def _write_polars(frame: Any, path: str, check: Check) -> None:
     def comes_back(some: Any) -> bool:
-        back = None if any(each.is_object() for each in some.dtypes) else _polars_sample(some)
+        back = _polars_sample(some)
         return back is not None and back.schema == some.schema and back.height == min(some.height, SAMPLE_ROWS)
 
     if not comes_back(frame):
         odd = next((each for each in frame.get_columns() if not comes_back(each.to_frame())), None)
         raise Unfit(
-            "it has rows and no columns" if odd is None else f"the column {odd.name!r} is of the type {odd.dtype}"
+            "it has no columns" if odd is None else f"the column {odd.name!r} is of the type {odd.dtype}"
         )
     for column in frame.get_columns() if check else ():
         check.text(f"{column.name} {column.dtype}")

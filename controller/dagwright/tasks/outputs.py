@@ -13,8 +13,8 @@ from dagwright.kinds.base import RunnerKind
 
 
 def may_store_output(instance: Instance, task: Task) -> bool:
-    """Nothing reads the output of a callback."""
-    if instance.is_callback or not isinstance(body := task.body, RunnerKind):
+    """Nothing reads the output of a callback, and that of a preparation is small."""
+    if instance.is_outside_graph or not isinstance(body := task.body, RunnerKind):
         return False
     return task.outputs_a_file or body.may_give_much
 

@@ -8,6 +8,7 @@ from dagwright.api.problems import Invalid, Problem
 from dagwright.api.run import FINAL, PipelineRunStatus, TaskStatus, TeardownStatus
 from dagwright.api.task import Task
 from dagwright.engine import effort
+from dagwright.engine.code.recipes import Recipe
 from dagwright.engine.definition.graph import Node
 from dagwright.engine.definition.revision import Revision
 from dagwright.engine.run.cache import RunCache
@@ -123,6 +124,8 @@ class RunView:
 
         `part` is a copy of the task that leaves something out.
         """
+        if instance.is_preparation and not part:
+            return Rendered(self.recipe(instance).as_task())
         task, folder = part or instance.task, f"{self.run.inputs}/{self[instance].pod or 'pod'}-inputs"
         found: Rendered = self._evaluate("part" if part else "task", instance, lambda s: render_task(task, s, folder))
         if search := found.task.elasticsearch:
@@ -133,6 +136,12 @@ class RunView:
     def rendered(self, instance: Instance) -> Task:
         """Returns the task alone. A field that its pod fills from the store keeps its template."""
         return self.with_inputs(instance).task
+
+    def recipe(self, preparation: Instance) -> Recipe:
+        """Returns what the pod of a preparation is to do."""
+        saved = self[preparation].recipe
+        assert saved
+        return Recipe(**outputs.saved_value(saved, self.stored, f"the recipe of {preparation}"))
 
     def condition_holds(self, instance: Instance) -> bool:
         return bool(self._evaluate("when", instance, lambda scope: condition_holds(str(instance.task.when), scope)))

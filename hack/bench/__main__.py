@@ -15,6 +15,7 @@ from hack.bench import (
     limits,
     load,
     objects,
+    outputs,
     pods,
     scale,
     schedules,
@@ -24,6 +25,7 @@ from hack.bench import (
 GROUPS = {
     "pods": pods.measure,
     "objects": objects.measure,
+    "outputs": outputs.measure,
     "schedules": schedules.measure,
     "runs": load.live_runs,
     "graphs": scale.graphs,

@@ -164,11 +164,12 @@ def restored(about: About, values: Any) -> Any:
 def index_parts(index: Any) -> tuple[About, Rows]:
     """Does what `encoded` does for an Index. A MultiIndex, which categories can be, is taken as tuples."""
     pd, frequency = pandas(), getattr(index, "freq", None)
-    about, rows = encoded(index.to_flat_index())
-    found = {"values": about, "names": cells.written(list(index.names)), "levels": isinstance(index, pd.MultiIndex)}
+    found = {"names": cells.written(list(index.names)), "levels": isinstance(index, pd.MultiIndex)}
     if isinstance(index, pd.RangeIndex):
-        found["range"] = [index.start, index.stop, index.step]
-    elif frequency is not None and not isinstance(index, pd.PeriodIndex):
+        found |= {"values": {"is": "numpy"}, "range": [index.start, index.stop, index.step]}
+        return found, lambda start, stop: arrow().array(numpy().asarray(index[start:stop]))
+    found["values"], rows = encoded(index.to_flat_index())
+    if frequency is not None and not isinstance(index, pd.PeriodIndex):
         try:
             is_named = pd.tseries.frequencies.to_offset(frequency.freqstr) == frequency
         except ValueError:

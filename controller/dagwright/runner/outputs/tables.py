@@ -46,9 +46,7 @@ def _write_polars(frame: Any, path: str, check: Check) -> None:
 
     if not comes_back(frame):
         odd = next((each for each in frame.get_columns() if not comes_back(each.to_frame())), None)
-        raise Unfit(
-            "it has no columns" if odd is None else f"the column {odd.name!r} is of the type {odd.dtype}"
-        )
+        raise Unfit("it has no columns" if odd is None else f"the column {odd.name!r} is of the type {odd.dtype}")
     for column in frame.get_columns() if check else ():
         check.text(f"{column.name} {column.dtype}")
         if not (column.dtype.is_numeric() or column.dtype.is_temporal()):

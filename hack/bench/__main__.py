@@ -16,6 +16,7 @@ from hack.bench import (
     load,
     logs,
     objects,
+    outputs,
     pods,
     scale,
     schedules,
@@ -25,6 +26,7 @@ from hack.bench import (
 GROUPS = {
     "pods": pods.measure,
     "objects": objects.measure,
+    "outputs": outputs.measure,
     "schedules": schedules.measure,
     "runs": load.live_runs,
     "graphs": scale.graphs,

@@ -46,7 +46,7 @@ def test_missing_lines_are_counted_however_the_task_ends(pipeline_file, tmp_path
         copy = PodLog(pod["metadata"], masked=True, state={"terminated": ended})
         copy.start_from(Progress())
         copy.place.seen = Seen(lines=log.count(b"\n"), began_late=bool(first_read), first_stamp=first_read or "")
-        copy.append(log)
+        copy.unsent += log
         copy.ending = LogState.COMPLETE
         *chunks, attempt = (document for _, document in of_part(*copy.next_part(has_text=True), Copied(), {}))
         return attempt.get("missingLines"), "".join(chunk["log"] for chunk in chunks)

@@ -6,11 +6,13 @@ import json
 import pytest
 
 from dagwright.api.logs import LAST_LINES, LogState
+from dagwright.api.names import ARCHIVE_PREFIX
+from dagwright.archive.index import ArchiveIndex
 from tests.support import container, kind, manifest
 from tests.support.control_plane import own_api as api  # noqa: F401
-from tests.support.faults import own_controller
+from tests.support.faults import free_address, own_controller
 from tests.support.fronts import Fronts
-from tests.support.stack import eventually
+from tests.support.stack import Index, eventually, setting
 
 pytestmark = pytest.mark.stack
 
@@ -105,3 +107,31 @@ def test_what_was_there_before_the_store_and_what_ends_again_is_stored(store, ns
         kept = eventually(lambda: viewer.get("/v1/run", name="hook") or None).json()["configMaps"]
         [name] = status["tasks"]["a"]["forEach"]["items"]["stored"]
         assert json.loads(kept[name]["output.json"]) == items
+
+
+def test_an_outage_of_one_destination_does_not_hold_up_the_other(store, ns, kubelet, tmp_path, monkeypatch):
+    def archived(**fields):
+        index.call("POST", "/_refresh?ignore_unavailable=true")
+        return list(ArchiveIndex().find(**fields))
+
+    viewer, index, kubelet.has_exited = store.viewer(ns), Index(), True
+    kubelet.write_log("før")
+    hidden = [{"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "password"}}}]
+    monkeypatch.setenv(f"{ARCHIVE_PREFIX}INDEX", index.name)
+    monkeypatch.setenv(f"{ARCHIVE_PREFIX}HOSTS", f"http://{free_address()}")
+    with own_controller(ns, tmp_path, *store.controller_options):
+        ns.start(on_the_node(ns, "unmasked", env=hidden))
+        unmasked, uid = play(ns, "terminated", "Succeeded", exitCode=0), uid_of(ns, "test")
+        eventually(lambda: log_in(viewer, uid, unmasked) == "før\n" and viewer.get("/v1/run", name="test").ok)
+        ns.released()
+    store.kill()
+    monkeypatch.setenv(f"{ARCHIVE_PREFIX}HOSTS", setting("STACK_SEARCH_URL"))
+    try:
+        with own_controller(ns, tmp_path, *store.controller_options):
+            ns.start(on_the_node(ns, "masked"), name="second")
+            masked = play(ns, "terminated", "Succeeded", exitCode=0)
+            eventually(lambda: len(archived(type="attempt", exitCode=0)) == len(archived(type="run")) == 2)
+        assert [(each["pod"], each["log"]) for each in archived(type="log")] == [(masked, "før\n")]
+    finally:
+        store.start()
+        index.call("DELETE", "?ignore_unavailable=true")

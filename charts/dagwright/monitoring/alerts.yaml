@@ -57,6 +57,7 @@ groups:
         expr: |
           max(min_over_time(dagwright_archive_backlog{job="dagwright"}[30m])) > 0
           or max(increase(dagwright_archive_lost_logs_total{job="dagwright"}[30m])) > 0
+          or max(increase(dagwright_archive_lost_runs_total{job="dagwright"}[30m])) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

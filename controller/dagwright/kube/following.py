@@ -11,7 +11,7 @@ import math
 import re
 from collections import deque
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dagwright.api import limits
 from dagwright.kube.client import ApiError, Client
@@ -28,6 +28,7 @@ _NO_LOG = b"unable to retrieve container logs"
 _HEAD_BYTES = 17 * limits.KIB
 _BUSY_BYTES = 32 * limits.KIB
 _ENDLESS_LINE = limits.MIB
+_NEVER = b"9"
 # All of these are seconds.
 _OPENING = 30
 _SILENCE = 120
@@ -76,7 +77,8 @@ class LogReader:
         # This is how the last stream ended, and until when a new one can be trusted to go on from there.
         self._sequel, self._trusted_until, self._was_silent = Sequel.UNKNOWN, -math.inf, False
         self._later: deque[_LaterFile] = deque()
-        self._newest = b""
+        # This is the first time in the newest file that was kept open, and the last before an empty one that was.
+        self._newest, self._emptied_after = b"", ""
         self._bytes, self.heard_at = 0, 0.0
         # This is set while the reader waits for the kubelet, and not for its own caller.
         self._waiting: tuple[float, asyncio.Timeout] | None = None
@@ -251,9 +253,26 @@ class LogReader:
                 self._spares.left += 1
                 await stream.aclose()
 
+    async def _look(self, since: float, *, is_next: bool) -> bool:
+        """Keeps the newest file open if the stream has yet to reach it. Returns whether that file must be watched."""
+        file, seen, is_silent = await self._newest_file(), self.place.seen, self._is_silent_since(since)
+        if file is None:
+            if not seen.stamp or self._emptied_after == seen.stamp:
+                return False
+            if is_silent and not self._later:
+                # The stream may have stalled in the file before this empty one.
+                await self._keep_open(_LaterFile(b"", b"", b"", _NEVER, is_next))
+                self._emptied_after = seen.stamp
+            return True
+        # In a line with no end, nothing tells which file the stream is in. Such a log is quick to read.
+        is_trusted = seen.count > _ENDLESS_LINE and not is_silent
+        if file.first_stamp > self._newest and seen.stamp.encode() <= file.limit and not is_trusted:
+            await self._keep_open(replace(file, is_next=is_next))
+        return False
+
     async def _scout(self) -> None:
         """Looks for new files while the log is busy, or while the reader's caller keeps it from catching up."""
-        busy_until, looked_at = -math.inf, clock()
+        busy_until, looked_at, is_due = -math.inf, clock(), False
         while True:
             self._bytes = 0
             await asyncio.sleep(_LOOK_EVERY)
@@ -263,12 +282,8 @@ class LogReader:
             if self._bytes and self._waiting:
                 await self._let_go_in_endless_line()
             with contextlib.suppress(ApiError):
-                if now < busy_until and (file := await self._newest_file()) and file.first_stamp > self._newest:
-                    seen, file.is_next = self.place.seen, clock() < looked_at + _SHORTEST_FILE
-                    # In a line with no end, nothing tells which file the stream is in. Such a log is quick to read.
-                    is_trusted = seen.count > _ENDLESS_LINE and not self._is_silent_since(now - _LOOK_EVERY)
-                    if seen.stamp.encode() <= file.limit and not is_trusted:
-                        await self._keep_open(file)
+                if now < busy_until or is_due:
+                    is_due = await self._look(now - _LOOK_EVERY, is_next=now < looked_at + _SHORTEST_FILE)
                 looked_at = now
                 # The kubelet has just answered, so a stream that has been silent all the while has ended its file.
                 if self._later and self._waiting and self._is_silent_since(now - _LOOK_EVERY):

@@ -19,7 +19,7 @@ from dagwright.operator.archiver.destination import Destination
 from dagwright.operator.archiver.logs import LogCopier
 from dagwright.operator.archiver.runs import FinishedRun, RunCopier
 from dagwright.operator.caches.catalog import Catalog
-from dagwright.operator.caches.cluster import Cluster
+from dagwright.operator.caches.cluster import Cluster, alone
 from dagwright.operator.caches.revisions import Revisions
 from dagwright.pods.observe import main_state
 
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 # Most runs of a busy pipeline are pruned within this many seconds, and so never need a mark.
 _MARK_AFTER = 30
 _MARK_EVERY = 0.05
+_LOOK_EVERY = 0.25
 _RETRY_SECONDS = 5
 
 
@@ -67,7 +68,8 @@ class Copier:
         for cache, listener in ((self._cluster.runs, self._run_changed), (self._cluster.pods, self._pod_changed)):
             cache.listeners.append(listener)
             for body in list(cache.all()):
-                listener(None, body, False)
+                with alone(body["metadata"]):
+                    listener(None, body, False)
         for namespace in self._cluster.namespaces:
             self._background.start(self._take_up_finished_pods(namespace))
 
@@ -188,14 +190,14 @@ class Copier:
     async def _take_up_finished_pods(self, namespace: str | None) -> None:
         while namespace in self._unlisted:
             if not self._cluster.watches.are_current(namespace):
-                await asyncio.sleep(_MARK_EVERY * 4)
+                await asyncio.sleep(_LOOK_EVERY)
                 continue
             try:
                 async for pod in self._cluster.client.list(PODS, namespace, labelSelector=names.OUTCOME, limit="200"):
                     if self._may_lack_log(pod["metadata"]) and self._cluster.pods.get(key_of(pod)) is None:
-                        pod["metadata"].pop("managedFields", None)
-                        self.logs.notice(pod)
-                        self.logs.note_unwatched(pod)
+                        with alone(pod["metadata"]):
+                            self.logs.notice(pod)
+                            self.logs.note_unwatched(pod)
             except ApiError as error:
                 log.warning("the finished pods of %s cannot be listed: %s", namespace or "the cluster", error)
                 await asyncio.sleep(_RETRY_SECONDS)

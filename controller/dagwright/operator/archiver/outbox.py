@@ -29,6 +29,7 @@ class _Line(Generic[T]):
     is_hurried: bool = False
     hurried: Pulse = field(default_factory=Pulse)
     down_since: float | None = None
+    batch_size: int = _BATCH
 
 
 class Outbox(Generic[T]):
@@ -84,7 +85,7 @@ class Outbox(Generic[T]):
             self._drop(batch[0], is_lost)
 
     async def _try(self, namespace: str, line: _Line[T]) -> bool:
-        batch = list(islice(line.items, _BATCH))
+        batch = list(islice(line.items, line.batch_size))
         for item in batch:
             del line.items[item]
         line.is_hurried, was_down = bool(line.items), line.down_since is not None
@@ -97,10 +98,11 @@ class Outbox(Generic[T]):
             if not (was_down and is_expected):
                 about = self._destination.name, namespace, error
                 log.warning("copying to %s is put off in %s: %s", *about, exc_info=not is_expected)
-            # They go to the back, so that a batch which keeps failing does not keep the others from being tried.
+            # They go to the back, and batches shrink, so that one item which keeps failing ends up alone.
             line.items |= dict.fromkeys(batch)
+            line.batch_size = max(1, len(batch) // 2)
             return False
-        line.down_since = None
+        line.down_since, line.batch_size = None, min(_BATCH, 2 * line.batch_size)
         return True
 
     async def _empty(self, namespace: str, line: _Line[T]) -> None:

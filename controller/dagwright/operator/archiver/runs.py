@@ -164,9 +164,15 @@ class RunCopier:
             return StoredRun(run=run.body, keep_seconds=0)
         if run.fetching:
             await asyncio.wait([run.fetching])
-        config_maps, revision = await self._outputs_of(run), run.body["status"].get("revision")
-        if revision and revision not in definitions:
-            definitions[revision] = await self._revisions.data_of(run.namespace, revision)
+        config_maps, revision = dict(run.outputs), run.body["status"].get("revision")
+        try:
+            config_maps = await self._outputs_of(run)
+            if revision and revision not in definitions:
+                definitions[revision] = await self._revisions.data_of(run.namespace, revision)
+        except ApiError as error:
+            # The controller's rights in a namespace can go with the namespace.
+            if not (error.refused and run.is_deleted):
+                raise
         if pinned := definitions.get(revision, {}):
             config_maps[revision] = pinned
         await self._catalog.check(pipeline := pipeline_key(run.body))

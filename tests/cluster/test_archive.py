@@ -18,7 +18,8 @@ def archive(tmp_path, monkeypatch):
     command("kubectl", "-n", "dagwright", "apply", "-f", "-", stdin=json.dumps(keys))
     monkeypatch.setenv("DAGWRIGHT_ARCHIVE_hosts", setting("STACK_SEARCH_URL"))
     monkeypatch.setenv("DAGWRIGHT_ARCHIVE_index", index.name)
-    with chart_values(tmp_path, archive={"secret": "archive"}):
+    # The store would be read first. tests/store/test_archiver.py has both together.
+    with chart_values(tmp_path, archive={"secret": "archive"}, store={"enabled": False}):
         yield index
     controller("delete", "secret/archive")
     index.call("DELETE")

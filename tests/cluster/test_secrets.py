@@ -66,7 +66,9 @@ def test_a_canary_is_in_no_masked_log_status_event_config_map_or_archive(ns, bus
         archive.call("POST", "/_refresh?ignore_unavailable=true")
         reply = requests.post(f"{archive.url}/_search", json={"query": {"term": {"namespace": ns.name}}, "size": 999})
         found = [hit["_source"] for hit in reply.json()["hits"]["hits"]] if reply.ok else []
-        return found if any(each["type"] == "run" for each in found) else None
+        ended = {each["pod"] for each in found if "exitCode" in each}
+        has_logs = ended >= {task["pod"] for task in status["tasks"].values() if "pod" in task}
+        return found if has_logs and any(each["type"] == "run" for each in found) else None
 
     archived, pods = eventually(documents), ns.released()
     logs = [ns.log(status["tasks"][task["name"]]["pod"]) for task in masked]

@@ -66,7 +66,7 @@ def test_pods_that_are_stopped_or_deleted_leave_their_logs(ns, busybox):
     fields = {"image": busybox, "env": env(TRY="{{ attempt }}")}
     ns.start(
         container("timed", "sh", "-c", linger, timeout="4s", **fields),
-        container("evicted", "sh", "-c", linger, retryDelay="0s", **fields),
+        container("evicted", "sh", "-c", linger, retries=1, retryDelay="0s", **fields),
         container("sensor", "sh", "-c", "echo check $TRY; test $TRY = 2", sensor={"interval": "1s"}, **fields),
         container("held", "sh", "-c", linger, **fields),
         teardown(container("last", "echo", "torn down", image=busybox)),

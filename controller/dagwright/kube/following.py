@@ -20,7 +20,7 @@ from dagwright.kube.log_place import NEXT_STAMP, STAMP, Place, Sequel, shifted
 Stream = AsyncGenerator[bytes]
 
 # This is the code of an error that the kubelet has written into the stream.
-_IN_STREAM = 424
+IN_STREAM = 424
 _CUT_STAMP = re.compile(rb"[-+\d:.TZ]{0,35}")
 # The kubelet answers 200 with this when the container has been cleaned up.
 _NO_LOG = b"unable to retrieve container logs"
@@ -182,7 +182,7 @@ class LogReader:
                 is_first, is_in_line = False, not raw.endswith(b"\n")
                 yield raw
             if not _CUT_STAMP.fullmatch(held):
-                raise ApiError(_IN_STREAM, f"the kubelet says: {held[:300].decode(errors='replace')}")
+                raise ApiError(IN_STREAM, f"the kubelet says: {held[:300].decode(errors='replace')}")
 
     async def _before_later_files(self, stream: Stream, expected: bytes) -> Stream:
         """Ends the stream once it has left its file, if the next one is known. It may not have gone on with that."""
@@ -323,7 +323,7 @@ async def followed_log(
         except ApiError as error:
             if error.code == 404 and has_ended:
                 break
-            if error.code in (404, _IN_STREAM):
+            if error.code in (404, IN_STREAM):
                 raise _broken_off(error) from None
             has_ended = False
             await asyncio.sleep(0.5)

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from dagwright.api import limits, names
 from dagwright.api.logs import LogState, after
 from dagwright.kube.client import PODS, ApiError, Client
-from dagwright.kube.following import LogReader, Spares, clock
+from dagwright.kube.following import IN_STREAM, LogReader, Spares, clock
 from dagwright.operator.archiver.pod_log import PodLog
 
 # Each stream takes memory here, and on its node one of the kubelet's 128 inotify instances.
@@ -106,7 +106,7 @@ class Reading:
         """Returns once all has been read that can be."""
         reader = LogReader(self._client, (log.namespace, log.name, names.MAIN), log.place, self._spares)
         reader.started_at(log.started_at)
-        followed_until, failing_since, pause = None, None, _FIRST_PAUSE
+        read_until, failing_since, pause = None, None, _FIRST_PAUSE
         while True:
             if log.size > limits.LOG_BYTES:
                 await log.changed.until(lambda: log.terminated or log.is_unwatched)
@@ -115,9 +115,10 @@ class Reading:
                 await self._read_once(log, reader, follow=follow)
             except ApiError as error:
                 if log.size > size:
-                    followed_until, failing_since, pause = None, None, _FIRST_PAUSE
-                is_gone, is_unknown = log.is_unwatched and await self._is_gone(log), error.code in (400, 404)
-                if (is_gone or is_unknown) and _ended_with(log, followed_until):
+                    read_until, failing_since, pause = None, None, _FIRST_PAUSE
+                is_gone = log.is_unwatched and await self._is_gone(log)
+                is_unknown = error.code in (400, 404, IN_STREAM)
+                if (is_gone or is_unknown) and _ended_with(log, read_until):
                     return LogState.COMPLETE
                 failing_since = (failing_since or clock()) if log.terminated or log.is_unwatched else None
                 patience = _PATIENCE_IF_UNKNOWN if is_unknown else _PATIENCE_IF_SILENT
@@ -127,21 +128,21 @@ class Reading:
                 pause = min(2 * pause, _LONGEST_PAUSE)
                 continue
             failing_since, pause = None, _FIRST_PAUSE
-            if follow:
-                followed_until = clock() if log.size <= limits.LOG_BYTES else None
+            if follow or had_ended:
+                read_until = clock() if had_ended or log.size <= limits.LOG_BYTES else None
                 await log.changed.until(lambda: log.terminated, _STATUS_LAG)
-            elif not had_ended:
+            else:
                 await self._wait_for_turn(log)
             if log.is_unwatched and not log.terminated:
                 await self._is_gone(log)
             # A kubelet that stops also ends a stream in order, so the end of a long one is believed the second time.
-            if (had_ended and log.size < size + _SMALL) or (log.size < _SMALL and _ended_with(log, followed_until)):
+            if (had_ended and log.size < size + _SMALL) or (log.size < _SMALL and _ended_with(log, read_until)):
                 if note := log.place.end_log():
                     await self._take(log, note)
                 return LogState.COMPLETE
 
 
-def _ended_with(log: PodLog, followed_until: float | None) -> bool:
+def _ended_with(log: PodLog, read_until: float | None) -> bool:
     """Tells whether a stream that ended in order at that time did so because the container had ended."""
     is_known = log.terminated.get("reason") not in ("ContainerStatusUnknown", "Unknown")
-    return followed_until is not None and is_known and log.ended_at <= followed_until + _STATUS_LAG
+    return read_until is not None and is_known and log.ended_at <= read_until + _STATUS_LAG

@@ -6,12 +6,15 @@ FROM ${BASE} AS base
 RUN python3 -m compileall -q -j 0 -x '/(site-packages|test|idlelib|tkinter|turtledemo|lib2to3)/' \
     "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 
-# Git fetches a pipeline's code. It depends on Perl, which none of the commands that are used need.
-# nss_wrapper gives ssh the line in /etc/passwd that it insists on.
-RUN apt-get update -qq && apt-get install -qq --no-install-recommends git openssh-client libnss-wrapper >/dev/null \
- && rm -rf /var/lib/apt/lists/* /var/cache/apt /usr/share/perl /usr/lib/*/perl /usr/lib/*/libperl.* \
-    /usr/bin/git-shell /usr/bin/scalar /usr/lib/git-core/git-daemon /usr/lib/git-core/git-http-* \
-    /usr/lib/git-core/git-imap-send /usr/lib/git-core/git-shell /usr/lib/git-core/scalar
+# Git fetches a pipeline's code. It is unpacked and not installed, which leaves out Perl and half of the size.
+# Scanners find it in status.d. nss_wrapper gives ssh the line in /etc/passwd that it insists on.
+RUN cd /tmp && apt-get update -qq && apt-get download -qq git \
+ && needs=$(dpkg-deb --field git_*.deb Depends | tr , '\n' | grep -v -e perl -e git-man | tr '\n' ,) \
+ && apt-get satisfy -qq --no-install-recommends "${needs}openssh-client, libnss-wrapper" >/dev/null \
+ && dpkg-deb --fsys-tarfile git_*.deb | tar -x -C / --keep-directory-symlink --exclude=share/doc --exclude=share/locale \
+    --exclude=scalar --exclude=git-shell --exclude=git-daemon --exclude='git-http-*' --exclude=git-imap-send ./usr \
+ && mkdir -p /var/lib/dpkg/status.d && dpkg-deb --field git_*.deb >/var/lib/dpkg/status.d/git \
+ && rm -rf git_*.deb /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb
 
 FROM base AS build
 # For a package index behind a private certificate authority.

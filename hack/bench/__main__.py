@@ -10,6 +10,7 @@ from hack.bench import (
     commands,
     dashboard,
     decisions,
+    environments,
     importing,
     kinds,
     limits,
@@ -24,6 +25,7 @@ from hack.bench import (
 GROUPS = {
     "pods": pods.measure,
     "objects": objects.measure,
+    "environments": environments.measure,
     "schedules": schedules.measure,
     "runs": load.live_runs,
     "graphs": scale.graphs,

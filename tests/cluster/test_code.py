@@ -1,12 +1,14 @@
 """Code from a real Git server and environments from a package index, on real pods."""
 
 import json
+import os
 
 import pytest
+import trustme
 
 from tests.support import bash, container, env, manifest, messages, output, python, secret
-from tests.support.code import uv_project
-from tests.support.stack import setting
+from tests.support.code import GitServer, over_ssh, uv_project
+from tests.support.stack import controller, setting
 
 pytestmark = pytest.mark.stack
 
@@ -82,6 +84,33 @@ def test_a_project_runs_from_git_with_its_lock_installed_once(ns, git_server, re
         ns.task("look", run, phase="Succeeded", attempt=2)
         assert output(ns.status(run), "look") == expected | {"commit": commit, "shop": version}
     assert len(package_index.downloads) == 2
+
+    # What the store has lost is made again, and the task loses no retry to that.
+    folder = f"/data/namespaces/{ns.kubectl('get', 'ns', ns.name, '-o=jsonpath={.metadata.uid}').stdout}"
+    controller("exec", "deployment/dagwright-store", "--", "rm", "-r", f"{folder}/code", f"{folder}/environments")
+    ns.cli("clear", "beside", "--all")
+    status = ns.until(lambda status: "finishedAt" in status and status["reopened"] == 2, "beside", 240)
+    assert status["phase"] == "Succeeded", messages(status)
+    assert output(status, "look") == expected | {"commit": second, "shop": 2}
+    assert len(package_index.downloads) == 4
+
+
+def test_the_images_git_speaks_https_and_ssh_as_any_user(ns, host, tmp_path):
+    stranger = {"podTemplate": {"spec": {"securityContext": {"runAsUser": 1234}}}}
+    with GitServer(host, tmp_path, authority := trustme.CA()) as server:
+        (library := server.repository("library")).push({"n": "1"})
+        (repository := server.repository()).write({".gitmodules": '[submodule "s"]\npath = s\nurl = ../library.git'})
+        os.mkdir(repository.folder / "s")
+        repository.git("update-index", "--add", "--cacheinfo", f"160000,{library.git('rev-parse', 'HEAD')},s")
+        repository.push()
+        with over_ssh(host, library) as (url, keys):
+            ns.create(secret("git", **keys, **{"ca.crt": authority.cert_pem.bytes().decode()}))
+            for name, git in (("https", {"url": repository.url, "path": "s"}), ("ssh", {"url": url})):
+                ns.start(
+                    bash("a", "test -f n"), name=name, code={"git": git | {"connection": "git"}}, defaults=stranger
+                )
+            for name in ("https", "ssh"):
+                assert (status := ns.finished(name, 240))["phase"] == "Succeeded", status["message"]
 
 
 def test_uv_lock_is_installed_in_a_users_image_and_a_stale_one_is_explained(ns, repository, package_index):

@@ -55,7 +55,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-class _Server(ThreadingHTTPServer):
+class Server(ThreadingHTTPServer):
     """Set `login` to a name and a password to require those. `requests` has the paths that were asked for."""
 
     def __init__(self, host, folder, authority=None):
@@ -104,7 +104,7 @@ class Repository:
         return self.git("rev-parse", "HEAD")
 
 
-class GitServer(_Server):
+class GitServer(Server):
     """Serves repositories through Git's own http-backend."""
 
     def repository(self, name="project"):
@@ -164,7 +164,7 @@ def _project_of(wheel):
     return re.sub(r"[-_.]+", "-", wheel.name.partition("-")[0]).lower()
 
 
-class PackageIndex(_Server):
+class PackageIndex(Server):
     """A simple index of the wheels in its folder. Give `env` to the tasks, as in `defaults={"env": index.env}`."""
 
     @property

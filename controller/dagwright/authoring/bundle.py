@@ -23,7 +23,7 @@ from dagwright.api.run import PipelineRunSpec
 from dagwright.authoring.allowance import Allowance
 from dagwright.authoring.code_checks import code_warnings
 from dagwright.authoring.documents import Document, Unreadable, content_of, read_documents
-from dagwright.authoring.writing import is_built, text_in
+from dagwright.authoring.writing import BuildOptions, is_built, text_in
 from dagwright.engine import effort
 from dagwright.engine.definition.compile import Definition, define
 from dagwright.engine.definition.extends import flatten
@@ -185,6 +185,8 @@ class Bundle:
     findings: list[Finding] = field(default_factory=list)
     # This counts Dagwright's resources, valid or not.
     resources: int = 0
+    # If this is set, only Python files are read.
+    _build: BuildOptions | None = None
     _written: list[_Resource] = field(default_factory=list)
     _folders: dict[Path, dict[tuple[str | None, str], Json]] = field(default_factory=dict)
     _definitions: dict[tuple[str | None, str], list[Definition]] = field(default_factory=dict)
@@ -192,8 +194,9 @@ class Bundle:
     _allowances: dict[Path, Allowance] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, paths: Iterable[Path], *, only_python: bool = False) -> "Bundle":
-        bundle = cls()._load(dict.fromkeys(file for path in paths for file in _files_under(path, only_python)))
+    def read(cls, paths: Iterable[Path], *, build: BuildOptions | None = None) -> "Bundle":
+        files = (file for path in paths for file in _files_under(path, only_python=build is not None))
+        bundle = cls(_build=build)._load(dict.fromkeys(files))
         for written in sorted(bundle._written, key=lambda each: each.kind != "Pipeline"):
             bundle._check(written)
         return bundle
@@ -211,7 +214,7 @@ class Bundle:
         if file.suffix == ".py":
             from dagwright.authoring.python.reading import read_python
 
-            documents = read_python(file)
+            documents = read_python(file, self._build)
         else:
             documents = read_documents(file, content := content_of(file))
             self._allowances[file] = Allowance(file, len(content))
@@ -316,6 +319,10 @@ class Bundle:
             written.document,
             [*warnings_of(definition), *islice(code_warnings(definition), MOST_PROBLEMS), *_nulls(written.spec)],
         )
+        if definition.spec.code:
+            from dagwright.authoring.checkout_checks import checkout_warnings
+
+            self.report(written.document, islice(checkout_warnings(definition, written.document.file), MOST_PROBLEMS))
         self.report(written.document, _too_large_to_apply(written.document.data))
 
     def _beside(self, folder: Path) -> dict[tuple[str | None, str], Json]:

@@ -13,7 +13,7 @@ from dagwright.kinds.python import Python
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-class _Module:
+class Module:
     """Holds what the checks of many tasks ask about one file."""
 
     def __init__(self, tree: ast.Module) -> None:
@@ -33,7 +33,7 @@ def _walk(tree: ast.AST) -> list[ast.AST]:
     return found
 
 
-def _call_problem(call: Python, module: _Module) -> str | None:
+def call_problem(call: Python, module: Module) -> str | None:
     if "@" in (name := call.callable.partition(":")[2]):
         return None
     if (function := module.functions.get(name)) is None:
@@ -86,12 +86,12 @@ def _names(tree: ast.AST, use: type[ast.expr_context] = ast.expr_context) -> set
 
 def code_warnings(definition: Definition) -> Iterator[Problem]:
     """Yields the mistakes in the Python files, only as warnings, since the task's image may have a newer Python."""
-    modules: dict[str, _Module] = {}
+    modules: dict[str, Module] = {}
     for path, text in definition.spec.files.items():
         if path.endswith(".py"):
             try:
                 effort.spend(20 + len(text))
-                modules[path.removesuffix(".py").replace("/", ".")] = _Module(tree := ast.parse(text.encode()))
+                modules[path.removesuffix(".py").replace("/", ".")] = Module(tree := ast.parse(text.encode()))
                 for message in _late_bindings(tree) if "dagwright" in text else ():
                     yield Problem(("spec", "files", path), message, warning=True)
             except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -101,5 +101,5 @@ def code_warnings(definition: Definition) -> Iterator[Problem]:
     for node in definition.nodes.values():
         task = node.task
         module = modules.get(task.python.callable.partition(":")[0]) if task.python else None
-        if task.python and module and (problem := _call_problem(task.python, module)):
+        if task.python and module and (problem := call_problem(task.python, module)):
             yield Problem((*node.field_path, "python", "callable"), problem, warning=True)

@@ -2,14 +2,21 @@
 
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
-from dagwright.api.fields import format_duration
+from dagwright.api.fields import Json, format_duration
 from dagwright.authoring.documents import plain_value
 
 BUILT_HEADER = "# Made by dagwright build from "
+
+
+class BuildOptions(NamedTuple):
+    """Says that Python files are read in order to write their YAML."""
+
+    # Unless this is None, each Pipeline refers to Git, and these are the defaults of its `code.git`.
+    git: Json | None = None
 
 
 class _Dumper(yaml.CSafeDumper):

@@ -8,10 +8,11 @@ import click
 
 from dagwright.api.problems import listing, suggestion
 from dagwright.authoring.bundle import Bundle, PipelineFile
+from dagwright.authoring.writing import BuildOptions
 
 
-def read_files(file: Path, extras: Sequence[Path], *, only_python: bool = False) -> Bundle:
-    bundle = Bundle.read([file, *extras], only_python=only_python)
+def read_files(file: Path, extras: Sequence[Path], *, build: BuildOptions | None = None) -> Bundle:
+    bundle = Bundle.read([file, *extras], build=build)
     for finding in bundle.findings:
         click.echo(finding.text.replace(": error: ", ": warning: ", finding.cluster_only), err=True)
     if any(finding.error and not finding.cluster_only for finding in bundle.findings):

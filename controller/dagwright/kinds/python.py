@@ -25,7 +25,7 @@ class Python(RunnerKind):  # type: ignore[no-redef]
     path: list[str] = Field([], description="Folders of the pipeline's files to import from as well, such as `src`.")
     args: list[Value] = Field([], description="Positional arguments.")
     kwargs: dict[str, Value] = Field({}, description="Keyword arguments.")
-    requirements: list[str] = Field([], description="Packages that pip installs first, such as `pandas==2.2.3`.")
+    requirements: list[str] = Field([], description="Packages to install for it, such as `pandas==2.2.3`.")
 
     @field_check("callable")
     @staticmethod

@@ -5,7 +5,11 @@ import os
 from pathlib import Path
 
 from dagwright.api.task import Task
+from dagwright.engine.run.view import RunView
+from dagwright.engine.task.instance import Instance
 from dagwright.runner.protocol import TaskError
+from dagwright.runner.work import write_files
+from dagwright.tasks.prepared import code_of
 
 
 def keep_environments(store: Path) -> None:
@@ -24,3 +28,14 @@ def from_working_tree(checkout: Task, tree: Path | None) -> Task:
         raise TaskError("the Pipeline's file is not in a checkout of spec.code.git.url; name one with --code")
     call = checkout.python.model_copy(update={"kwargs": checkout.python.kwargs | {"tree": str(tree.absolute())}})
     return checkout.model_copy(update={"python": call, "connections": []})
+
+
+def place_files(view: RunView, instance: Instance, store: str, folder: str) -> None:
+    """Fills the folder of a task that has no runner. Raises TaskError."""
+    if code := code_of(view, instance):
+        from dagwright.runner.code.receiving import unpack_code
+        from dagwright.runner.store import Folder
+
+        unpack_code(Folder(store), {"key": code.key, "files": view.definition.spec.files}, folder)
+    else:
+        write_files(folder, view.definition.spec.files)

@@ -19,16 +19,14 @@ from dagwright.engine.run.view import RunView
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.observations import Ended, Observation, Running
 from dagwright.kinds.base import ServiceKind
+from dagwright.local.code import place_files
 from dagwright.local.environment import environment_of
 from dagwright.local.isolation import isolated_runner
 from dagwright.local.world import LocalWorld
 from dagwright.runner import output_check, protocol
-from dagwright.runner.code.receiving import unpack_code
-from dagwright.runner.store import Folder
-from dagwright.runner.work import write_files
 from dagwright.tasks.kinds import own_secrets
 from dagwright.tasks.launchers import RUNNER_ARGS, SOURCE_VARIABLE, carried_runner
-from dagwright.tasks.prepared import code_of, prepared_process
+from dagwright.tasks.prepared import prepared_process
 from dagwright.tasks.results import Exit, as_checked, is_unchecked, result_of
 
 _GRACE_SECONDS = 5
@@ -73,10 +71,7 @@ class LocalAttempt:
             environment |= {protocol.JOB_FILE_VARIABLE: str(job), protocol.REPORT_VARIABLE: str(self._message)}
             environment[protocol.STORE_VARIABLE] = os.path.abspath(str(world.store))
         elif process.command:
-            if code := code_of(view, instance):
-                unpack_code(Folder(str(world.store)), {"key": code.key, "files": view.definition.spec.files}, str(work))
-            else:
-                write_files(str(work), view.definition.spec.files)
+            place_files(view, instance, str(world.store), str(work))
             command = [*process.command, *process.args]
             environment |= {protocol.OUTPUT_VARIABLE: str(self._message), protocol.FILES_VARIABLE: str(work)}
         else:

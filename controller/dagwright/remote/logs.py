@@ -44,16 +44,11 @@ class Wanted:
 async def wanted_entry(session: Session, run: Json, wanted: Wanted) -> Found:
     status = PipelineRunStatus.model_validate(run["status"])
     if not wanted.callback:
-        found = await entry_at(session, status, path_of(status, wanted.task, wanted.index))
-        entry = found.entry
-        # An attempt that failed for want of its code or its environment has the log of that.
-        if entry.reason == Reason.PREPARATION_FAILED and entry.waits_for and not wanted.attempt:
-            return await entry_at(session, status, Path("preparations", str(entry.waits_for.preparation)))
-        return found
+        return await entry_at(session, status, path_of(status, wanted.task, wanted.index))
     fired = [Path("callbacks", key) for key in status.callbacks]
-    if not (matching := [each for each in fired if (each.event, each.task) == (wanted.callback, wanted.task)]):
+    if not (found := [each for each in fired if (each.event, each.task) == (wanted.callback, wanted.task)]):
         raise Refusal(f"no {wanted.callback} callback of {wanted.task or 'the run'} has fired")
-    return await entry_at(session, status, max(matching, key=lambda each: each.number))
+    return await entry_at(session, status, max(found, key=lambda each: each.number))
 
 
 def _check_has_pods(found: Found) -> None:
@@ -69,6 +64,11 @@ async def pod_name(session: Session, run: Json, wanted: Wanted) -> str | None:
     """Returns None for the latest attempt of an item of which nothing is left to tell its number."""
     _check_has_pods(found := await wanted_entry(session, run, wanted))
     path, entry = found.path, found.entry
+    if entry.reason == Reason.PREPARATION_FAILED and entry.waits_for and wanted.attempt in (None, entry.attempt):
+        # It had no pod, and failed for want of its code or its environment.
+        return await pod_name(session, run, Wanted(wanted.run, str(entry.waits_for.preparation)))
+    if entry.reason == Reason.REUSED:
+        raise Refusal(f"{path} had no pod, as {entry.message}")
     is_known = entry.attempt > 0 or not path.indexes or entry.reason is not None
     if is_known and (wanted.attempt or 1) > entry.attempt:
         raise Refusal(f"{path} has had {entry.attempt} attempts: {entry.message or entry.phase}")

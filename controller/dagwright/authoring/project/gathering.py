@@ -51,12 +51,16 @@ class Gathered:
 
     @cached_property
     def path(self) -> list[str]:
+        return self.path_from(self.base)
+
+    @cached_property
+    def import_folders(self) -> list[Path]:
+        in_order = dict.fromkeys((self._layout.folders[0], *self._loaded.path, *sorted(self._import_folders)))
+        return [each for each in in_order if each in self._import_folders]
+
+    def path_from(self, base: Path) -> list[str]:
         """Returns the folders to import from, or nothing if the one that a task starts in is enough."""
-        base, in_order = (
-            self.base,
-            dict.fromkeys((self._layout.folders[0], *self._loaded.path, *sorted(self._import_folders))),
-        )
-        folders = [each.relative_to(base).as_posix() for each in in_order if each in self._import_folders]
+        folders = [each.relative_to(base).as_posix() for each in self.import_folders if each.is_relative_to(base)]
         return [] if folders == ["."] else folders
 
     def _add(self, files: Iterable[Path]) -> None:

@@ -4,6 +4,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 
 from dagwright.api.fields import Json
 from dagwright.authoring.project.gathering import Gathered
@@ -24,6 +25,14 @@ class Code:
         if (key := (modules, with_the_file)) not in self._gathered:
             self._gathered[key] = Gathered(self._loaded, sorted(modules), with_the_file=with_the_file)
         return self._gathered[key]
+
+    @property
+    def sources(self) -> set[Path]:
+        """Returns the files that the import has run or read, any of which may have shaped the graph."""
+        loaded = self._loaded
+        return {
+            path for path in (self.layout.file, *loaded.modules.values(), *loaded.read) if path.is_file()
+        } - loaded.written
 
     @cached_property
     def _by_name(self) -> dict[str, set[int]]:

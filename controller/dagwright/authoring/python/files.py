@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dagwright.api.fields import Json
+from dagwright.authoring.project.layout import Layout
 from dagwright.authoring.project.shipping import Shipment, code_files, folder_files
 from dagwright.authoring.python.code import Code
 from dagwright.runner.image import modules_of_our_image
@@ -21,6 +22,11 @@ def _module_of(body: Json) -> str:
     return str(body["python"]["callable"].partition(":")[0])
 
 
+def given_files(given: Any, layout: Layout) -> Shipment:
+    """Returns what `files=` gives. Raises CannotShip."""
+    return Shipment(dict(given)) if isinstance(given, Mapping) else folder_files(layout.file.parent / given, layout)
+
+
 def files_for(
     spec: Json, given: Any, code: Code, with_functions: Sequence[Json], with_modules: Sequence[Json]
 ) -> Shipment:
@@ -29,7 +35,7 @@ def files_for(
     Raises CannotShip.
     """
     layout = code.layout
-    own = Shipment(dict(given)) if isinstance(given, Mapping) else folder_files(layout.file.parent / given, layout)
+    own = given_files(given, layout)
     # A module that is named as text is the project's only if neither `files=` nor an image can have it.
     in_files = {str(name).partition("/")[0].removesuffix(".py") for name in own.files}
     with_modules = [

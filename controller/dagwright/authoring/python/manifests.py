@@ -16,7 +16,7 @@ from dagwright.api.pipeline import PipelineSpec
 from dagwright.authoring.project.ignoring import CannotShip
 from dagwright.authoring.python.code import Code
 from dagwright.authoring.python.edges import Parents, parents_of
-from dagwright.authoring.python.files import files_for
+from dagwright.authoring.python.files import files_for, given_files
 from dagwright.authoring.python.graph import (
     PLACEHOLDER,
     BaseGroup,
@@ -28,7 +28,10 @@ from dagwright.authoring.python.graph import (
     Task,
 )
 from dagwright.authoring.python.references import Reader, item_expression, output_expression, source_of_output
+from dagwright.authoring.python.referring import code_for
 from dagwright.authoring.python.values import written
+from dagwright.authoring.writing import BuildOptions
+from dagwright.engine.definition.merge import merge
 from dagwright.runner.functions import Use
 
 
@@ -124,7 +127,7 @@ def _tasks(graph: Graph, bodies: Mapping[Task, Json], parents: Parents) -> list[
     return tasks
 
 
-def manifest_of(pipeline: BasePipeline, code: Code) -> tuple[Json, list[str]]:
+def manifest_of(pipeline: BasePipeline, code: Code, build: BuildOptions | None) -> tuple[Json, list[str]]:
     """Returns the manifest, and warnings about the files that were left out of it. Raises Misuse."""
     for function, line in pipeline.uncalled_teardowns.items():
         raise Misuse(line, f"{function} is meant as a teardown, but is never called; add () to make it a task")
@@ -139,7 +142,14 @@ def manifest_of(pipeline: BasePipeline, code: Code) -> tuple[Json, list[str]]:
         raise Misuse(unused[0].line, "this task has no name, which is its first argument, and is no callback")
     tasks = _tasks(pipeline.graph, bodies, parents_of([*_edges_by_name(bodies), *pipeline.arrows], writer.reads))
     try:
-        shipment = files_for(spec, given, code, writer.with_functions, writer.with_modules)
+        if build and build.git is not None:
+            spec["code"] = merge({"git": build.git}, spec.get("code"))
+        if isinstance(spec.get("code"), dict) and isinstance(spec["code"].get("git", {}), dict):
+            calls = [*writer.with_functions, *writer.with_modules]
+            spec["code"] = code_for(spec["code"], code, calls, pins=build is not None)
+            shipment = given_files(given, code.layout)
+        else:
+            shipment = files_for(spec, given, code, writer.with_functions, writer.with_modules)
     except CannotShip as error:
         raise Misuse(pipeline.line, str(error)) from None
     manifest = {

@@ -13,6 +13,7 @@ from dagwright.authoring.python.code import Code
 from dagwright.authoring.python.functions import TaskFunction
 from dagwright.authoring.python.graph import READING, BaseGroup, Graph, Misuse, Reading, Task
 from dagwright.authoring.python.manifests import manifest_of
+from dagwright.authoring.writing import BuildOptions
 from dagwright.runner.functions import USES
 
 # This maps the attributes of Airflow's tasks to what replaces them here.
@@ -61,13 +62,13 @@ def _task_lines(graph: Graph, at: FieldPath) -> Iterator[tuple[FieldPath, int]]:
             yield from _task_lines(task.members, (*path, "group"))
 
 
-def read_python(file: FilePath) -> Iterator[Document]:
+def read_python(file: FilePath, build: BuildOptions | None = None) -> Iterator[Document]:
     """Runs the file and yields a document for each of its Pipelines. Raises Unreadable."""
     whole = file.resolve()
     token = READING.set(reading := Reading(str(whole)))
     try:
         code = Code(load(Layout.of(whole)), USES)
-        manifests = [manifest_of(pipeline, code) for pipeline in reading.pipelines]
+        manifests = [manifest_of(pipeline, code, build) for pipeline in reading.pipelines]
     except Misuse as misuse:
         raise Unreadable(file, misuse.line, str(misuse)) from None
     except (Exception, SystemExit) as error:

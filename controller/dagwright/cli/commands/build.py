@@ -16,16 +16,22 @@ from dagwright.cli.options import EXISTING_PATH
     help="Where the YAML goes, or - to print it. Default: beside each Python file.",
 )
 @click.option("--check", is_flag=True, help="Write nothing, and exit 1 if the YAML is not what would be written.")
-def build(path: Path, output: Path | None, check: bool) -> None:
+@click.option("--git", is_flag=True, help="Refer to the code in this checkout's remote, instead of holding its files.")
+@click.option("--ref", help="With --git: a branch or a tag. Default: the last commit that changed the project.")
+@click.option("--connection", metavar="SECRET", help="With --git: the Secret that has the repository's login.")
+def build(path: Path, output: Path | None, check: bool, git: bool, **of_git: str | None) -> None:
     """Write the Pipelines of Python files as YAML."""
     from dagwright.authoring.building import built, difference, stale
+    from dagwright.authoring.writing import BuildOptions
     from dagwright.cli.files import read_files
 
     printing = output == Path("-")
     if printing and check:
         raise click.UsageError("--check compares files, so it cannot go with -o -")
+    if (given := {name: value for name, value in sorted(of_git.items()) if value is not None}) and not git:
+        raise click.UsageError(f"--{min(given)} goes with --git")
     target = None if printing else output
-    wanted = built(read_files(path, (), only_python=True), path, target)
+    wanted = built(read_files(path, (), build=BuildOptions(given if git else None)), path, target)
     if printing:
         click.echo("---\n".join(wanted.values()), nl=False)
     changes = {} if printing else wanted | dict.fromkeys(stale(path, target, wanted), "")

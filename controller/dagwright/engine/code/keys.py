@@ -5,6 +5,7 @@ import json
 from dagwright.api.fields import Json
 from dagwright.api.run import OPEN
 from dagwright.engine.task.path import CODE
+from dagwright.runner.code import UNSTORED
 
 
 def prepared_keys(status: Json) -> set[str]:
@@ -19,7 +20,8 @@ def shared_by(status: Json) -> dict[str, str | None]:
     found: dict[str, str | None] = {}
     for name, entry in status.get("preparations", {}).items():
         if output := entry.get("output"):
-            found[json.loads(output)["key"] if name == CODE else name] = output
+            if not (key := json.loads(output)["key"]).endswith(UNSTORED):
+                found[key if name == CODE else name] = output
         elif name != CODE and entry["phase"] in OPEN and "stopping" not in entry:
             found[name] = None
     return found

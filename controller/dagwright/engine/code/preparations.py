@@ -12,6 +12,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 from dagwright.api import limits
+from dagwright.api.fields import map_at
 from dagwright.api.problems import Invalid
 from dagwright.api.run import FINAL, Awaited, Phase, Spent, TaskStatus
 from dagwright.engine import effort
@@ -28,6 +29,7 @@ from dagwright.engine.task.path import CODE
 from dagwright.engine.task.results import finish
 from dagwright.engine.task.stopping import reopened
 from dagwright.engine.templating.slots import SlotFinder
+from dagwright.runner.code import UNSTORED
 from dagwright.runner.protocol import TaskError
 
 # For this long, a failure also stands for the tasks that were not waiting for it.
@@ -68,6 +70,12 @@ def _await(draft: Draft, asker: Instance, name: str, recipe: Recipe | None = Non
     return Hold(Reason.WAITING_FOR_PREPARATION, f"waiting for {name}", Awaited(preparation=name))
 
 
+def _installs_for_itself(draft: Draft, instance: Instance) -> bool:
+    """A task can install its own requirements, so it neither waits for the store nor fails on their account."""
+    spent = draft[instance].spent
+    return bool(draft.watch(instance, "store", "") or (spent and spent.replacements >= _MOST_MISSES / 2))
+
+
 def _environment_of(draft: Draft, node: Node, instance: Instance | None) -> Recipe | None:
     """With no instance, a task has no recipe if that depends on a template. Raises Invalid or TaskError."""
     task, code = node.task, draft.status.code if draft.definition.checkout else None
@@ -75,8 +83,7 @@ def _environment_of(draft: Draft, node: Node, instance: Instance | None) -> Reci
     if not (recipes.gets_code(task) and task.has_python and (has_lock or (task.python and task.python.requirements))):
         return None
     setting = draft.world.pod_setting()
-    # A task can install its own requirements, so it does not wait for the store on their account.
-    if setting is None or (not has_lock and instance and draft.watch(instance, "store", "")):
+    if setting is None or (not has_lock and instance and _installs_for_itself(draft, instance)):
         return None
     effort.spend(100)
     part = recipes.installing_part(task)
@@ -121,7 +128,7 @@ def _by_preparations(draft: Draft, instance: Instance) -> tuple[str, Hold | Ende
         if found := _await(draft, instance, name := recipe.environment_name, recipe):
             return name, found
         key = json.loads(str(draft[preparation_of(draft.definition, name)].output))["key"]
-    draft.note(instance, environment=key)
+    draft.note(instance, environment=None if key is None or key.endswith(UNSTORED) else key)
     return None
 
 
@@ -143,9 +150,14 @@ def _by_other_runs(draft: Draft, instance: Instance) -> Hold | Ended | None:
     if recipe.shared_as is None or recipe.was_missing:
         return None
     shared = draft.watch(instance, "shared", recipe.shared_as)
-    is_current = not recipe.work.get("unpinned") or shared.made_by == (entry.waits_for and entry.waits_for.run)
-    if shared.output and is_current:
-        return Ended(Outcome.SUCCEEDED, Reason.REUSED, f"{shared.made_by} has the same", output=shared.output)
+    output, maker = shared.output, shared.made_by
+    if recipe.work.get("unpinned"):
+        # Open versions may have moved on since any build but the one that it has waited for.
+        maker = entry.waits_for.run if entry.waits_for else None
+        other = draft.watch(instance, "run", maker) if maker else None
+        output = map_at(other, "status", "preparations", instance.path.key).get("output")
+    if output:
+        return Ended(Outcome.SUCCEEDED, Reason.REUSED, f"{maker} has the same", output=output)
     if shared.building:
         pipeline, run = shared.building
         draft.watch(instance, "pipeline", pipeline)

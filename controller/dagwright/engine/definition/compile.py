@@ -160,7 +160,7 @@ class _Compiler:
             check_nesting(self._raw, ("spec",))
         if (size := json_bytes(self._raw, ("spec",))) > limits.DEFINITION_BYTES:
             message = f"is {size // 1024} KiB, and the limit is {limits.DEFINITION_BYTES // 1024} KiB"
-            raise Invalid([Problem(("spec",), f"{message}; put large files in an image")])
+            raise Invalid([Problem(("spec",), f"{message}; put large files in Git, with spec.code")])
 
     def _callback(self, graph: Graph, body: Json, at: FieldPath) -> Node:
         effort.spend(2 * TASK_STEPS)

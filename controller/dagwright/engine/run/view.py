@@ -24,6 +24,7 @@ from dagwright.engine.templating.rendering import (
     render_items,
     render_task,
 )
+from dagwright.runner.protocol import TaskError
 
 
 class RunView:
@@ -138,9 +139,9 @@ class RunView:
         return self.with_inputs(instance).task
 
     def recipe(self, preparation: Instance) -> Recipe:
-        """Returns what the pod of a preparation is to do."""
-        saved = self[preparation].recipe
-        assert saved
+        """Returns what the pod of a preparation is to do. Raises TaskError."""
+        if (saved := self[preparation].recipe) is None:
+            raise TaskError(f"{preparation} has nothing left to do")
         return Recipe(**outputs.saved_value(saved, self.stored, f"the recipe of {preparation}"))
 
     def condition_holds(self, instance: Instance) -> bool:

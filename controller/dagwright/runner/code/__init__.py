@@ -13,5 +13,7 @@ LOGIN_PREFIX = "DAGWRIGHT_GIT_"
 COMMIT_VARIABLE = "DAGWRIGHT_COMMIT"
 # A build in a user's image finds uv here.
 TOOLS_FOLDER = "/dagwright/tools"
+# A build gives a key with this ending if the store did not take requirements, which the tasks then install.
+UNSTORED = "/unstored"
 # In the archive of a lock, this file says how to install it.
 PLAN_FILE = ".dagwright-plan.json"

@@ -10,11 +10,11 @@ from hashlib import sha256
 from importlib import metadata
 from pathlib import Path
 
-from dagwright.runner.code import PLAN_FILE, archives
-from dagwright.runner.code.installers import Installers
+from dagwright.runner.code import PLAN_FILE, UNSTORED, archives
+from dagwright.runner.code.installers import Installers, InstallerFailed
 from dagwright.runner.code.platform import platform_name
 from dagwright.runner.code.receiving import MANIFEST
-from dagwright.runner.protocol import Fail
+from dagwright.runner.protocol import Fail, TaskError
 
 # Each takes memory, and a pod sees all the cores of its node.
 _MOST_COMPILERS = 4
@@ -49,12 +49,11 @@ def _finish(environment: Path, python: str, requirements: list[str], *, is_locke
     (environment / MANIFEST).write_text(json.dumps(about | {"requirements": requirements, "locked": is_locked}))
 
 
-def run(key: str, code: str | None, lock: str | None, requirements: list[str], unpinned: bool) -> dict[str, str]:
-    """Returns the key below which tasks find the environment. With open versions, that depends on which it got."""
+def _build(key: str, code: str | None, lock: str | None, requirements: list[str], unpinned: bool) -> str:
     store, platform, made = archives.own_store(), platform_name(), f"{key}/pinned"
     if not unpinned and store.has(f"{made}/{platform}"):
         print("the store has this environment already")
-        return {"key": made}
+        return made
     scratch = Path(tempfile.mkdtemp()).resolve()
     environment, project = scratch / "environment", scratch / "project"
     project.mkdir()
@@ -74,4 +73,15 @@ def run(key: str, code: str | None, lock: str | None, requirements: list[str], u
     if not store.has(f"{made}/{platform}"):
         _finish(environment, installers.python, requirements, is_locked=bool(lock))
         print(f"stored {archives.put(store, f'{made}/{platform}', str(environment)):,} bytes for {platform}")
-    return {"key": made}
+    return made
+
+
+def run(key: str, code: str | None, lock: str | None, requirements: list[str], unpinned: bool) -> dict[str, str]:
+    """Returns the key below which tasks find the environment. With open versions, that depends on which it got."""
+    try:
+        return {"key": _build(key, code, lock, requirements, unpinned)}
+    except TaskError as error:
+        if lock or isinstance(error, (Fail, InstallerFailed)):
+            raise
+        print(f"{error}; each task will install the requirements itself")
+        return {"key": key + UNSTORED}

@@ -5,25 +5,20 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Mapping
-from hashlib import sha256
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from dagwright.runner.code import LOGIN_PREFIX, archives
 from dagwright.runner.code.git import Remote, ignored_in
 from dagwright.runner.code.locks import copy_lock
+from dagwright.runner.code.sources import first_changed
 from dagwright.runner.masking import connection
 from dagwright.runner.protocol import Fail
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _LONGEST_LFS_POINTER = 1024
 _WORKING_TREE = "working-tree"
-
-
-def source_hash(content: bytes) -> str:
-    """Returns the same for a file whichever line ends Git has given it."""
-    return sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
 class _Copier:
@@ -60,15 +55,6 @@ class _Copier:
             shutil.copy(path, to)
 
 
-def _check_graph(files: Path, built_from: Mapping[str, str], commit: str) -> None:
-    for name, known in built_from.items():
-        if not (file := files / name).is_file() or source_hash(file.read_bytes()) != known:
-            raise Fail(
-                f"{name} in commit {commit[:12]} is not the one that this Pipeline was built from, so its graph may "
-                "differ; run dagwright build on that commit and apply the result, or push what was built"
-            )
-
-
 def _keep(store: archives.Store, key: str, files: Path, lock_file: str | None, commit: str) -> dict[str, Any]:
     about: dict[str, Any] = {"key": key, "commit": commit}
     if (unpinned := copy_lock(files, lock_file, lock := files.with_name("lock"))) is not None:
@@ -93,7 +79,7 @@ def run(
     """Returns what the run pins. A local run gives `tree`, a folder that stands in for the repository."""
     store, scratch = archives.own_store(), Path(tempfile.mkdtemp()).resolve()
     if tree:
-        commit, root, built_from = _WORKING_TREE, Path(tree).resolve(), {}
+        commit, root = _WORKING_TREE, Path(tree).resolve()
         print(f"using the working tree in {root / path}")
         if known := _known(store, f"{key}/{commit}"):
             return known
@@ -110,5 +96,9 @@ def run(
     if not (folder.is_dir() and folder.is_relative_to(root)) or ".git" in folder.relative_to(root).parts:
         raise Fail(f"{tree or f'commit {commit[:12]}'} has no folder {path!r}, which spec.code.git.path names")
     _Copier(root, folder, ignored).copy(folder, files := scratch / "files")
-    _check_graph(files, built_from, commit)
+    if changed := first_changed(files, built_from):
+        raise Fail(
+            f"{changed} in commit {commit[:12]} is not the one that this Pipeline was built from, so its graph may "
+            "differ; run dagwright build on that commit and apply the result, or push what was built"
+        )
     return _keep(store, f"{key}/{commit}", files, lock_file, commit)

@@ -39,6 +39,10 @@ _FOR_UV = {
 }
 
 
+class InstallerFailed(TaskError):
+    """Reports a failure of pip or uv that may pass."""
+
+
 def _cause(lines: Sequence[str]) -> str:
     """Picks what explains a failure from the end of an installer's output."""
     errors = [line[7:] for line in lines if line.startswith("ERROR: ") and "for help visit" not in line]
@@ -73,10 +77,10 @@ class Installers:
                 print(line, end="")
                 lines.append(line.rstrip())
         if process.returncode < 0:
-            raise TaskError(f"{failure}: it was killed, perhaps for lack of memory; raise resources.limits.memory")
+            raise InstallerFailed(f"{failure}: it was killed, perhaps for lack of memory; see resources.limits")
         if process.returncode:
             may_pass = any(map(_MAY_PASS.search, lines))
-            raise (TaskError if may_pass else Fail)(f"{failure}: {_cause(list(lines))}")
+            raise (InstallerFailed if may_pass else Fail)(f"{failure}: {_cause(list(lines))}")
 
     def create(self) -> None:
         command = [os.path.realpath(sys.executable), "-m", "venv", "--without-pip", str(self._environment)]

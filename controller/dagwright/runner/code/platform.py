@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+import site
 import sys
 from hashlib import sha256
 
@@ -20,10 +21,6 @@ def architecture() -> str:
     return _ARCHITECTURES.get(machine := os.uname().machine, machine)
 
 
-def package_folders() -> list[str]:
-    return [each for each in sys.path if each.endswith(("site-packages", "dist-packages")) and os.path.isdir(each)]
-
-
 def _read(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
@@ -34,7 +31,8 @@ def _read(path: str) -> bytes:
 
 def platform_name() -> str:
     """Returns the same name in a build's pod as in that of a task which can use what was built."""
-    packages = [name for each in package_folders() for name in sorted(os.listdir(each)) if name.endswith("-info")]
+    folders = filter(os.path.isdir, site.getsitepackages())
+    packages = [name for each in folders for name in sorted(os.listdir(each)) if name.endswith("-info")]
     indexes = sorted(f"{name.upper()}={value}" for name, value in os.environ.items() if _INDEXES.fullmatch(name))
     named = " ".join(os.environ.get(name, "") for name in ("PIP_CONFIG_FILE", "PIP_CONSTRAINT")).split()
     settings = [repr(indexes).encode(), *(_read(path) for path in ("/etc/pip.conf", *named) if path[0] == "/")]

@@ -11,7 +11,7 @@ from typing import Any
 
 from dagwright.runner.calling import own_import
 from dagwright.runner.code import archives
-from dagwright.runner.code.platform import package_folders, platform_name
+from dagwright.runner.code.platform import platform_name
 from dagwright.runner.protocol import BINARY_SUFFIX
 from dagwright.runner.work import write_files
 
@@ -55,7 +55,8 @@ def _move_scripts(folder: str, built_in: str) -> None:
 
 def _activate(folder: str, about: Mapping[str, Any], project: str | None, *, keeps_image: bool) -> None:
     """Makes this process, and the Python that its subprocesses find, import from the environment."""
-    own, of_image = f"{folder}/{about['site']}", package_folders()
+    own, given = f"{folder}/{about['site']}", os.environ.get("PYTHONPATH", "").split(":")
+    of_image = [each for each in sys.path if each.endswith("-packages") and each not in given]
     _move_scripts(folder, about["builtIn"])
     # Subprocesses get Dagwright itself, and none of the packages that lie beside it.
     os.mkdir(ours := f"{folder}/dagwright")
@@ -69,11 +70,11 @@ def _activate(folder: str, about: Mapping[str, Any], project: str | None, *, kee
     with open(f"{own}/~dagwright.pth", "w") as file:
         file.write("\n".join(lines) + "\n")
     _put_first("PATH", f"{folder}/bin")
-    if keeps_image:
-        sys.path += of_image
-    if keeps_image and (given := os.environ.get("PYTHONPATH", "").split(":")) != [""]:
-        # The image may have its packages on PYTHONPATH.
-        sys.path.insert(next((at for at, each in enumerate(sys.path) if each in given), 0), own)
+    sys.path += of_image if keeps_image else ()
+    if shadowing := [at for at, each in enumerate(sys.path) if each and each in given]:
+        sys.path.insert(shadowing[0], own)
+    if not about["locked"]:
+        # Requirements alone add to the image, so its own programs see them too, as dbt must see an adapter.
         _put_first("PYTHONPATH", own)
 
 

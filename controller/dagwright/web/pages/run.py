@@ -99,7 +99,7 @@ async def graph(request: web.Request) -> web.Response:
         about["tasks"],
     )
     looks = [_edge_look(tasks, edge.parent, edge.child) for edge in picture.edges] if picture else []
-    rows, paging = visit.paged(list(tasks.items()), _ROWS)
+    rows, paging = visit.paged([*about["status"].get("preparations", {}).items(), *tasks.items()], _ROWS)
     callbacks = [(Path("callbacks", key), entry) for key, entry in about["status"].get("callbacks", {}).items()]
     return await visit.page("run", picture=picture, looks=looks, rows=rows, paging=paging, callbacks=callbacks, **about)
 

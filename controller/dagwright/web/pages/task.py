@@ -14,6 +14,7 @@ from dagwright.api.task import Task
 from dagwright.authoring.writing import to_yaml
 from dagwright.engine.definition.revision import read_revision
 from dagwright.engine.run.view import RunView
+from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.attempts import changed
 from dagwright.engine.task.instance import instance_at
 from dagwright.engine.task.outputs import Stored
@@ -90,7 +91,8 @@ async def _tab(visit: Visit, tab: str, about: Json, wanted: Wanted, found: Found
             return {"rendered": await _rendered(visit, about, found, wanted.attempt or entry.attempt or 1)}
         if entry.for_each or entry.members:
             return {"absent": "Choose an item." if entry.for_each else "Choose a task."}
-        if not found.path.indexes and not (entry.pod or any(each.pod for each in entry.history)):
+        has_had_a_pod = entry.pod or any(each.pod for each in entry.history)
+        if not (found.path.indexes or has_had_a_pod or entry.reason == Reason.PREPARATION_FAILED):
             return {"absent": "It has had no pod."}
         if tab == "events":
             return {"events": await _events(visit, about, wanted)}

@@ -736,7 +736,7 @@ spec:
                           description: Keyword arguments.
                           type: object
                         requirements:
-                          description: Packages that pip installs first, such as `pandas==2.2.3`.
+                          description: Packages to install for it, such as `pandas==2.2.3`.
                           items:
                             type: string
                           type: array
@@ -1291,7 +1291,7 @@ spec:
                           description: Keyword arguments.
                           type: object
                         requirements:
-                          description: Packages that pip installs first, such as `pandas==2.2.3`.
+                          description: Packages to install for it, such as `pandas==2.2.3`.
                           items:
                             type: string
                           type: array

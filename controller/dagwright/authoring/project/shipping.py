@@ -38,7 +38,7 @@ def _check_size(files: Collection[Path], layout: Layout) -> None:
         named = ", ".join(f"{_shown(file, layout)} ({sizes[file] // limits.KIB:,} KiB)" for file in largest)
         raise CannotShip(
             f"the files come to {total // limits.KIB:,} KiB, and the limit is {limits.DEFINITION_BYTES // limits.KIB} "
-            f"KiB; the largest are {named}. Refer to Git with code= or build --git, or have Git ignore what no task needs"
+            f"KiB; the largest are {named}. Use code= or build --git, or have Git ignore what no task needs"
         )
 
 

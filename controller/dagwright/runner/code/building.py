@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 from dagwright.runner.code import PLAN_FILE, UNSTORED, archives
-from dagwright.runner.code.installers import Installers, InstallerFailed
+from dagwright.runner.code.installers import InstallerFailed, Installers
 from dagwright.runner.code.platform import platform_name
 from dagwright.runner.code.receiving import MANIFEST
 from dagwright.runner.protocol import Fail, TaskError

@@ -31,7 +31,7 @@ bench: up ## Time Dagwright beside a bare client, and with BESIDE=COMMIT beside 
 soak: up ## Simulate 100,000 histories, take out each guard, strike the real cluster, and apply extreme resources; about two hours
 	$(BIN)/python -m tests.simulation --histories 100000
 	$(BIN)/python -m tests.simulation.guards
-	hack/stack run $(BIN)/pytest -q -s tests/simulation/soak_cluster.py
+	hack/stack run $(BIN)/pytest -q -s tests/cluster/soak_code.py tests/simulation/soak_cluster.py
 	hack/stack run $(BIN)/pytest -q -s tests/extremes/soak_extremes.py tests/cluster/soak_memory.py tests/authoring/soak_large_files.py
 
 airflow: $(VENV) ## Import and run Airflow's example DAGs, and compare with Airflow's own runs of them

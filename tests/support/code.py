@@ -135,9 +135,15 @@ def over_ssh(host, repository):
     import asyncssh
 
     async def upload(session):
-        child = await asyncio.create_subprocess_exec("git", "upload-pack", repository.bare, stdin=-1, stdout=-1)
-        await session.redirect(stdin=child.stdin, stdout=child.stdout, send_eof=False)
-        await session.stdout.drain()
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        child = await asyncio.create_subprocess_exec("git", "upload-pack", repository.bare, **pipes)
+
+        async def relay(source, target):
+            while piece := await source.read(1 << 16):
+                target.write(piece)
+            target.write_eof()
+
+        await asyncio.gather(relay(session.stdin, child.stdin), relay(child.stdout, session.stdout))
         session.exit(await child.wait())
 
     async def listen():
@@ -158,6 +164,8 @@ def over_ssh(host, repository):
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         server.close()
+        loop.run_until_complete(asyncio.sleep(0.05))
+        loop.close()
 
 
 def _project_of(wheel):

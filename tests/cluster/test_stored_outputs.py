@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from dagwright.api import names
 from tests.support import bash, messages, output, python
-from tests.support.stack import eventually, setting
+from tests.support.stack import eventually, nodes, setting
 
 pytestmark = pytest.mark.stack
 
@@ -30,16 +30,16 @@ DATA = random.Random(1).randbytes(5_000_000)
 DIGEST = [hashlib.sha256(DATA).hexdigest(), sum(range(200_000)), "ff"]
 
 
-def test_data_passes_between_nodes_and_images_and_outlasts_its_pods_and_its_run(ns, nodes, page, home, tmp_path):
+def test_data_passes_between_nodes_and_images_and_outlasts_its_pods_and_its_run(ns, page, home, tmp_path):
     def on(node):
         return {"podTemplate": {"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}}}
 
     oldest, given = setting("STACK_PYTHON"), ("{{ outputs.copy }}", "{{ outputs.make.rows }}", "{{ outputs.make.raw }}")
-    copy = bash("copy", 'cp -r "$SITE" "$DAGWRIGHT_OUTPUT"', ["make"], outputFormat="File", **on(nodes[1]))
+    copy = bash("copy", 'cp -r "$SITE" "$DAGWRIGHT_OUTPUT"', ["make"], outputFormat="File", **on(nodes()[1]))
     status = ns.run(
-        python("make", "jobs:make", image=oldest, **on(nodes[0])),
+        python("make", "jobs:make", image=oldest, **on(nodes()[0])),
         copy | {"env": [{"name": "SITE", "value": "{{ outputs.make.site }}"}]},
-        python("read", "jobs:digest", *given, after=["copy"], image=oldest, **on(nodes[0])),
+        python("read", "jobs:digest", *given, after=["copy"], image=oldest, **on(nodes()[0])),
         files={"jobs.py": JOBS},
     )
     assert output(status, "read") == DIGEST, messages(status)
@@ -56,7 +56,7 @@ def test_data_passes_between_nodes_and_images_and_outlasts_its_pods_and_its_run(
         page.get_by_role("row", name="a file named report.html").get_by_role("link").click()
     assert download.value.suggested_filename == "report.html"
     assert download.value.path().read_text() == "<script>alert(1)</script>"
-    expect(page.locator("tbody tr")).to_have_count(4)
+    expect(page.get_by_role("link", name="Download")).to_have_count(4)
 
     assert "has bytes under raw; add those keys" in ns.cli("output", "test", "make", code=1)
     assert ns.cli("output", "test", "make", "rows", "199999") == "199999\n"

@@ -4,6 +4,8 @@ import io
 import json
 import os
 import random
+import signal
+import socket
 import subprocess
 import sys
 
@@ -12,10 +14,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dagwright.api.task import Task
+from dagwright.runner import protocol
+from dagwright.runner.airflow.context import as_output
 from dagwright.runner.masking import Secrets
 from dagwright.runner.outputs import json_text, place_of, splitting
 from dagwright.runner.outputs.checking import Check
 from dagwright.runner.protocol import Fail
+from dagwright.tasks.kinds import process_for
 from tests.support import bash, env, kind, messages, output, phases, python, secret
 from tests.support.local import dagwright
 from tests.support.scripted import reply
@@ -132,6 +138,56 @@ def test_http_saves_a_reply_as_a_file_and_sends_one(run_locally, scripted):
         kind("put", "http", ["get"], url=server.url, body="{{ outputs.get }}"),
     )
     assert (status["phase"], got) == ("Succeeded", [content])
+
+
+def test_many_hits_pass_and_documents_can_be_a_file_that_a_task_wrote(run_locally, scripted):
+    def answer(**body):
+        return reply(200, json.dumps(body).encode(), Content_Type="application/json", X_Elastic_Product="Elasticsearch")
+
+    hits = [{"_id": str(number), "_source": {"text": "x" * 1000}} for number in range(600)]
+    server = scripted(
+        answer(_shards={"total": 1, "successful": 1}, hits={"hits": hits}),
+        answer(errors=False, items=[{"update": {"status": 201, "result": "created"}}]),
+    )
+    where, write = {"connection": "search", "index": "i"}, """echo '{"id": 7}' > "$DAGWRIGHT_OUTPUT\""""
+    status = run_locally(
+        kind("find", "elasticsearch", action="search", limit=600, **where),
+        python("last", "builtins:str", "{{ outputs.find[-1]._id }}", after=["find"]),
+        bash("write", write, ["find"], outputFormat="File"),
+        kind("load", "elasticsearch", ["write"], documentsFile="{{ outputs.write }}", **where),
+        beside=[secret("search", url=server.url)],
+    )
+    assert (status["phase"], output(status, "last")) == ("Succeeded", "599"), messages(status)
+    assert b'"doc":{"id":7}' in server.requests[-1].body
+
+
+def test_a_large_xcom_is_the_plain_output_like_a_small_one():
+    assert as_output({"return_value": (rows := ["x" * 600_000])}) == rows
+
+
+def test_a_disk_that_is_full_fails_the_attempt_saying_so(run_locally):
+    jobs = "from resource import *\ndef run(): return setrlimit(RLIMIT_FSIZE, (9999, 9999)) or ['x' * 600_000]"
+    status = run_locally(python("a", "jobs:run"), files={"jobs.py": jobs})
+    assert "written to the pod's disk: [Errno 27] File too large" in messages(status)["a"]
+
+
+def test_sigterm_while_a_file_is_being_sent_is_no_success(tmp_path):
+    task = Task.model_validate(bash("a", 'echo x > "$DAGWRIGHT_OUTPUT"', outputFormat="File"))
+    (token := tmp_path / "token").write_text("token")
+    boot = f"import dagwright.runner.protocol as p; p.TOKEN_FILE = '{token}'; import dagwright.runner.__main__"
+    command = [sys.executable, "-c", boot]
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        variables = {
+            protocol.JOB_VARIABLE: json.dumps(process_for(task, {}).job | {"outputKey": "key"}),
+            protocol.STORE_VARIABLE: f"127.0.0.1:{silent.getsockname()[1]} hash pass",
+            protocol.REPORT_VARIABLE: str(tmp_path / "report"),
+            "TMPDIR": str(tmp_path),
+        }
+        silent.settimeout(60)
+        with subprocess.Popen(command, env=os.environ | variables) as runner, silent.accept()[0]:
+            runner.terminate()
+            assert runner.wait(50) == 128 + signal.SIGTERM
+    assert protocol.Report((tmp_path / "report").read_text()).interrupted
 
 
 REFUSED = {

@@ -79,7 +79,7 @@ def _of_runner(task: Task, exit: Exit) -> Ended:
         output = report.output(exit.log_tail)
         if output and report.in_base64:
             output = read_output(base64.b64decode(output), task.output_format)
-        return Ended(Outcome.SUCCEEDED, output=output, has_parts=report.has_parts, vouched=True)
+        return Ended(Outcome.SUCCEEDED, output=output, has_parts=report.has_parts and bool(output), vouched=True)
     if report.lacks:
         return unprepared(report)
     if isinstance(report.oversize, int):

@@ -147,11 +147,12 @@ def text_of(value: Any, encode: Callable[[Any], str] = compact_json) -> tuple[st
 
 
 def _is_sound(part: Part) -> bool:
-    numbers = part.number, part.bytes, part.length or 0, part.mode or 0
-    name = part.name if part.type in PATHS else "none"
+    numbers, name = [part.number, part.bytes, *(n for n in (part.length, part.mode) if n is not None)], part.name
     is_a_name = isinstance(name, str) and name.isprintable() and name not in ("", ".", "..") and "/" not in name
     in_range = all(type(each) is int and 0 <= each < 2**63 for each in numbers) and (part.mode or 0) <= 0o777
-    return part.type in PART_TYPES and is_a_name and in_range and not part.within
+    return (
+        part.type in PART_TYPES and (is_a_name if part.type in PATHS else name is None) and in_range and not part.within
+    )
 
 
 def as_reported(text: str, task: str, pod: str) -> Any:

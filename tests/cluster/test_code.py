@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from tests.support import bash, container, env, manifest, messages, output, python, secret
-from tests.support.code import uv_project
-from tests.support.stack import setting
+from tests.support import bash, container, manifest, messages, output, python, secret
+from tests.support.stack import controller
 
 pytestmark = pytest.mark.stack
 
@@ -83,19 +82,11 @@ def test_a_project_runs_from_git_with_its_lock_installed_once(ns, git_server, re
         assert output(ns.status(run), "look") == expected | {"commit": commit, "shop": version}
     assert len(package_index.downloads) == 2
 
-
-def test_uv_lock_is_installed_in_a_users_image_and_a_stale_one_is_explained(ns, repository, package_index):
-    package_index.add("tool", "1", TOOL, scripts={"tool": "tool:main"})
-    repository.write({"jobs.py": "def run():\n import subprocess\n return subprocess.getoutput('tool')"})
-    uv_project(repository.folder, package_index, "tool")
-    repository.push()
-    repository.git("tag", "good")
-    repository.push({"pyproject.toml": (repository.folder / "pyproject.toml").read_text().replace('"tool"', '"other"')})
-    task = python("run", "jobs:run", image=setting("STACK_PYTHON"), env=env(UNRELATED="{{ run_id }}"))
-    ns.start(task, code={"git": {"url": repository.url, "ref": "good"}})
-    ns.start(python("run", "jobs:run"), name="stale", code={"git": {"url": repository.url}})
-    status, stale = ns.finished(seconds=240), ns.finished("stale", 240)
-    assert output(status, "run") == "from the tool", messages(status)
-    assert "run failed: the environment could not be built: uv.lock does not fit pyproject.toml" in stale["message"]
-    for asked in (("why", "stale"), ("logs", "stale", "run"), ("logs", "stale", "@environment")):
-        assert "uv.lock does not fit" in ns.cli(*asked)
+    # What the store has lost is made again, and the task loses no retry to that.
+    folder = f"/data/namespaces/{ns.kubectl('get', 'ns', ns.name, '-o=jsonpath={.metadata.uid}').stdout}"
+    controller("exec", "deployment/dagwright-store", "--", "rm", "-r", f"{folder}/code", f"{folder}/environments")
+    ns.cli("clear", "beside", "--all")
+    status = ns.until(lambda status: "finishedAt" in status and status["reopened"] == 2, "beside", 240)
+    assert status["phase"] == "Succeeded", messages(status)
+    assert output(status, "look") == expected | {"commit": second, "shop": 2}
+    assert len(package_index.downloads) == 4

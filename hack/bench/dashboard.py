@@ -18,7 +18,7 @@ new PerformanceObserver((list) => list.getEntries().forEach((each) => (longest =
 _HUNDRED_MB = 'sleep 2; seq -f "%099.0f" 1000000; echo the end; sleep 600'
 
 
-async def _shown(page: Page, url: str) -> float:
+async def shown(page: Page, url: str) -> float:
     start = time.monotonic()
     response = await page.goto(url)
     await page.evaluate(_PAINTED)
@@ -27,7 +27,7 @@ async def _shown(page: Page, url: str) -> float:
     return time.monotonic() - start
 
 
-async def _settled(client: Client, space: str, name: str, holds: str = "finishedAt") -> None:
+async def settled(client: Client, space: str, name: str, holds: str = "finishedAt") -> None:
     while holds not in str((await client.get(RUNS, space, name) or {})["status"]):  # noqa: ASYNC110
         await asyncio.sleep(0.2)
 
@@ -43,7 +43,7 @@ async def _fill(client: Client, space: str) -> None:
     runs = [*((f"p{n % 48:03}", n) for n in range(48 * 12)), ("graph", 0), *(("grid", n) for n in range(100))]
     await in_batches(client.create(RUNS, space, manifest("PipelineRun", f"{p}-{n}", pipeline=p)) for p, n in runs)
     for name, number in runs[-101:]:
-        await _settled(client, space, f"{name}-{number}")
+        await settled(client, space, f"{name}-{number}")
 
 
 async def _change_of_state(client: Client, space: str, page: Page, base: str) -> list[float]:
@@ -70,7 +70,7 @@ async def _large_log(client: Client, space: str, page: Page, other: Page, base: 
         PIPELINES, space, manifest("Pipeline", "log", tasks=[{"name": "a", "bash": {"script": _HUNDRED_MB}}])
     )
     await client.create(RUNS, space, manifest("PipelineRun", "log", pipeline="log"))
-    await _settled(client, space, "log", "'node'")
+    await settled(client, space, "log", "'node'")
     await page.goto(f"{base}/runs/log/task?task=a")
     await page.evaluate(_LONGEST_TASK)
     answers = []
@@ -98,6 +98,6 @@ async def measure(client: Client) -> None:
                 ("a grid of 100 runs by 100 tasks", "/pipelines/grid"),
                 ("a run of 500 tasks and 4,900 edges", "/runs/graph-0"),
             ):
-                print(f"  {title}: {spread([await _shown(page, base + path) for _ in range(5)])}", flush=True)
+                print(f"  {title}: {spread([await shown(page, base + path) for _ in range(5)])}", flush=True)
             print(f"  a change of state shows after {spread(await _change_of_state(client, space, page, base))}")
             await _large_log(client, space, page, other, base)

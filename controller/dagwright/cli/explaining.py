@@ -1,17 +1,20 @@
 """Does the work of `why` and `logs`."""
 
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 import click
 from rich.text import Text
 
+from dagwright import archive
 from dagwright.cli.cluster import waiting
 from dagwright.cli.display import console, verdict
 from dagwright.cli.options import backfill_named
 from dagwright.kube.client import BACKFILLS, PIPELINES, RUNS
 from dagwright.remote.errors import with_error
 from dagwright.remote.history import Choice, page_of
-from dagwright.remote.logs import Wanted, open_log, wait_for_start
+from dagwright.remote.attempts import Wanted, wait_for_start
+from dagwright.remote.logs import open_log
 from dagwright.remote.runs import FoundRun, find_run, note_on, stored_run
 from dagwright.remote.session import Refusal, Session, of_pipeline
 from dagwright.remote.why import Culprit, Finding, Fix, Inquiry, Tail, Verdict
@@ -77,13 +80,27 @@ async def why(session: Session, name: str, task: str | None) -> None:
         screen.print(Text.assemble(f"  {fix.command}", (f"  # {fix.note}" if fix.note else "", "dim")))
 
 
+async def _run_with_log(session: Session, wanted: Wanted, follow: bool) -> FoundRun | None:
+    """Returns None for a run that only the archive can have."""
+    try:
+        found = await find_run(session, wanted.run)
+    except Refusal:
+        if archive.is_configured():
+            return None
+        raise
+    if follow and not found.is_stored:
+        return replace(found, run=await wait_for_start(session, found.run, wanted))
+    return found
+
+
 async def logs(session: Session, wanted: Wanted, follow: bool) -> None:
     session = waiting(session) if follow else session
-    run = await session.client.get(RUNS, session.namespace, wanted.run)
-    if run and follow:
-        run = await wait_for_start(session, run, wanted)
-    log = await open_log(session, run, wanted, follow=follow)
-    if log.source != "pod":
-        click.echo(f"(the pod is gone; this is from the {log.source})", err=True)
-    async for text in log.text:
-        click.echo(text, nl=False)
+    found = await _run_with_log(session, wanted, follow)
+    log = await open_log(found.session if found else session, found.run if found else None, wanted, follow=follow)
+    told = [*log.notes]
+    for note in told:
+        click.echo(f"({note})", err=True)
+    async for piece in log.pieces:
+        click.echo(piece, nl=False)
+    for note in log.notes[len(told) :]:
+        click.echo(f"({note})", err=True)

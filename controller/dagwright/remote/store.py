@@ -13,6 +13,10 @@ BRIEFLY = 3
 PATIENTLY = 20
 
 
+class NoStore(Missing):
+    """There is no store, or none for this namespace or this user."""
+
+
 class StoreAway(Refusal):
     """There is a store, and it may have what was asked for, but it cannot be read now."""
 
@@ -28,9 +32,9 @@ async def from_store(session: Session, path: str, silence: int = PATIENTLY, /, *
         # A role, or the CRDs, may be from before there was a store.
         if error.code not in (403, 404):
             raise
-        raise Missing("the store is not for you to read; that takes the right to get storepasses") from None
+        raise NoStore("the store is not for you to read; that takes the right to get storepasses") from None
     if found is None:
-        raise Missing(f"the store has nothing of the namespace {session.namespace}")
+        raise NoStore(f"the store has nothing of the namespace {session.namespace}")
     proxy, headers = found["spec"]["proxy"], {PASS_HEADER: found["spec"]["token"]}
     try:
         async with contextlib.aclosing(session.client.download(proxy + path, query, headers, silence)) as pieces:
@@ -38,7 +42,8 @@ async def from_store(session: Session, path: str, silence: int = PATIENTLY, /, *
                 yield piece
     except ApiError as error:
         if error.code == 404:
-            raise Missing(f"the store cannot give that: {error}") from None
+            # The API server gives a reason if the store's Service is gone.
+            raise (NoStore if error.reason else Missing)(f"the store cannot give that: {error}") from None
         raise StoreAway(f"the store cannot be read: {error}") from None
 
 

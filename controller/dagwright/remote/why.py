@@ -21,7 +21,8 @@ from dagwright.remote.edges import edges_of
 from dagwright.remote.entries import Found, entry_at, path_of
 from dagwright.remote.errors import with_error
 from dagwright.remote.history import Choice, page_of
-from dagwright.remote.logs import Wanted, last_lines, may_be_quoted, open_log
+from dagwright.remote.attempts import Wanted
+from dagwright.remote.logs import MayHoldSecret, Quoter
 from dagwright.remote.runs import FoundRun, stored_run, trigger_words
 from dagwright.remote.session import Refusal, Session
 from dagwright.remote.store import BRIEFLY, StoreAway
@@ -94,7 +95,7 @@ def _outermost(status: PipelineRunStatus) -> list[tuple[Path, TaskStatus]]:
 
 class Inquiry:
     def __init__(self, session: Session) -> None:
-        self._session = session
+        self._session, self._quoter = session, Quoter()
         self._visited: set[str] = set()
         self._explained: set[str] = set()
         # This has the handle of each stored run that was looked at, by its UID.
@@ -270,10 +271,10 @@ class Inquiry:
             yield finding
 
     async def _end_of_log(self, run: Json, wanted: Wanted) -> Finding | None:
-        if not await may_be_quoted(self._session, run, wanted):
+        try:
+            lines = await self._quoter.end_of(self._session, run, wanted, _TAIL_LINES)
+        except MayHoldSecret:
             return self._ours("logs", wanted.run, wanted.task, note="not shown here, as it could hold a secret")
-        log = await open_log(self._session, run, wanted, tail=_TAIL_LINES)
-        lines = (await last_lines(log, 20_000)).splitlines()[-_TAIL_LINES:]
         return Tail(lines) if lines else None
 
     async def _remedy(self, run: Json, status: PipelineRunStatus, path: Path, entry: TaskStatus) -> Findings:

@@ -37,13 +37,13 @@ class Found(NamedTuple):
 async def tail(log: Log) -> Tail:
     text = await last_lines(log, _CHARACTERS)
     lines = text.splitlines(keepends=True)
-    return Tail("".join(lines[-LINES:]), len(lines) >= LINES or len(text) >= _CHARACTERS * 0.9)
+    return Tail("".join(lines[-LINES:]), log.is_cut or len(lines) >= LINES or len(text) >= _CHARACTERS * 0.9)
 
 
 async def search(log: Log, needle: str) -> Found:
     """Finds the lines that hold the literal text, ignoring case."""
     pattern, lowered, line, matches = re.compile(re.escape(needle), re.IGNORECASE), needle.lower(), 1, list[Match]()
-    async for text in log.text:
+    async for text in log.text():
         counted = position = 0
         # This check is ten times as fast as the pattern, for the pieces that have no match.
         has_match = lowered in text.lower()
@@ -63,7 +63,7 @@ async def search(log: Log, needle: str) -> Found:
 async def around(log: Log, line: int) -> list[tuple[int, str]]:
     """Returns the lines near this one, with their numbers."""
     first, last, number, found = line - _AROUND_A_LINE, line + _AROUND_A_LINE, 1, list[tuple[int, str]]()
-    async for text in log.text:
+    async for text in log.text():
         if (following := number + text.count("\n")) >= first and text:
             lines = enumerate(text.removesuffix("\n").split("\n"), number)
             found += [(n, printable(each[:_LINE_CHARACTERS])) for n, each in lines if first <= n <= last]
@@ -79,7 +79,7 @@ async def paced(log: Log) -> AsyncIterator[str]:
 
     async def read() -> None:
         nonlocal held, skipped
-        async for text in log.text:
+        async for text in log.text():
             skipped += max(0, len(held) + len(text) - room)
             held = (held + text)[-room:]
             await asyncio.sleep(0)

@@ -72,6 +72,7 @@ def why(run: str, task: str | None, context: str | None, namespace: str | None) 
 @click.option(
     "--callback", type=click.Choice(["failure", "retry", "success", "late"]), help="That of TASK, or of the run."
 )
+@click.option("--firing", type=click.IntRange(0), help="Which time that the callback fired. Default: the latest.")
 @click.option("-f", "--follow", is_flag=True, help="Wait for the attempt to start, and stream its log.")
 @cluster_options
 def logs(
@@ -80,6 +81,7 @@ def logs(
     attempt: int | None,
     index: int | None,
     callback: str | None,
+    firing: int | None,
     follow: bool,
     context: str | None,
     namespace: str | None,
@@ -90,12 +92,14 @@ def logs(
     """
     from dagwright.cli import explaining
     from dagwright.cli.cluster import against_cluster
-    from dagwright.remote.logs import Wanted
+    from dagwright.remote.attempts import Wanted
 
     if not task and not callback:
         raise click.UsageError("Missing argument 'TASK'.")
+    if firing is not None and not callback:
+        raise click.UsageError("--firing goes with --callback")
     against_cluster(
         context,
         namespace,
-        lambda session: explaining.logs(session, Wanted(run, task, attempt, index, callback), follow),
+        lambda session: explaining.logs(session, Wanted(run, task, attempt, index, callback, firing), follow),
     )

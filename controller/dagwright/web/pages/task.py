@@ -22,7 +22,8 @@ from dagwright.engine.templating.rendering import RunIdentity
 from dagwright.kube.client import EVENTS, ApiError
 from dagwright.kube.patience import Patience
 from dagwright.remote.entries import Found, item_phases, with_stored
-from dagwright.remote.logs import Wanted, open_log, pod_name, wanted_entry
+from dagwright.remote.attempts import Wanted, pod_name, wanted_entry
+from dagwright.remote.logs import open_log
 from dagwright.remote.session import Refusal, advice
 from dagwright.runner.protocol import TaskError
 from dagwright.web import log_views
@@ -37,10 +38,8 @@ _TABS = ("log", "output", "rendered", "events")
 
 
 def _wanted(visit: Visit) -> Wanted:
-    query = visit.query
-    return Wanted(
-        visit.name, query.get("task", ""), visit.number("attempt"), visit.number("index"), query.get("callback")
-    )
+    attempt, index, firing = map(visit.number, ("attempt", "index", "firing"))
+    return Wanted(visit.name, visit.query.get("task", ""), attempt, index, visit.query.get("callback"), firing)
 
 
 async def _output(visit: Visit, found: Found) -> str | None:
@@ -81,14 +80,14 @@ async def _events(visit: Visit, about: Json, wanted: Wanted) -> list[Json]:
 async def _log(visit: Visit, about: Json, wanted: Wanted, entry: Json) -> dict[str, Any]:
     if needle := visit.query.get("q"):
         log = await open_log(visit.session, about["run"], wanted)
-        return {"source": log.source, "found": await log_views.search(log, needle)}
+        return {"notes": log.notes, "found": await log_views.search(log, needle)}
     if line := visit.number("line"):
         log = await open_log(visit.session, about["run"], wanted)
-        return {"source": log.source, "around": await log_views.around(log, line)}
+        return {"notes": log.notes, "around": await log_views.around(log, line)}
     if entry.get("phase") == "Running" and wanted.attempt in (None, entry.get("attempt")):
         return {"streaming": entry["pod"]}
     log = await open_log(visit.session, about["run"], wanted, tail=log_views.LINES)
-    return {"source": log.source, "tail": await log_views.tail(log)}
+    return {"notes": log.notes, "tail": await log_views.tail(log)}
 
 
 async def _tab(visit: Visit, tab: str, about: Json, wanted: Wanted, found: Found) -> dict[str, Any]:
@@ -150,8 +149,10 @@ async def whole_log(request: web.Request) -> web.StreamResponse:
     await response.prepare(request)
     with contextlib.suppress(ConnectionError):
         try:
-            async for text in log_views.paced(log) if follow else log.text:
-                await response.write(text.encode())
+            async for piece in (text.encode() async for text in log_views.paced(log)) if follow else log.pieces:
+                await response.write(piece)
+            for note in log.notes:
+                await response.write(f"\n[{note}]\n".encode())
         except (ApiError, Refusal) as error:
             await response.write(f"\n[{error}]\n".encode())
     return response

@@ -47,9 +47,7 @@ def test_a_fixed_task_is_cleared_with_the_latest_definition(ns):
     assert ns.cli("logs", "test", "b", "--attempt=1") == "the disk is full\n"
     ns.delete("pods", before["tasks"]["b"]["pod"])
     eventually(lambda: not ns.get("pods", before["tasks"]["b"]["pod"]))
-    told = ns.cli("logs", "test", "b", "--attempt=1")
-    assert "the disk is full" in told
-    assert "kept tail" in told
+    eventually(lambda: ns.cli("logs", "test", "b", "--attempt=1") == "the disk is full\n")
 
 
 @pytest.mark.parametrize("kept", [100, 1])

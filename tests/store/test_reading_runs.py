@@ -14,7 +14,7 @@ from tests.support import group, kind, manifest
 from tests.support.control_plane import own_api as api  # noqa: F401
 from tests.support.faults import own_controller
 from tests.support.stack import command, eventually
-from tests.support.stored_runs import allow, is_stored, send, stored_run
+from tests.support.stored_runs import allow, in_cluster, is_stored, send, stored_run
 
 pytestmark = pytest.mark.stack
 START, HOUR = datetime(2025, 1, 1, tzinfo=UTC), timedelta(hours=1)
@@ -42,17 +42,6 @@ def names_in(result):
 
 def click(page, name):
     page.get_by_role("link", name=name, exact=True).first.click()
-
-
-def in_cluster(ns, stored, **status):
-    """Creates a run with that name and status, and returns it as the archiver would send it."""
-    body = stored.run
-    made = ns.create(body | {"metadata": {key: body["metadata"][key] for key in ("name", "labels")}})
-    reply = ns.api.put(
-        ns.url("pipelineruns", f"{made['metadata']['name']}/status"), json=made | {"status": body["status"] | status}
-    )
-    assert reply.ok, reply.text
-    return stored.model_copy(update={"run": reply.json() | {"status": body["status"]}})
 
 
 def test_a_run_reads_the_same_once_it_and_its_pipeline_are_gone(ns, store, page, home, tmp_path):

@@ -49,3 +49,14 @@ def allow(ns, user, *resources):
     for plural, body in (("roles", {"rules": [rule]}), ("rolebindings", binding)):
         url = f"{ns.api.server}/apis/rbac.authorization.k8s.io/v1/namespaces/{ns.name}/{plural}"
         assert (reply := ns.api.post(url, json=body | {"metadata": {"name": user}})).ok, reply.text
+
+
+def in_cluster(ns, stored, **status):
+    """Creates a run with that name and status, and returns it as the archiver would send it."""
+    body = stored.run
+    made = ns.create(body | {"metadata": {key: body["metadata"][key] for key in ("name", "labels")}})
+    reply = ns.api.put(
+        ns.url("pipelineruns", f"{made['metadata']['name']}/status"), json=made | {"status": body["status"] | status}
+    )
+    assert reply.ok, reply.text
+    return stored.model_copy(update={"run": reply.json() | {"status": body["status"]}})

@@ -48,10 +48,10 @@ def test_a_graph_runs_left_to_right_up_to_its_limit():
 def hundred_megabytes():
     async def pieces():
         for _ in range(100):
-            yield ("." * 99 + "\n") * 10_000
-        yield "\x1b[31mthe End\x1b[0m\n"
+            yield (b"." * 99 + b"\n") * 10_000
+        yield b"\x1b[31mthe End\x1b[0m\n"
 
-    return Log("pod", pieces())
+    return Log(pieces())
 
 
 def test_a_log_of_100_mb_reaches_the_browser_only_in_small_parts():

@@ -1,7 +1,7 @@
 """Does the work of `why` and `logs`."""
 
+import contextlib
 from collections.abc import AsyncIterator
-from dataclasses import replace
 
 import click
 from rich.text import Text
@@ -14,9 +14,9 @@ from dagwright.kube.client import BACKFILLS, PIPELINES, RUNS
 from dagwright.remote.errors import with_error
 from dagwright.remote.history import Choice, page_of
 from dagwright.remote.attempts import Wanted, wait_for_start
-from dagwright.remote.logs import open_log
+from dagwright.remote.logs import Log, open_log
 from dagwright.remote.runs import FoundRun, find_run, note_on, stored_run
-from dagwright.remote.session import Refusal, Session, of_pipeline
+from dagwright.remote.session import Missing, Refusal, Session, of_pipeline
 from dagwright.remote.why import Culprit, Finding, Fix, Inquiry, Tail, Verdict
 from dagwright.remote.wording import error_of
 
@@ -80,23 +80,20 @@ async def why(session: Session, name: str, task: str | None) -> None:
         screen.print(Text.assemble(f"  {fix.command}", (f"  # {fix.note}" if fix.note else "", "dim")))
 
 
-async def _run_with_log(session: Session, wanted: Wanted, follow: bool) -> FoundRun | None:
-    """Returns None for a run that only the archive can have."""
+async def _log(session: Session, wanted: Wanted, follow: bool) -> Log:
     try:
         found = await find_run(session, wanted.run)
     except Refusal:
         if archive.is_configured():
-            return None
+            with contextlib.suppress(Missing):
+                return await open_log(session, None, wanted)
         raise
-    if follow and not found.is_stored:
-        return replace(found, run=await wait_for_start(session, found.run, wanted))
-    return found
+    run = await wait_for_start(session, found.run, wanted) if follow and not found.is_stored else found.run
+    return await open_log(found.session, run, wanted, follow=follow)
 
 
 async def logs(session: Session, wanted: Wanted, follow: bool) -> None:
-    session = waiting(session) if follow else session
-    found = await _run_with_log(session, wanted, follow)
-    log = await open_log(found.session if found else session, found.run if found else None, wanted, follow=follow)
+    log = await _log(waiting(session) if follow else session, wanted, follow)
     told = [*log.notes]
     for note in told:
         click.echo(f"({note})", err=True)

@@ -55,7 +55,7 @@ async def _look(page: Page, base: str, space: str, with_logs: list[str]) -> None
     for title, paths in pages.items():
         print(f"    {title:24} {spread([await shown(page, base + path) for path in paths])}", flush=True)
     assert "999\n1000" in await page.inner_text(".log")
-    commands = {
+    commands: dict[str, list[tuple[str, ...]]] = {
         "dagwright get pools": [("get", "pools")] * 5,
         "dagwright get PIPELINE": [("get", "p0")] * 5,
         "dagwright logs": [("logs", name, "a") for name in with_logs],

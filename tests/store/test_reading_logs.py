@@ -22,7 +22,9 @@ from tests.support.stored_runs import allow, in_cluster, send, stored_run
 pytestmark = pytest.mark.stack
 START = datetime(2025, 1, 1, tzinfo=UTC)
 # Lines repeat, and some are not text, so nothing but the saved place can tell where the store's copy ends.
-LINES = [(START + timedelta(seconds=5 * (n // 3)), [b"same\n", b"\xff\x1b[31m\r\n", b"same\n"][n % 3]) for n in range(30)]
+LINES = [
+    (START + timedelta(seconds=5 * (n // 3)), [b"same\n", b"\xff\x1b[31m\r\n", b"same\n"][n % 3]) for n in range(30)
+]
 
 
 def text(start=0, end=None):
@@ -115,6 +117,9 @@ def test_what_the_kubelet_has_rotated_away_is_waited_for_and_else_marked(ns, att
     attempt.copy(6)
     attempt.kubelet.log = LINES[21:]
     assert logs(ns) == (text(0, 6) + GAP + text(21), "")
+    attempt.kubelet.log = []
+    assert logs(ns) == (text(0, 6) + LAST_LINES[LogState.OPEN], "")
+    attempt.kubelet.log = LINES[21:]
     attempt.end()
 
     def catch_up(request):
@@ -179,6 +184,8 @@ def test_a_viewer_reaches_each_attempt_item_and_firing_of_a_stored_run(ns, store
     proxy.user = "viewer"
     try:
         eventually(lambda: logs(ns, "a", "--attempt=2")[0])
-        assert {words: logs(ns, *words) for words in cases} == {words: (" ".join(words).encode(), "") for words in cases}
+        assert {words: logs(ns, *words) for words in cases} == {
+            words: (" ".join(words).encode(), "") for words in cases
+        }
     finally:
         proxy.user = None

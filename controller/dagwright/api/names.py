@@ -62,8 +62,9 @@ AWAITED = f"{GROUP}/awaited"
 PARENT_ATTEMPT = f"{GROUP}/parent-attempt"
 # The Pipelines of the runs above it, separated by commas.
 ANCESTORS = f"{GROUP}/ancestors"
-# A label on pods and an annotation on runs.
+# On runs that Elasticsearch and the store have, with their logs.
 ARCHIVED = f"{GROUP}/archived"
+STORED = f"{GROUP}/stored"
 RELEASED_AT = f"{GROUP}/released-at"
 # Velero leaves out what has this label. A restored pod would run again.
 NO_BACKUP = "velero.io/exclude-from-backup"
@@ -76,6 +77,8 @@ REVISION_KEY = "revision.json"
 STORE_PASS = "dagwright"
 # The container of a task's pod that does the work.
 MAIN = "main"
+# The init container that fetches the code for a task with no Python runner.
+UNPACKER = "dagwright-code"
 # What the variables that configure the archive start with.
 ARCHIVE_PREFIX = "DAGWRIGHT_ARCHIVE_"
 

@@ -11,9 +11,9 @@ from dagwright.cli.cluster import waiting
 from dagwright.cli.display import console, verdict
 from dagwright.cli.options import backfill_named
 from dagwright.kube.client import BACKFILLS, PIPELINES, RUNS
+from dagwright.remote.attempts import Wanted, wait_for_start
 from dagwright.remote.errors import with_error
 from dagwright.remote.history import Choice, page_of
-from dagwright.remote.attempts import Wanted, wait_for_start
 from dagwright.remote.logs import Log, open_log
 from dagwright.remote.runs import FoundRun, find_run, note_on, stored_run
 from dagwright.remote.session import Missing, Refusal, Session, of_pipeline

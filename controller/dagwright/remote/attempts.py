@@ -7,6 +7,7 @@ from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.problems import listing
 from dagwright.api.run import FINAL, Phase, PipelineRunStatus
+from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.path import Path
 from dagwright.kube.client import CONFIG_MAPS, PODS, RUNS, ApiError, Resource
 from dagwright.remote.entries import Found, entry_at, path_of
@@ -29,7 +30,12 @@ class Wanted:
 async def wanted_entry(session: Session, run: Json, wanted: Wanted) -> Found:
     status = PipelineRunStatus.model_validate(run["status"])
     if not wanted.callback:
-        return await entry_at(session, status, path_of(status, wanted.task, wanted.index))
+        found = await entry_at(session, status, path_of(status, wanted.task, wanted.index))
+        entry = found.entry
+        # An attempt that failed for want of its code or its environment has the log of that.
+        if entry.reason == Reason.PREPARATION_FAILED and entry.waits_for and not wanted.attempt:
+            return await entry_at(session, status, Path("preparations", str(entry.waits_for.preparation)))
+        return found
     owner = wanted.task + ("" if wanted.index is None else f"[{wanted.index}]")
     every = (Path("callbacks", key) for key in status.callbacks)
     fired = {each.number: each for each in every if (each.event, each.task) == (wanted.callback, owner)}

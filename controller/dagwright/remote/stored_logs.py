@@ -5,6 +5,7 @@ import contextlib
 import json
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dagwright.api.fields import Json
 from dagwright.api.logs import LAST_LINES, LogState, Progress, StoredLog, after
@@ -54,16 +55,39 @@ async def open_copy(session: Session, run: Json, pod: str, seconds: int, **part:
     return Copy(Progress.model_validate(about["progress"]), about["preface"], with_first(text, pieces))
 
 
-async def _rest_in_pod(session: Session, pod: str, place: Json, follow: bool) -> tuple[bytes, Pieces] | None:
-    """Returns the first text after the place, and what follows it. Returns None if the pod cannot be read."""
+async def _later_copy(session: Session, run: Json, pod: str, offset: int) -> Copy | None:
+    await asyncio.sleep(_PAUSE)
+    try:
+        return await open_copy(session, run, pod, PATIENTLY, offset=str(offset))
+    except (Missing, StoreAway):
+        return None
+
+
+class _Rest(NamedTuple):
+    """Holds what a pod has after the place at which a copy ends."""
+
+    first: bytes
+    pieces: Pieces
+
+    @property
+    def has_gap(self) -> bool:
+        return self.first.removeprefix(b"\n").startswith(GAP)
+
+    @property
+    def has_text(self) -> bool:
+        return self.first.removeprefix(b"\n") != GAP
+
+
+async def _rest_in_pod(session: Session, pod: str, place: Json, follow: bool) -> _Rest | None:
+    """Returns None if the pod cannot be read."""
     pieces = rest_of_pod_log(session, pod, place, follow)
     try:
         async for piece in pieces:
             if piece:
-                return piece, pieces
+                return _Rest(piece, pieces)
     except ApiError:
         return None
-    return b"", pieces
+    return _Rest(b"", pieces)
 
 
 async def continued(session: Session, run: Json, pod: str, copy: Copy, follow: bool, notes: list[str]) -> Pieces:
@@ -71,32 +95,34 @@ async def continued(session: Session, run: Json, pod: str, copy: Copy, follow: b
 
     If the pod no longer has what comes next, the archiver may still be copying that, so the store is asked again.
     """
-    last, size, since, preface = b"", -1, None, copy.preface
+    first_copy, last, size, since = copy, b"", None, 0.0
     while True:
         async with contextlib.aclosing(copy.pieces):
             async for piece in copy.pieces:
                 yield piece
                 last = piece or last
         if copy.progress.state is not LogState.OPEN:
-            notes += [copy.preface.strip("[]\n")] * (copy.preface != preface)
+            notes += [copy.preface.strip("[]\n")] * (copy.preface != first_copy.preface)
             return
         rest = await _rest_in_pod(session, pod, copy.progress.place, follow)
-        if rest and not rest[0].removeprefix(b"\n").startswith(GAP):
+        if rest and not rest.has_gap:
             break
+        # A running task can write faster than this reads, so only a follower keeps up with it for good.
         has_ended = "terminated" in await state_of(session, pod)
-        # A running task can write faster than this reads, and only a follower goes on with it for good.
-        if since is None or (copy.progress.size > size and (follow or has_ended)):
+        if size is None or (copy.progress.size > size and (follow or has_ended)):
             since = time.monotonic()
-        if time.monotonic() > since + (_TO_FINISH if has_ended else _TO_CATCH_UP):
-            break
         size = copy.progress.size
-        await asyncio.sleep(_PAUSE)
-        try:
-            copy = await open_copy(session, run, pod, PATIENTLY, offset=str(size))
-        except (Missing, StoreAway):
+        is_time_up = time.monotonic() > since + (_TO_FINISH if has_ended else _TO_CATCH_UP)
+        if is_time_up or not (later := await _later_copy(session, run, pod, size)):
+            # The log is better cut short than shown with a hole that the store is about to fill.
+            is_filling = not (follow or has_ended) and size > first_copy.progress.size
+            if rest and (is_filling or not (follow or rest.has_text)):
+                await rest.pieces.aclose()
+                rest = None
             break
+        copy = later
         if rest:
-            await rest[1].aclose()
+            await rest.pieces.aclose()
     if rest is None:
         yield after(last, LAST_LINES[LogState.OPEN])
         return

@@ -74,6 +74,14 @@ class Disrupted(TaskError):
     """Reports that a pod of a `resource` task's object was evicted or deleted, which `disruptionRetries` covers."""
 
 
+class Lacking(TaskError):
+    """Reports that the store lacks the task's code or environment, before any of its work has begun."""
+
+    def __init__(self, what: str, architecture: str) -> None:
+        super().__init__(f"the store does not have the {what}" + " for this pod's image and index" * (what != "code"))
+        self.told = [what, architecture]
+
+
 class Skip(Exception):
     """Skips the task. Its message shows in the run's status."""
 
@@ -174,6 +182,9 @@ class Report:
         self.settled = header.get("settled") is True
         self.disrupted = header.get("disrupted") is True
         self.final = header.get("final") is True
+        lacks = header.get("lacks")
+        is_known = isinstance(lacks, list) and re.fullmatch(r"(code|environment) \w{1,20}", " ".join(map(str, lacks)))
+        self.lacks = is_known[0].split() if is_known else None
         wait = header.get("retryAfter")
         self.retry_after = min(wait, _LONGEST_RETRY_AFTER) if isinstance(wait, (int, float)) and wait > 0 else 0
         # This is how many lines the task wrote to its log. Only the Python runner counts them.
@@ -193,15 +204,18 @@ class Report:
     def needs_frame(self) -> bool:
         return self._hash is not None and not self._is_output(self.body)
 
+    def output_in(self, frame: bytes) -> str | None:
+        """Returns the output, if this is what follows the prefix in this report's frame."""
+        try:
+            text = frame.decode() if self.in_base64 else unpack(frame)
+        except (ValueError, zlib.error):
+            return None
+        return text if self._is_output(text) else None
+
     def output(self, log_tail: bytes) -> str | None:
         if not self.needs_frame:
             return None if self._hash is None else self.body
-        try:
-            frame = log_tail.rpartition(FRAME_PREFIX)[2].partition(b"\n")[0]
-            text = frame.decode() if self.in_base64 else unpack(frame)
-        except (ValueError, zlib.error):
-            text = ""
-        if not self._is_output(text):
+        if (text := self.output_in(log_tail.rpartition(FRAME_PREFIX)[2].partition(b"\n")[0])) is None:
             raise TaskError(
                 "the output did not arrive whole through the pod's log, which may have been rotated; "
                 "retry the task, or write the data to the workspace or a bucket"

@@ -18,6 +18,7 @@ from dagwright.runner.protocol import (
     STORE_VARIABLE,
     Disrupted,
     Fail,
+    Lacking,
     Skip,
     TaskError,
     collect_seldom,
@@ -35,6 +36,8 @@ _BASH_MISUSE = 2
 _SURELY_SMALL = 20_000
 # It is read now, as a task may clear its environment.
 _STORE = os.environ.get(STORE_VARIABLE)
+# It has pip, which the Python of a task's environment does not.
+_PYTHON = sys.executable
 
 
 def _write(path: str, text: str) -> None:
@@ -116,7 +119,7 @@ def unparsed_script(job: dict[str, Any], code: int, scratch: str) -> bytes:
 def _install(requirements: list[str], folder: str) -> None:
     import subprocess
 
-    command = [sys.executable, "-m", "pip", "install", "--disable-pip-version-check", "--no-cache-dir", "--no-compile"]
+    command = [_PYTHON, "-m", "pip", "install", "--disable-pip-version-check", "--no-cache-dir", "--no-compile"]
     pip = subprocess.run(
         [*command, "--quiet", "--target", folder, "--", *requirements], stderr=subprocess.PIPE, text=True
     )
@@ -215,6 +218,7 @@ def _cause(error: Exception) -> dict[str, Any]:
         "disrupted": isinstance(error, Disrupted),
         "retryAfter": error.retry_after,
         "settled": error.settled,
+        "lacks": isinstance(error, Lacking) and error.told,
     }
     return {key: value for key, value in told.items() if value}
 
@@ -227,9 +231,17 @@ def _within_group(error: Exception) -> Exception:
     return min(inner, key=lambda each: (not isinstance(each, Fail), isinstance(each, Skip)))
 
 
+def _work(job: dict[str, Any], scratch: str, secrets: Secrets) -> None:
+    if "code" in job or "environment" in job:
+        calling.own_import("dagwright.runner.code.receiving").receive(job, scratch)
+    if "bash" in job:
+        _bash(job, scratch)
+    _python(job, scratch, secrets)
+
+
 def work(job: dict[str, Any], scratch: str, secrets: Secrets) -> NoReturn:
     """Runs the job and exits, leaving the output or a line about the failure in the scratch folder."""
-    _exit_after(lambda: _bash(job, scratch) if "bash" in job else _python(job, scratch, secrets), job, scratch)
+    _exit_after(lambda: _work(job, scratch, secrets), job, scratch)
 
 
 def send_file(job: dict[str, Any], scratch: str, secrets: Secrets) -> NoReturn:

@@ -21,8 +21,8 @@ from dagwright.engine.task.path import Path
 from dagwright.engine.templating.rendering import RunIdentity
 from dagwright.kube.client import EVENTS, ApiError
 from dagwright.kube.patience import Patience
-from dagwright.remote.entries import Found, item_phases, with_stored
 from dagwright.remote.attempts import Wanted, pod_name, wanted_entry
+from dagwright.remote.entries import Found, item_phases, with_stored
 from dagwright.remote.logs import open_log
 from dagwright.remote.session import Refusal, advice
 from dagwright.runner.protocol import TaskError

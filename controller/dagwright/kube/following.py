@@ -296,13 +296,18 @@ def _broken_off(error: ApiError) -> ApiError:
 
 
 async def followed_log(
-    client: Client, source: tuple[str, str, str], tail: int | None = None, *, may_restart: bool = False
+    client: Client,
+    source: tuple[str, str, str],
+    tail: int | None = None,
+    *,
+    may_restart: bool = False,
+    place: Place | None = None,
 ) -> Stream:
     """Yields the log in pieces until the container ends. The first is empty, and comes once the kubelet has agreed.
 
     A container that may be restarted is not asked for again once its log has ended, as that could be its next run's.
     """
-    reader, has_ended = LogReader(client, source), False
+    reader, has_ended = LogReader(client, source, place), False
 
     async def opened(lines: int | None = None) -> Stream:
         pieces = reader.read(follow=True, tail=lines)

@@ -1,108 +1,63 @@
-"""Finds an attempt's log in its pod, or else in the archive, or else in the kept tail. It is read piece by piece."""
+"""Finds an attempt's log: in the store, or else in its pod, the archive or the kept tail. It is read piece by piece."""
 
-import asyncio
 import codecs
-import re
+import contextlib
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from dagwright import archive
 from dagwright.api import limits, names
 from dagwright.api.fields import Json
-from dagwright.api.problems import listing
-from dagwright.api.run import FINAL, Phase, PipelineRunStatus
+from dagwright.api.logs import LogState
+from dagwright.api.run import Phase
 from dagwright.engine.status.reasons import Reason
-from dagwright.engine.task.path import INDEX, Path
-from dagwright.kube.client import CONFIG_MAPS, PODS, RUNS, ApiError
-from dagwright.kube.following import followed_log
+from dagwright.engine.task.path import INDEX
+from dagwright.kube.client import PODS, RUNS
 from dagwright.pods.secrets import log_may_hold_secret
 from dagwright.remote.archived import in_archive
-from dagwright.remote.entries import Found, entry_at, path_of
+from dagwright.remote.attempts import Wanted, pod_name, wanted_entry
+from dagwright.remote.pod_logs import Pieces, doubt_about_start, pod_log
 from dagwright.remote.session import Missing, Refusal, Session
-from dagwright.runner.protocol import FRAME_PREFIX, TERMINAL_CODES
+from dagwright.remote.store import BRIEFLY, PATIENTLY, NoStore, StoreAway
+from dagwright.remote.stored_logs import Copy, continued, open_copy, stored_logs_of
+from dagwright.runner.protocol import TERMINAL_CODES
 
 if TYPE_CHECKING:
     from dagwright.archive.index import ArchiveIndex
 
-_FRAME = re.compile(re.escape(FRAME_PREFIX) + rb".*\n?")
-# This is longer than any frame.
 _LONGEST_LINE = 4 * limits.MIB
+# The store gives the end of a log by bytes, and not by lines.
+_BYTES_FOR_A_LINE = 500
 # Two are read, as the last may be only a line.
 _ARCHIVED_TAIL_CHUNKS = 2
+# A store that is well has the start of a log long before its container is this old.
+_COPIED_BY = timedelta(minutes=1)
+_KEPT_TAIL = "the pod is gone; this is from the kept tail, which has only the end of the log"
 
 
-@dataclass(frozen=True)
-class Wanted:
-    run: str
-    task: str
-    attempt: int | None = None
-    index: int | None = None
-    callback: str | None = None
-
-
-async def wanted_entry(session: Session, run: Json, wanted: Wanted) -> Found:
-    status = PipelineRunStatus.model_validate(run["status"])
-    if not wanted.callback:
-        return await entry_at(session, status, path_of(status, wanted.task, wanted.index))
-    fired = [Path("callbacks", key) for key in status.callbacks]
-    if not (found := [each for each in fired if (each.event, each.task) == (wanted.callback, wanted.task)]):
-        raise Refusal(f"no {wanted.callback} callback of {wanted.task or 'the run'} has fired")
-    return await entry_at(session, status, max(found, key=lambda each: each.number))
-
-
-def _check_has_pods(found: Found) -> None:
-    path, entry = found.path, found.entry
-    if fan := entry.for_each:
-        example = f"{path}[0]" + ".TASK" * fan.of_groups
-        raise Refusal(f"{path} has {fan.count} items; choose one with --index, or as in {example}")
-    if entry.members:
-        raise Refusal(f"{path} is a group; choose one of {listing((str(each) for each, _ in found.members()), 8)}")
-
-
-async def pod_name(session: Session, run: Json, wanted: Wanted) -> str | None:
-    """Returns None for the latest attempt of an item of which nothing is left to tell its number."""
-    _check_has_pods(found := await wanted_entry(session, run, wanted))
-    path, entry = found.path, found.entry
-    if entry.reason == Reason.PREPARATION_FAILED and entry.waits_for and wanted.attempt in (None, entry.attempt):
-        # It had no pod, and failed for want of its code or its environment.
-        return await pod_name(session, run, Wanted(wanted.run, str(entry.waits_for.preparation)))
-    if entry.reason == Reason.REUSED:
-        raise Refusal(f"{path} had no pod, as {entry.message}")
-    is_known = entry.attempt > 0 or not path.indexes or entry.reason is not None
-    if is_known and (wanted.attempt or 1) > entry.attempt:
-        raise Refusal(f"{path} has had {entry.attempt} attempts: {entry.message or entry.phase}")
-    if attempt := wanted.attempt or entry.attempt:
-        # A `resource` task can have more pods than one in an attempt, and the last that watched has the whole log.
-        latest = (entry.follow_up and entry.follow_up.watcher) or entry.pod
-        known = {each.attempt: each.pod for each in entry.history} | {entry.attempt: latest}
-        return known.get(attempt) or path.pod_name(wanted.run, run["metadata"]["uid"], attempt)
-    labels = {
-        names.RUN: names.label_value(wanted.run),
-        names.TASK: names.label_value(path.task),
-        names.INDEX: ".".join(map(str, path.indexes)),
-    }
-    selector = ",".join(f"{key}={value}" for key, value in labels.items())
-    # A pod that has given way to a quota leaves the tail of its log, which is named after it.
-    pods = {
-        int(each["metadata"]["labels"][names.ATTEMPT]): str(each["metadata"]["name"]).removesuffix("-log")
-        for resource in (CONFIG_MAPS, PODS)
-        async for each in session.client.list(resource, session.namespace, metadata_only=True, labelSelector=selector)
-    }
-    return pods[max(pods)] if pods else None
-
-
-async def may_be_quoted(session: Session, run: Json, wanted: Wanted) -> bool:
-    """Tells whether the log is masked. If its pod is gone, only a masked one is left."""
-    name = await pod_name(session, run, wanted)
-    pod = await session.client.get(PODS, session.namespace, name) if name else None
-    return not (pod and log_may_hold_secret(pod))
+class MayHoldSecret(Refusal):
+    """The log is not masked, so it is shown only to someone who asks for it."""
 
 
 @dataclass(frozen=True)
 class Log:
-    source: str
-    text: AsyncIterator[str]
+    pieces: AsyncIterator[bytes]
+    # These say where it is from, or that it may not be whole. More can come until the last piece has been read.
+    notes: list[str] = field(default_factory=list)
+    # This is set if the end was asked for, and more is known to come before it.
+    is_cut: bool = False
+
+    async def text(self) -> AsyncIterator[str]:
+        """Yields whole lines, or parts of a very long one."""
+        held, decode = bytearray(), codecs.getincrementaldecoder("utf-8")("replace").decode
+        async for piece in self.pieces:
+            held += piece
+            if end := len(held) if len(held) > _LONGEST_LINE else held.rfind(b"\n", len(held) - len(piece)) + 1:
+                yield decode(held[:end])
+                del held[:end]
+        yield decode(held, True)
 
 
 def printable(text: str) -> str:
@@ -111,59 +66,22 @@ def printable(text: str) -> str:
 
 async def last_lines(log: Log, characters: int) -> str:
     kept = ""
-    async for text in log.text:
+    async for text in log.text():
         kept = (kept + text)[-characters:]
     return printable(kept)
 
 
-async def _in_whole_lines(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[str]:
-    held, decode = bytearray(first), codecs.getincrementaldecoder("utf-8")("replace").decode
-    piece: bytes | None = first
-    while piece is not None:
-        end = len(held) if len(held) > _LONGEST_LINE else held.rfind(b"\n", len(held) - len(piece)) + 1
-        if end:
-            yield decode(_FRAME.sub(b"", held[:end]))
-            del held[:end]
-        held += (piece := await anext(rest, None)) or b""
-    yield decode(_FRAME.sub(b"", held), True)
-
-
-async def _from_pod(session: Session, pod: str, tail: int | None, follow: bool) -> Log | None:
-    client = session.client
-    for _ in range(10):
-        if follow:
-            pieces = followed_log(client, (session.namespace, pod, names.MAIN), tail)
-        else:
-            pieces = client.log_stream(session.namespace, pod, names.MAIN, tail, follow=False)
-        try:
-            # It is empty, and comes as soon as the kubelet has agreed.
-            await anext(pieces)
-        except ApiError as error:
-            # These come from the kubelet, or stand for it. No other answer shows that this user may read logs.
-            if error.code not in (400, 404, 500):
-                raise
-            if "ContainerCreating" not in str(error):
-                break
-            # A task can report its end before the kubelet has seen it start.
-            await asyncio.sleep(0.2)
-        else:
-            first = b"" if follow else await anext(pieces, b"")
-            # The kubelet answers 200 with this when the container has been cleaned up.
-            gone = first.startswith(b"unable to retrieve container logs")
-            return None if gone else Log("pod", _in_whole_lines(first, pieces))
-    return None
-
-
-async def _pieces(first: str, rest: Iterator[str]) -> AsyncIterator[str]:
+async def _pieces(first: str, rest: Iterator[str] | None = None) -> AsyncIterator[bytes]:
     text = first
     while text:
-        yield text
-        text = await in_archive(lambda _: next(rest, ""))
+        yield text.encode()
+        text = await in_archive(lambda _: next(rest, "")) if rest else ""
 
 
-def _archived_attempts(index: "ArchiveIndex", namespace: str, wanted: Wanted) -> list[Json]:
+def _archived_attempts(index: "ArchiveIndex", namespace: str, run: Json | None, wanted: Wanted) -> list[Json]:
     """With the run gone, nothing tells a task's name from a path, so both readings are tried."""
-    which = {"type": "attempt", "namespace": namespace, "run": wanted.run, "callback": wanted.callback}
+    which = {"type": "attempt", "namespace": namespace, "callback": wanted.callback}
+    which |= {"runUid": run["metadata"]["uid"]} if run else {"run": wanted.run}
     which |= {"attempt": str(wanted.attempt)} if wanted.attempt else {}
     if (found := list(index.find(task=wanted.task, index=wanted.index, **which))) or not INDEX.search(wanted.task):
         return found
@@ -172,61 +90,160 @@ def _archived_attempts(index: "ArchiveIndex", namespace: str, wanted: Wanted) ->
     return [each for each in of_item if each.get("path", written) == written]
 
 
-async def _from_archive(namespace: str, wanted: Wanted, pod: str | None, tail: int | None) -> Log | None:
+def _lacks_end(index: "ArchiveIndex", namespace: str, pod: str) -> bool:
+    from dagwright.archive.documents import copied_in
+
+    attempts = index.find(type="attempt", namespace=namespace, pod=pod)
+    return LogState.COMPLETE not in [copied_in(each).progress.state for each in attempts]
+
+
+async def _from_archive(
+    namespace: str, run: Json | None, wanted: Wanted, pod: str | None, tail: int | None
+) -> Log | None:
     if pod is None:
-        attempts = await in_archive(lambda index: _archived_attempts(index, namespace, wanted))
+        attempts = await in_archive(lambda index: _archived_attempts(index, namespace, run, wanted))
         pod = max(attempts, key=lambda each: (each.get("@timestamp", ""), each["attempt"]), default={}).get("pod")
+    lacks_end = pod is not None and await in_archive(lambda index: _lacks_end(index, namespace, pod))
     chunks = await in_archive(
         lambda index: index.log(namespace, pod, tail and _ARCHIVED_TAIL_CHUNKS) if pod else iter(())
     )
     first = await in_archive(lambda _: next(chunks, ""))
-    return Log("archive", _pieces(first, chunks)) if first else None
+    note = "the pod is gone; this is from the archive" + ", which lacks the end of the log" * lacks_end
+    return Log(_pieces(first, chunks), [note]) if first else None
+
+
+async def _masked_copy(
+    session: Session, run: Json | None, wanted: Wanted, pod: str | None, tail: int | None
+) -> Log | None:
+    """Returns the log from the archive, or else its kept tail. Neither ever has a log that is not masked."""
+    trouble = None
+    try:
+        if archive.is_configured() and (log := await _from_archive(session.namespace, run, wanted, pod, tail)):
+            return log
+    except Refusal as refusal:
+        trouble = refusal
+    if kept := (await session.config_map(pod and f"{pod}-log")).get("log"):
+        return Log(_pieces(kept), [_KEPT_TAIL, *([str(trouble)] if trouble else [])])
+    if trouble:
+        raise trouble
+    return None
+
+
+@dataclass
+class _Search:
+    session: Session
+    run: Json | None
+    pod: str | None
+    tail: int | None
+    follow: bool
+    # This says why the store gave nothing.
+    lack: Refusal | None = None
+
+    async def copy_in_store(self, seconds: int) -> Copy | None:
+        part = {"tail": str(self.tail * _BYTES_FOR_A_LINE)} if self.tail else {}
+        try:
+            return await open_copy(self.session, self.run, self.pod, seconds, **part) if self.run and self.pod else None
+        except (Missing, StoreAway) as lack:
+            self.lack = lack
+            return None
+
+    def from_copy(self, copy: Copy) -> Log:
+        assert self.run
+        assert self.pod
+        notes: list[str] = []
+        is_cut = self.tail is not None and copy.progress.size > self.tail * _BYTES_FOR_A_LINE
+        return Log(continued(self.session, self.run, self.pod, copy, self.follow, notes), notes, is_cut)
+
+    async def _checked(self, pieces: Pieces, pod: str, notes: list[str]) -> Pieces:
+        """Passes a pod's log on, and then notes if its start is missing."""
+        lines, is_away = 0, isinstance(self.lack, StoreAway)
+        async with contextlib.aclosing(pieces):
+            async for piece in pieces:
+                lines += piece.count(b"\n")
+                yield piece
+        doubt_after = timedelta(0) if is_away else None if isinstance(self.lack, NoStore) else _COPIED_BY
+        if self.tail is None or lines + 1 < self.tail:
+            # By the end of a log that was followed, its first line may be gone without having been missed.
+            doubt = await doubt_about_start(self.session, pod, lines, None if self.follow else doubt_after)
+            notes += [doubt + f", and {self.lack}" * is_away] * bool(doubt)
+
+    async def from_pod(self) -> Log | None:
+        # The cluster is asked even with no pod's name, so that the archive gives no log to whom it would refuse one.
+        session, pod, notes = self.session, self.pod or "dagwright-no-such-pod", list[str]()
+        pieces = await session.client.patiently(lambda: pod_log(session, pod, self.tail, self.follow))
+        return Log(self._checked(pieces, pod, notes), notes) if pieces else None
+
+    async def from_store_or_pod(self) -> Log | None:
+        copy = await self.copy_in_store(BRIEFLY)
+        # A node that was away may have come back with all of a log that had broken off.
+        if copy and (copy.progress.state is not LogState.BROKEN_OFF or not await self._pod_has_start()):
+            return self.from_copy(copy)
+        if log := await self.from_pod():
+            if copy:
+                await copy.pieces.aclose()
+            return log
+        if isinstance(self.lack, StoreAway):
+            self.lack = None
+            copy = await self.copy_in_store(PATIENTLY)
+        return self.from_copy(copy) if copy else None
+
+    async def _pod_has_start(self) -> bool:
+        return not await doubt_about_start(self.session, str(self.pod), None, timedelta(0))
 
 
 async def open_log(
     session: Session, run: Json | None, wanted: Wanted, *, tail: int | None = None, follow: bool = False
 ) -> Log:
-    """`tail` is how many lines are wanted at least. `run` is None if it has been pruned."""
-    pod, trouble = await pod_name(session, run, wanted) if run else None, None
-    # The cluster is asked even with no pod's name, so that the archive gives no log to someone whom it would refuse.
-    if log := await session.client.patiently(lambda: _from_pod(session, pod or "dagwright-no-such-pod", tail, follow)):
+    """`tail` is how many lines are wanted. `run` is None if neither the cluster nor the store has it."""
+    search = _Search(session, run, await pod_name(session, run, wanted) if run else None, tail, follow)
+    if log := await search.from_store_or_pod():
         return log
-    try:
-        if archive.is_configured() and (log := await _from_archive(session.namespace, wanted, pod, tail)):
-            return log
-    except Refusal as refusal:
-        trouble = refusal
-    if kept := (await session.config_map(pod and f"{pod}-log")).get("log"):
-        return Log("kept tail", _in_whole_lines(kept.encode(), _nothing()))
+    if log := await _masked_copy(session, run, wanted, search.pod, tail):
+        if isinstance(search.lack, StoreAway):
+            log.notes.append(str(search.lack))
+        return log
     entry = (await wanted_entry(session, run or await session.existing(RUNS, wanted.run), wanted)).entry
     if entry.reason == Reason.NOT_YET:
         raise Refusal(f"a sensor's checks keep no log; the last one said: {entry.message}")
     if entry.phase is Phase.PENDING:
         raise Refusal(f"{wanted.task} has not started: {entry.message}")
+    if isinstance(search.lack, StoreAway):
+        raise StoreAway(f"no pod or kept tail has that log, and {search.lack}")
+    store = ", nor does the store" * (search.lack is not None and not isinstance(search.lack, NoStore))
     hint = "" if archive.is_configured() else f"; to look in an archive, set {names.ARCHIVE_PREFIX}HOSTS"
-    raise trouble or Missing(f"no pod or kept tail has that log{hint}")
+    raise Missing(f"no pod or kept tail has that log{store}{hint}")
 
 
-async def _nothing() -> AsyncIterator[bytes]:
-    yield b""
+class Quoter:
+    """Reads the ends of logs to quote them. Once the store has failed to answer, it is not waited for again."""
 
+    def __init__(self) -> None:
+        self._is_store_away = False
 
-async def wait_for_start(session: Session, run: Json, wanted: Wanted) -> Json:
-    """Returns the run once the attempt has started or never will."""
-    async for seen in session.client.follow(RUNS, run):
-        status = PipelineRunStatus.model_validate(seen["status"])
-        if not (status.tasks or status.finished_at):
-            continue
+    async def _from_store(self, search: _Search, run: Json, wanted: Wanted) -> Log | None:
+        path = (await wanted_entry(search.session, run, wanted)).path
         try:
-            found = await wanted_entry(session, seen, wanted)
-        except Refusal:
-            # An item has no entry until its turn comes.
-            outer = None if wanted.callback else status.tasks[path_of(status, wanted.task, wanted.index).steps()[0]]
-            if outer is None or outer.phase in FINAL:
-                raise
-            continue
-        entry, number = found.entry, wanted.attempt or found.entry.attempt
-        has_started = entry.phase is Phase.RUNNING and entry.attempt == number
-        if has_started or entry.phase in FINAL or entry.for_each or entry.members or entry.attempt > number:
-            return seen
-    raise Missing(f"{wanted.run} was deleted")
+            stored = [] if self._is_store_away else await stored_logs_of(search.session, run, path, BRIEFLY)
+        except StoreAway:
+            self._is_store_away, stored = True, []
+        if (own := next((each for each in stored if each.pod == search.pod), None)) and not own.masked:
+            raise MayHoldSecret
+        return search.from_copy(copy) if own and (copy := await search.copy_in_store(BRIEFLY)) else None
+
+    async def end_of(self, session: Session, run: Json, wanted: Wanted, count: int) -> list[str]:
+        """Returns the last lines. Raises MayHoldSecret, or another Refusal."""
+
+        async def lines_of(log: Log | None) -> list[str]:
+            return (await last_lines(log, 20_000)).splitlines()[-count:] if log else []
+
+        search = _Search(session, run, await pod_name(session, run, wanted), count, follow=False)
+        pod = await session.client.get(PODS, session.namespace, search.pod) if search.pod else None
+        if pod and log_may_hold_secret(pod):
+            raise MayHoldSecret
+        log = await search.from_pod()
+        # A pod that came only after the look above has not been judged.
+        return (
+            await lines_of(log if pod else None)
+            or await lines_of(await self._from_store(search, run, wanted))
+            or await lines_of(await _masked_copy(session, run, wanted, search.pod, count))
+        )

@@ -1,19 +1,22 @@
 """Does the work of `why` and `logs`."""
 
+import contextlib
 from collections.abc import AsyncIterator
 
 import click
 from rich.text import Text
 
+from dagwright import archive
 from dagwright.cli.cluster import waiting
 from dagwright.cli.display import console, verdict
 from dagwright.cli.options import backfill_named
 from dagwright.kube.client import BACKFILLS, PIPELINES, RUNS
+from dagwright.remote.attempts import Wanted, wait_for_start
 from dagwright.remote.errors import with_error
 from dagwright.remote.history import Choice, page_of
-from dagwright.remote.logs import Wanted, open_log, wait_for_start
+from dagwright.remote.logs import Log, open_log
 from dagwright.remote.runs import FoundRun, find_run, note_on, stored_run
-from dagwright.remote.session import Refusal, Session, of_pipeline
+from dagwright.remote.session import Missing, Refusal, Session, of_pipeline
 from dagwright.remote.why import Culprit, Finding, Fix, Inquiry, Tail, Verdict
 from dagwright.remote.wording import error_of
 
@@ -77,13 +80,24 @@ async def why(session: Session, name: str, task: str | None) -> None:
         screen.print(Text.assemble(f"  {fix.command}", (f"  # {fix.note}" if fix.note else "", "dim")))
 
 
+async def _log(session: Session, wanted: Wanted, follow: bool) -> Log:
+    try:
+        found = await find_run(session, wanted.run)
+    except Refusal:
+        if archive.is_configured():
+            with contextlib.suppress(Missing):
+                return await open_log(session, None, wanted)
+        raise
+    run = await wait_for_start(session, found.run, wanted) if follow and not found.is_stored else found.run
+    return await open_log(found.session, run, wanted, follow=follow)
+
+
 async def logs(session: Session, wanted: Wanted, follow: bool) -> None:
-    session = waiting(session) if follow else session
-    run = await session.client.get(RUNS, session.namespace, wanted.run)
-    if run and follow:
-        run = await wait_for_start(session, run, wanted)
-    log = await open_log(session, run, wanted, follow=follow)
-    if log.source != "pod":
-        click.echo(f"(the pod is gone; this is from the {log.source})", err=True)
-    async for text in log.text:
-        click.echo(text, nl=False)
+    log = await _log(waiting(session) if follow else session, wanted, follow)
+    told = [*log.notes]
+    for note in told:
+        click.echo(f"({note})", err=True)
+    async for piece in log.pieces:
+        click.echo(piece, nl=False)
+    for note in log.notes[len(told) :]:
+        click.echo(f"({note})", err=True)

@@ -143,7 +143,9 @@ class RunLogs:
                 read.cancel()
         yield head.text[max(0, offset - head.ends[-1]) :]
 
-    async def read(self, pod: str, head: Head, tail: int | None) -> AsyncGenerator[bytes]:
+    async def read(
+        self, pod: str, head: Head, tail: int | None, *, is_open_noted: bool = True
+    ) -> AsyncGenerator[bytes]:
         """Yields the log, or its last bytes, and then a line about it if it is not complete."""
         preface, skipped = head.preface.encode(), 0 if tail is None else max(0, head.size - tail)
         if last := preface[skipped:]:
@@ -151,5 +153,7 @@ class RunLogs:
         async for text in self._parts(pod, head, max(0, skipped - len(preface))):
             if text:
                 yield (last := text)
-        if note := LAST_LINES.get(head.progress.state):
+        if (note := LAST_LINES.get(head.progress.state)) and (
+            is_open_noted or head.progress.state is not LogState.OPEN
+        ):
             yield after(last, note)

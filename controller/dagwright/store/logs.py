@@ -66,18 +66,30 @@ async def listed(request: web.Request) -> web.Response:
     return _json(await logs.listed(request.query.get("instance")))
 
 
+def _bytes_in(request: web.Request, name: str) -> int | None:
+    if (text := request.query.get(name)) is not None and not (text.isascii() and text.isdecimal() and len(text) < 19):
+        raise web.HTTPBadRequest(text=f"{name} is {text[:30]!r}, and must be a number of bytes")
+    return None if text is None else int(text)
+
+
 @routes.get("/v1/log")
 async def read(request: web.Request) -> web.StreamResponse:
+    """Sends a log, its `tail`, or what follows an `offset`.
+
+    `progress` is for a reader that goes on in the pod. A line of JSON then comes first, and an open log has no note.
+    """
     logs = _logs_of(await caller_of(request, "viewer"), request.query.get("run", ""))
-    pod, tail = request.query.get("pod", ""), request.query.get("tail")
-    if tail is not None and not (tail.isascii() and tail.isdecimal() and len(tail) < 19):
-        raise web.HTTPBadRequest(text=f"tail is {tail[:30]!r}, and must be a number of bytes")
+    pod, tail, offset = request.query.get("pod", ""), _bytes_in(request, "tail"), _bytes_in(request, "offset")
     if (head := await logs.head(pod)) is None:
         raise web.HTTPNotFound(text="the store does not have that log")
+    if offset is not None:
+        tail = max(0, head.progress.size - offset)
     response = web.StreamResponse(headers={"Content-Type": BYTES})
     await response.prepare(request)
     if request.method == "GET":
-        async with contextlib.aclosing(logs.read(pod, head, None if tail is None else int(tail))) as texts:
+        if goes_on := "progress" in request.query:
+            await response.write(head.model_dump_json(by_alias=True, include={"progress", "preface"}).encode() + b"\n")
+        async with contextlib.aclosing(logs.read(pod, head, tail, is_open_noted=not goes_on)) as texts:
             async for text in texts:
                 await response.write(text)
     return response

@@ -14,6 +14,7 @@ from dagwright.api.task import Task
 from dagwright.authoring.writing import to_yaml
 from dagwright.engine.definition.revision import read_revision
 from dagwright.engine.run.view import RunView
+from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.attempts import changed
 from dagwright.engine.task.instance import instance_at
 from dagwright.engine.task.outputs import Stored
@@ -21,8 +22,9 @@ from dagwright.engine.task.path import Path
 from dagwright.engine.templating.rendering import RunIdentity
 from dagwright.kube.client import EVENTS, ApiError
 from dagwright.kube.patience import Patience
+from dagwright.remote.attempts import Wanted, pod_name, wanted_entry
 from dagwright.remote.entries import Found, item_phases, with_stored
-from dagwright.remote.logs import Wanted, open_log, pod_name, wanted_entry
+from dagwright.remote.logs import open_log
 from dagwright.remote.session import Refusal, advice
 from dagwright.runner.protocol import TaskError
 from dagwright.web import log_views
@@ -37,10 +39,8 @@ _TABS = ("log", "output", "rendered", "events")
 
 
 def _wanted(visit: Visit) -> Wanted:
-    query = visit.query
-    return Wanted(
-        visit.name, query.get("task", ""), visit.number("attempt"), visit.number("index"), query.get("callback")
-    )
+    attempt, index, firing = map(visit.number, ("attempt", "index", "firing"))
+    return Wanted(visit.name, visit.query.get("task", ""), attempt, index, visit.query.get("callback"), firing)
 
 
 async def _rendered(visit: Visit, about: Json, found: Found, attempt: int) -> str:
@@ -71,14 +71,14 @@ async def _events(visit: Visit, about: Json, wanted: Wanted) -> list[Json]:
 async def _log(visit: Visit, about: Json, wanted: Wanted, entry: Json) -> dict[str, Any]:
     if needle := visit.query.get("q"):
         log = await open_log(visit.session, about["run"], wanted)
-        return {"source": log.source, "found": await log_views.search(log, needle)}
+        return {"notes": log.notes, "found": await log_views.search(log, needle)}
     if line := visit.number("line"):
         log = await open_log(visit.session, about["run"], wanted)
-        return {"source": log.source, "around": await log_views.around(log, line)}
+        return {"notes": log.notes, "around": await log_views.around(log, line)}
     if entry.get("phase") == "Running" and wanted.attempt in (None, entry.get("attempt")):
         return {"streaming": entry["pod"]}
     log = await open_log(visit.session, about["run"], wanted, tail=log_views.LINES)
-    return {"source": log.source, "tail": await log_views.tail(log)}
+    return {"notes": log.notes, "tail": await log_views.tail(log)}
 
 
 async def _tab(visit: Visit, tab: str, about: Json, wanted: Wanted, found: Found) -> dict[str, Any]:
@@ -90,7 +90,8 @@ async def _tab(visit: Visit, tab: str, about: Json, wanted: Wanted, found: Found
             return {"rendered": await _rendered(visit, about, found, wanted.attempt or entry.attempt or 1)}
         if entry.for_each or entry.members:
             return {"absent": "Choose an item." if entry.for_each else "Choose a task."}
-        if not found.path.indexes and not (entry.pod or any(each.pod for each in entry.history)):
+        has_had_a_pod = entry.pod or any(each.pod for each in entry.history)
+        if not (found.path.indexes or has_had_a_pod or entry.reason == Reason.PREPARATION_FAILED):
             return {"absent": "It has had no pod."}
         if tab == "events":
             return {"events": await _events(visit, about, wanted)}
@@ -140,8 +141,10 @@ async def whole_log(request: web.Request) -> web.StreamResponse:
     await response.prepare(request)
     with contextlib.suppress(ConnectionError):
         try:
-            async for text in log_views.paced(log) if follow else log.text:
-                await response.write(text.encode())
+            async for piece in (text.encode() async for text in log_views.paced(log)) if follow else log.pieces:
+                await response.write(piece)
+            for note in log.notes:
+                await response.write(f"\n[{note}]\n".encode())
         except (ApiError, Refusal) as error:
             await response.write(f"\n[{error}]\n".encode())
     return response

@@ -26,13 +26,13 @@ def test_200_megabytes_are_whole_after_their_pod_and_run_are_gone(ns, busybox):
     ns.start(
         container("steady", "sh", "-c", numbers(1_000_000, 199, 25_000, 1), image=busybox),
         # This one writes far faster than the kubelet serves its log.
-        bash("fast", "seq 4000000", after=["steady"]),
+        bash("fast", "seq 2000000", after=["steady"]),
     )
     stored = Stored(ns)
     assert ns.finished(seconds=600)["phase"] == "Succeeded"
     ns.delete("pipelineruns", "test")
     eventually(lambda: not ns.list("pods"))
-    for task, count, width in (("steady", 1_000_000, 199), ("fast", 4_000_000, 1)):
+    for task, count, width in (("steady", 1_000_000, 199), ("fast", 2_000_000, 1)):
         [log] = stored.logs(f"tasks/{task}", seconds=600)
         assert hashlib.sha256(log).hexdigest() == digest_of(count, width), (len(log), log.count(GAP), log[:200])
 

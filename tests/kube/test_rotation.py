@@ -141,12 +141,7 @@ def test_a_flood_is_whole_at_any_speed_of_reading(seed, speed):
     writes = flood(dice := random.Random(seed), 45, pauses=seed % 2)
     kubelet = Kubelet(dice, writes, rotations(dice, writes), 10_000_000)
     # First the reader is slow, and then the kubelet.
-    got = played(followed(kubelet, lambda: 25_000 / speed))
-    if seed % 2 and speed < 10_000:
-        # A stream that ends in order before a long pause in the log cannot be told from one that was cut.
-        assert got.replace(GAP, b"").replace(b"\n", b"") == kubelet.whole.replace(b"\n", b"")
-    else:
-        assert got == kubelet.whole
+    assert played(followed(kubelet, lambda: 25_000 / speed)) == kubelet.whole
     kubelet = Kubelet(dice, writes, rotations(dice, writes), max(speed, 30_000))
     assert played(followed(kubelet)) == kubelet.whole
 

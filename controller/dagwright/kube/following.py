@@ -79,7 +79,7 @@ class LogReader:
         self._later: deque[_LaterFile] = deque()
         # This is the first time in the newest file that was kept open, and the last before an empty one that was.
         self._newest, self._emptied_after = b"", ""
-        self._bytes, self.heard_at = 0, 0.0
+        self._bytes, self.heard_at, self._look_failed = 0, 0.0, False
         # This is set while the reader waits for the kubelet, and not for its own caller.
         self._waiting: tuple[float, asyncio.Timeout] | None = None
 
@@ -104,7 +104,7 @@ class LogReader:
         stream = await self._open(follow=follow, tail=tail, **self.place.since())
         self.place.begin_stream(self._sequel if clock() < self._trusted_until else Sequel.UNKNOWN)
         self._sequel, self._newest, expected = Sequel.UNKNOWN, b"", b""
-        self.heard_at = clock()
+        self.heard_at, self._look_failed = clock(), False
         scouting = asyncio.create_task(self._scout()) if follow else None
         try:
             yield b""
@@ -124,7 +124,7 @@ class LogReader:
                     return
                 file = self._later.popleft()
                 self._spares.left += file.stream is not None
-                self.place.begin_stream(self._sequel if file.is_next else Sequel.UNKNOWN)
+                self.place.begin_stream(self._sequel_in(file))
                 self._sequel, expected = Sequel.UNKNOWN, file.first_stamp
                 stream = file.stream or await self._open(follow=True)
         finally:
@@ -136,6 +136,13 @@ class LogReader:
             self._later.clear()
             for each in (stream, *spares):
                 await each.aclose()
+
+    def _sequel_in(self, file: _LaterFile) -> Sequel:
+        stamp = self.place.seen.stamp.encode()
+        if not (file.is_next or (stamp and b"" < file.first_stamp < shifted(stamp, _SHORTEST_FILE))):
+            return Sequel.UNKNOWN
+        # A kubelet that has answered every look has not stopped. It ended the stream because the container had ended.
+        return Sequel.CERTAIN if self._sequel is Sequel.IF_CLOSE and not self._look_failed else self._sequel
 
     async def _next_piece(self, stream: Stream) -> bytes | None:
         """Returns None at the end of the stream or of its file, and notes how sure that end is."""
@@ -281,14 +288,18 @@ class LogReader:
                 busy_until = now + _BUSY_FOR
             if self._bytes and self._waiting:
                 await self._let_go_in_endless_line()
-            with contextlib.suppress(ApiError):
+            try:
                 if now < busy_until or is_due:
                     is_due = await self._look(now - _LOOK_EVERY, is_next=now < looked_at + _SHORTEST_FILE)
-                looked_at = now
-                # The kubelet has just answered, so a stream that has been silent all the while has ended its file.
-                if self._later and self._waiting and self._is_silent_since(now - _LOOK_EVERY):
-                    with contextlib.suppress(RuntimeError):  # It has just run out by itself.
-                        self._waiting[1].reschedule(now)
+            except ApiError as error:
+                # A pod that has been deleted says nothing about its kubelet.
+                self._look_failed |= error.code not in (400, 404)
+                continue
+            looked_at = now
+            # The kubelet has just answered, so a stream that has been silent all the while has ended its file.
+            if self._later and self._waiting and self._is_silent_since(now - _LOOK_EVERY):
+                with contextlib.suppress(RuntimeError):  # It has just run out by itself.
+                    self._waiting[1].reschedule(now)
 
 
 def _broken_off(error: ApiError) -> ApiError:

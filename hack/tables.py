@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 IMAGE = "localhost/tables:1"
-_PACKAGES = ("numpy", "pandas", "polars", "polars-runtime-32", "pyarrow", "python-dateutil", "six", "tzdata")
+_PACKAGES = ("numpy", "pandas", "polars", "polars-runtime-32", "pyarrow", "python-dateutil", "tzdata")
 
 
 def load_image() -> str:

@@ -33,6 +33,7 @@ soak: up ## Simulate 100,000 histories, take out each guard, strike the real clu
 	$(BIN)/python -m tests.simulation.guards
 	hack/stack run $(BIN)/pytest -q -s tests/simulation/soak_cluster.py tests/cluster/soak_long_logs.py
 	hack/stack run $(BIN)/pytest -q -s tests/extremes/soak_extremes.py tests/cluster/soak_memory.py tests/authoring/soak_large_files.py
+	hack/stack run $(BIN)/pytest -q -s tests/store/soak_store.py tests/cluster/soak_store_pods.py
 
 airflow: $(VENV) ## Import and run Airflow's example DAGs, and compare with Airflow's own runs of them
 	$(BIN)/python -m hack.airflow

@@ -4,10 +4,8 @@ import contextlib
 import io
 import itertools
 import random
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import obstore
 import pytest
@@ -214,32 +212,6 @@ def test_a_reply_that_fails_midway_does_not_look_whole(on_s3, s3, ns):
                 viewer.get(path, **query)
         finally:
             s3.relay.mend()
-
-
-def peak_megabytes(store):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{store.process.pid}/status").read_text())[1]) * 1024 / 1e6
-
-
-class Nowhere:
-    def write(self, piece):
-        return len(piece)
-
-
-def check_memory(store, task, folder, monkeypatch, count, size):
-    whole = content(size)
-
-    def up_and_down(number):
-        client.put(f"{OUT}/{number}", io.BytesIO(whole))
-        client.get(f"{OUT}/{number}", Nowhere())
-
-    client = task.runner(folder, monkeypatch)
-    with ThreadPoolExecutor(count) as pool:
-        list(pool.map(up_and_down, range(count)))
-    assert peak_megabytes(store) < 200
-
-
-def test_many_large_transfers_at_once_take_little_memory(store, task, tmp_path, monkeypatch):
-    check_memory(store, task, tmp_path, monkeypatch, 20, 16 * MIB)
 
 
 def test_one_namespaces_stalled_uploads_starve_no_other(store, task, ns, new_namespace):

@@ -75,8 +75,6 @@ class Folder:
 class Server:
     def __init__(self, host: str, certificate_hash: str, signed_pass: str) -> None:
         self._host, self._certificate_hash, self._pass = host, certificate_hash, signed_pass
-        # This is when the store began to fail, with no progress since.
-        self._failing_since: float | None = None
 
     @contextlib.contextmanager
     def _exchange(
@@ -123,17 +121,18 @@ class Server:
                 return
             size -= len(piece)
 
-    def _patiently(self, work: Callable[[], T]) -> T:
-        self._failing_since, said = None, None
+    def _patiently(self, work: Callable[[], T], progress: Callable[[], int] = lambda: 0) -> T:
+        """Tries again until the store has failed for too long, with no progress."""
+        since, done, said = 0.0, None, None
         while True:
             try:
                 return work()
             except (_NotNow, OSError, http.client.HTTPException) as error:
                 cause = str(error) or type(error).__name__
                 # A store that is busy is at work, and our turn will come.
-                if self._failing_since is None or (isinstance(error, _NotNow) and error.is_busy):
-                    self._failing_since = time.monotonic()
-            if time.monotonic() > self._failing_since + _PATIENCE_SECONDS:
+                if progress() != done or (isinstance(error, _NotNow) and error.is_busy):
+                    since, done = time.monotonic(), progress()
+            if time.monotonic() > since + _PATIENCE_SECONDS:
                 raise TaskError(f"the store could not be used for {_PATIENCE_SECONDS} seconds: {cause}")
             if cause != said:
                 print(f"waiting for the store: {(said := cause)}", file=sys.stderr, flush=True)
@@ -171,11 +170,11 @@ class Server:
                 while piece := reply.read(_PIECE_BYTES):
                     with _failing_as("what the store sent cannot be written here"):
                         target.write(piece)
-                    received, self._failing_since = received + len(piece), None
+                    received += len(piece)
                 if reply.length:
                     raise _NotNow("its reply was cut off")
 
-        self._patiently(receive_rest)
+        self._patiently(receive_rest, lambda: received)
 
 
 def store_at(target: str) -> Folder | Server:

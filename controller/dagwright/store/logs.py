@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections import defaultdict
 from weakref import WeakValueDictionary
 
@@ -57,13 +58,19 @@ async def progress(request: web.Request) -> web.Response:
         head = await _logs_of(caller, log.run).head(log.pod)
         return head.progress if head else Progress()
 
-    return _json(await each_of(of, TypeAdapter(list[LogName]).validate_json(await request.read())))
+    try:
+        logs = TypeAdapter(list[LogName]).validate_json(await request.read())
+    except ValueError as error:
+        raise web.HTTPBadRequest(text=f"those are not names of logs: {error}") from None
+    return _json(await each_of(of, logs))
 
 
 @routes.get("/v1/logs")
 async def listed(request: web.Request) -> web.Response:
     logs = _logs_of(await caller_of(request, "viewer"), request.query.get("run", ""))
-    return _json(await logs.listed(request.query.get("instance")))
+    if (instance := request.query.get("instance")) and re.match(r"items/(?![0-9]{1,9}/)[^/]*/", instance):
+        raise web.HTTPBadRequest(text=f"{instance[:100]!r} is not an instance")
+    return _json(await logs.listed(instance))
 
 
 @routes.get("/v1/log")

@@ -1,6 +1,7 @@
 """Wires the store together and runs it."""
 
 import asyncio
+import gc
 import logging
 import os
 import ssl
@@ -83,10 +84,16 @@ async def _listen(app: web.Application, address: tuple[str, int], tls: ssl.SSLCo
         raise TaskError(f"cannot listen on {address[0]}:{address[1]}: {error.strerror}") from None
 
 
-async def serve(client: Client, settings: Settings) -> None:
+def _set_up_process() -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+    # A closed connection can hold its buffers until the next collection. Without the modules, those are frequent.
+    gc.freeze()
     # The group may write too, so the files outlast a change of the user that the cluster assigns.
     os.umask(0o007)
+
+
+async def serve(client: Client, settings: Settings) -> None:
+    _set_up_process()
     # The Secret is filled only after this, as the controller waits for a store that has once started.
     objects = await _opened(settings.url)
     secret = Secret(client, settings.name, settings.address or f"{settings.name}.{client.namespace}.svc:443")

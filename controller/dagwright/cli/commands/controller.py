@@ -121,10 +121,9 @@ def store(context: str | None, log_level: str, log_format: str, **options: Any) 
     """Run the store of logs, finished runs and large outputs."""
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     from dagwright.cli.cluster import against_cluster
-    from dagwright.runner.protocol import TaskError, collect_seldom
+    from dagwright.runner.protocol import TaskError
     from dagwright.store.main import Settings, serve
 
-    collect_seldom()
     _set_up_logging(log_level, log_format)
     try:
         against_cluster(context, None, lambda session: serve(session.client, Settings(**options)))

@@ -55,7 +55,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-class _Server(ThreadingHTTPServer):
+class Server(ThreadingHTTPServer):
     """Set `login` to a name and a password to require those. `requests` has the paths that were asked for."""
 
     def __init__(self, host, folder, authority=None):
@@ -104,7 +104,7 @@ class Repository:
         return self.git("rev-parse", "HEAD")
 
 
-class GitServer(_Server):
+class GitServer(Server):
     """Serves repositories through Git's own http-backend."""
 
     def repository(self, name="project"):
@@ -135,9 +135,15 @@ def over_ssh(host, repository):
     import asyncssh
 
     async def upload(session):
-        child = await asyncio.create_subprocess_exec("git", "upload-pack", repository.bare, stdin=-1, stdout=-1)
-        await session.redirect(stdin=child.stdin, stdout=child.stdout, send_eof=False)
-        await session.stdout.drain()
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        child = await asyncio.create_subprocess_exec("git", "upload-pack", repository.bare, **pipes)
+
+        async def relay(source, target):
+            while piece := await source.read(1 << 16):
+                target.write(piece)
+            target.write_eof()
+
+        await asyncio.gather(relay(session.stdin, child.stdin), relay(child.stdout, session.stdout))
         session.exit(await child.wait())
 
     async def listen():
@@ -158,13 +164,15 @@ def over_ssh(host, repository):
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         server.close()
+        loop.run_until_complete(asyncio.sleep(0.05))
+        loop.close()
 
 
 def _project_of(wheel):
     return re.sub(r"[-_.]+", "-", wheel.name.partition("-")[0]).lower()
 
 
-class PackageIndex(_Server):
+class PackageIndex(Server):
     """A simple index of the wheels in its folder. Give `env` to the tasks, as in `defaults={"env": index.env}`."""
 
     @property

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from dagwright.runner.protocol import TaskError
-from tests.support import manifest
+from tests.support import ROOT, manifest
 from tests.support.control_plane import own_api as api  # noqa: F401
 from tests.support.faults import Proxy, kubeconfig_for
-from tests.support.stack import eventually
+from tests.support.stack import command, eventually
 from tests.support.store import Caller, delete_namespaces, running_store, send_log, send_runs
 from tests.support.stored_runs import stored_run
 
@@ -233,3 +233,21 @@ def test_a_volume_that_runs_out_of_inodes_keeps_the_latest_runs(new_store, ns):
     kept = history.whole()
     assert 15 < len(kept) < 40
     assert kept == list(history.uids)[-len(kept) :]
+
+
+def test_data_in_format_1_still_opens_and_expires(new_store, tmp_path):
+    """The sample is never made again. A later format must read it, or convert it."""
+    (data := tmp_path / "data").mkdir()
+    command("tar", "-xf", ROOT / "tests/data/store-format-1.tar.gz", "-C", data)
+    store = new_store()
+    eventually(lambda: "the sweep has ended" in store.log.read_text())
+    viewer = Caller(store, store.sign(role="viewer", namespace_uid="sample-uid"))
+    stored = viewer.get("/v1/run", name="kept").json()
+    assert (stored["run"]["status"]["phase"], stored["configMaps"]) == ("Succeeded", {"map": {"key": "value"}})
+    for pipeline in ({}, {"pipeline": "p"}):
+        assert viewer.get("/v1/runs", count=9, **pipeline).json() == ["20250105000000_20250105000000_kept-uid"]
+    assert viewer.get("/v1/summaries", uids="kept-uid", task="a").json()[1]["a"][0] == "Succeeded"
+    assert [log["pod"] for log in viewer.get("/v1/logs", run="kept-uid", instance="tasks/a").json()] == ["pod"]
+    assert viewer.get("/v1/log", run="kept-uid", pod="pod").text == "line\n" * 30000 + "end\n"
+    assert viewer.get("/v1/data", key="runs/kept-uid/outputs/pod/0").text == "output"
+    assert not list(data.rglob("*expired-uid"))

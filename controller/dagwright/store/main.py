@@ -77,7 +77,8 @@ async def _health(_: web.Request) -> web.Response:
 
 
 async def _listen(app: web.Application, address: tuple[str, int], tls: ssl.SSLContext | None = None) -> None:
-    await (runner := web.AppRunner(app, access_log=None, keepalive_timeout=75, auto_decompress=False)).setup()
+    runner = web.AppRunner(app, access_log=None, keepalive_timeout=75, auto_decompress=False)
+    await runner.setup()
     try:
         await web.TCPSite(runner, address[0] or None, address[1], ssl_context=tls, backlog=1024).start()
     except OSError as error:

@@ -76,13 +76,14 @@ class Room:
         self._measuring: asyncio.Task[None] | None = None
         self._uploads: list[_Upload] = []
         self._dropping = asyncio.Lock()
-        self._unit = Amount()
+        self._unit, self._freed = Amount(), Amount()
         # This counts what was dropped before its time.
         self.dropped = 0
 
     def _changed(self, path: str, amount: Amount) -> None:
         if path.startswith(f"{FOLDER}/"):
             self._used[path.split("/")[1]] += amount
+            self._freed -= amount.at_most(Amount())
 
     def forget_sizes(self) -> None:
         self._measured_at = None
@@ -94,11 +95,11 @@ class Room:
             self._used[uid] += measured - before
         self._measured_at = time.monotonic()
 
-    async def _know_sizes(self) -> None:
+    async def _know_sizes(self, *, at_once: bool = True) -> None:
         is_due = self._measured_at is None or time.monotonic() > self._measured_at + _MEASURE_SECONDS
         if is_due and (not self._measuring or self._measuring.done()):
             self._measuring = asyncio.create_task(self._measure())
-        if self._measured_at is None and self._measuring:
+        if at_once and self._measured_at is None and self._measuring:
             await asyncio.shield(self._measuring)
 
     def _still_to_come(self) -> Amount:
@@ -109,14 +110,17 @@ class Room:
         size, taken = disk.at_most(Amount(self._most_bytes or disk.bytes, disk.inodes)), disk - free
         self._unit = size.at_most(_LARGEST)
         if not (size * _MEASURED_FROM).covers(taken + Amount(about_to_write) + self._still_to_come()):
-            await self._know_sizes()
+            # The disk itself tells what is free, unless we may use only a part of it.
+            await self._know_sizes(at_once=size != disk)
             taken = sum(self._used.values(), Amount(sum(each.arrived for each in self._uploads)))
         return size, free.at_most(Amount(size.bytes - taken.bytes, free.inodes))
 
     async def _shortage(self, size: int, share: float) -> Amount:
         """Returns what is lacking for that share to be free after a write. It is negative where there is enough."""
         _, free = await self.size_and_free(size)
-        return self._unit * share + Amount(size, _INODES) - free
+        if not Amount().covers(shortage := self._unit * share + Amount(size, _INODES) - free):
+            await self._know_sizes()
+        return shortage
 
     async def bytes_by_name(self) -> Counter[str]:
         """Returns what each namespace takes, if that has been measured."""
@@ -146,9 +150,9 @@ class Room:
         return spare
 
     async def _drop(self, wanted: Amount, among: list[Namespace]) -> None:
-        goal, steps = sum(self._used.values(), Amount()) - wanted, dict[str, AsyncGenerator[bool]]()
+        goal, steps = self._freed + wanted, dict[str, AsyncGenerator[bool]]()
         among, counts = [each for each in among if self._spare.get(each.uid) != Amount()], Counter[str]()
-        while among and not Amount().covers(shortage := sum(self._used.values(), Amount()) - goal):
+        while among and not Amount().covers(shortage := goal - self._freed):
             largest, was_useful = max(among, key=lambda each: self._weight(each.uid, shortage)), None
             with _unless_refused(largest):
                 if largest.uid not in steps and (cleaner := await self._cleaner(largest)):
@@ -194,6 +198,7 @@ class Room:
 
         if Amount().covers(await shortage()):
             return
+        await self._know_sizes()
         async with self._dropping:
             lacking, spare = await shortage(), Amount()
             for namespace in sorted(await self._namespaces.all(), key=lambda each: -self._weight(each.uid, lacking)):

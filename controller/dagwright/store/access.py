@@ -32,8 +32,8 @@ _REVIEW_SECONDS = 30
 _PAUSE_AFTER_BAD_TOKEN_SECONDS = 0.25
 # Kubernetes waits five seconds before it starts to delete a namespace, so none is replaced within this time.
 _NAMESPACE_SECONDS = 2
-# The buffers of a connection hold up to this much.
-_CONNECTION_BYTES = 2 * MIB
+# The buffers of a connection, and the piece that is on its way, take up to this much.
+_CONNECTION_BYTES = 4 * MIB
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from aiohttp import web
 
 from dagwright.api.limits import MIB
 
-_TOTAL = 64 * MIB
-_FOR_ONE_TENANT = 54 * MIB
+_TOTAL = 68 * MIB
+_FOR_ONE_TENANT = 58 * MIB
 # Only a tenant that has no turn may use this much more, so it seldom waits for the long transfers of others.
-_FOR_FIRST_TURNS = 18 * MIB
+_FOR_FIRST_TURNS = 20 * MIB
 # A request that waits takes memory too, for its connection.
 _WAITERS_OF_A_TENANT = 32
 _WAITERS = 64

@@ -9,8 +9,8 @@ from aiohttp import web
 from dagwright.api.fields import compact_json
 from dagwright.engine.task.outputs import source_of
 from dagwright.engine.task.parts import parts_in, size_in_words, split
+from dagwright.remote.attempts import Wanted, wanted_entry
 from dagwright.remote.entries import Found
-from dagwright.remote.logs import Wanted, wanted_entry
 from dagwright.remote.outputs import fetcher, file_name, output_of
 from dagwright.remote.session import Missing, Refusal
 from dagwright.runner.outputs import written

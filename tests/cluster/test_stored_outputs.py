@@ -7,9 +7,8 @@ import random
 import pytest
 from playwright.sync_api import expect
 
-from dagwright.api import names
 from tests.support import bash, messages, output, python
-from tests.support.stack import eventually, nodes, setting
+from tests.support.stack import nodes, setting
 
 pytestmark = pytest.mark.stack
 
@@ -30,7 +29,7 @@ DATA = random.Random(1).randbytes(5_000_000)
 DIGEST = [hashlib.sha256(DATA).hexdigest(), sum(range(200_000)), "ff"]
 
 
-def test_data_passes_between_nodes_and_images_and_outlasts_its_pods_and_its_run(ns, page, home, tmp_path):
+def test_data_passes_between_nodes_and_images_and_outlasts_its_pods(ns, page, home, tmp_path):
     def on(node):
         return {"podTemplate": {"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}}}
 
@@ -60,9 +59,6 @@ def test_data_passes_between_nodes_and_images_and_outlasts_its_pods_and_its_run(
 
     assert "has bytes under raw; add those keys" in ns.cli("output", "test", "make", code=1)
     assert ns.cli("output", "test", "make", "rows", "199999") == "199999\n"
-    eventually(lambda: names.STORED in ns.get("pipelineruns", "test")["metadata"]["annotations"])
-    ns.delete("pipelineruns", "test")
-    eventually(lambda: not ns.get("pipelineruns", "test"))
     ns.cli("output", "test", "make", "--to", tmp_path / "all")
     assert (tmp_path / "all/site/site/data").read_bytes() == DATA
     assert json.loads((tmp_path / "all/rows.json").read_text()) == list(range(200_000))

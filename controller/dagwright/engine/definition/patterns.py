@@ -9,6 +9,8 @@ that the text has, which changes no answer.
 
 import math
 import re
+import threading
+import time
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -27,6 +29,7 @@ _SHORT = 1000
 _FEW_CHARACTERS = 500
 # After this many steps the engine has finished, or has given up at its own limit of 10 MiB.
 _MOST_COMPILING = 100_000
+_LONG_HOLD = 20_000
 
 # pydantic keeps the patterns that it compiled last, however large they are. Only other patterns can push them out.
 _KEPT_BY_PYDANTIC = 512
@@ -116,7 +119,10 @@ def _note_kept(size: float) -> None:
 
 def _compiled(pattern: str, steps: float = 0) -> SchemaValidator:
     """Raises ValueError."""
-    effort.spend(_reading_steps(pattern) + int(steps))
+    effort.spend(cost := _reading_steps(pattern) + int(steps))
+    if cost > _LONG_HOLD and threading.current_thread() is not threading.main_thread():
+        # The event loop gets the lock for as long as it is about to lose it. Else it gets one turn for each pattern.
+        time.sleep(cost / 1e6)
     _note_kept(steps * _BYTES_PER_STEP)
     try:
         return _validator(pattern)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -23,6 +24,9 @@ from dagwright.local.environment import Sources
 from dagwright.local.outputs import LocalOutputs
 from dagwright.local.world import LocalWorld
 from dagwright.runner.protocol import TaskError, encode_output
+
+if TYPE_CHECKING:
+    from dagwright.cli.replaying import Replay
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,7 @@ def set_up(
     pipeline: str | None,
     code: Path | None = None,
     adapt: Callable[[Definition], None] = lambda _: None,
+    replay: "Replay | None" = None,
 ) -> LocalSetup:
     """Reads the files and starts the run. `adapt` may first change the definition."""
     bundle = read_files(file, extras)
@@ -89,7 +94,7 @@ def set_up(
         for run in bundle.runs
         if run.pipeline == chosen.name
     ]
-    spec: Json = runs[0] if len(runs) == 1 else {"pipeline": chosen.name}
+    spec: Json = runs[0] if len(runs) == 1 and not replay else {"pipeline": chosen.name}
     if date:
         spec["logicalDate"] = in_utc(date)
     if params:
@@ -100,6 +105,8 @@ def set_up(
             for each in bundle.pipelines
             if (given := each.definition.spec.code)
         }
+        if replay:
+            return LocalSetup(spec, replay.start(world, spec, adapt), world)
         adapt(world.definition(chosen.name))
         return LocalSetup(spec, world.admitted({"spec": spec}), world)
     except (Invalid, TaskError, CannotShip) as error:

@@ -14,7 +14,7 @@ def _chosen(definition: Definition, only: Collection[str]) -> tuple[set[Node], s
     """Returns the named tasks with all that is within them, and the groups around those."""
     for name in only:
         if name not in definition.nodes and (whole := INDEX.sub("", name)) in definition.nodes:
-            raise TaskError(f"--only takes no index; name {whole}, and mock its list with the item that you want")
+            raise TaskError(f"--only takes no index; name {whole} and mock its list, or add --from RUN")
         if name not in definition.nodes:
             raise TaskError(f"--only: there is no task named {name!r}{suggestion(name, definition.nodes)}")
     within = {each for name in only for each in definition.nodes[name].with_members()}
@@ -76,6 +76,13 @@ def others(definition: Definition, only: Collection[str], mocked: Collection[str
         for name, node in definition.nodes.items()
         if node not in within and node not in around and is_replaced(node)
     ]
+
+
+def as_one_item(node: Node) -> None:
+    """Makes a task, and each group around it, run just once. Its templates must be given the item."""
+    for each in node.with_groups():
+        changes = {"for_each": None} | ({} if each is node else {"when": None})
+        each.task, each.list_reads = each.task.model_copy(update=changes), {}
 
 
 def drop_timeouts(definition: Definition) -> None:

@@ -1,7 +1,7 @@
 """Puts what `--mock` names in the folder that is a local run's store, and reads outputs from there."""
 
 import json
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +29,12 @@ class LocalOutputs:
         with self.path_of(part).open("rb") as file:
             while piece := file.read(_PIECE_BYTES):
                 yield piece
+
+    async def keep(self, part: Part, pieces: AsyncIterator[bytes]) -> None:
+        (path := self.path_of(part)).parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            async for piece in pieces:
+                file.write(piece)
 
     def mock(self, task: str, part_type: str, path: Path, *, is_the_file: bool) -> Ended:
         """Returns the ending of a task that has output what is at the path. With no type, that is the path itself.

@@ -35,6 +35,8 @@ class LocalWorld(World):
     store: Path | None = None
     # For each Pipeline with `code`, this folder stands in for its repository.
     working_trees: Mapping[str, Path | None] = field(default_factory=dict)
+    # These take the place of what `varsFrom` names.
+    variables: Mapping[str, str] | None = None
     # This stands in for the Python of a task's image.
     python: str | None = None
     # A task's debugger finds the terminal at this address, and with `post_mortem` it stops where the task fails.
@@ -64,13 +66,14 @@ class LocalWorld(World):
         """Returns the facts of a PipelineRun that has just started. Raises Invalid or TaskError."""
         pipeline, now, uid = run["spec"]["pipeline"], datetime.now(UTC), str(uuid.uuid4())
         own = {"uid": uid, "creationTimestamp": now.isoformat(timespec="seconds")}
-        metadata = {"name": f"{pipeline[:240].rstrip('.-')}-{uid[:5]}"} | run.get("metadata", {}) | own
+        metadata = {"name": f"{pipeline[:240].rstrip('.-')}-{uid[:5]}"} | own | run.get("metadata", {})
         # A local parent stops its children itself.
         metadata["annotations"] = {
             key: text for key, text in metadata.get("annotations", {}).items() if key != names.AWAITED
         }
         body, definition = run | {"metadata": metadata}, self.definition(pipeline)
-        pinned = Pinned(Revision("local", definition, self._keys_of(definition.spec.vars_from)))
+        variables = self._keys_of(definition.spec.vars_from) if self.variables is None else self.variables
+        pinned = Pinned(Revision("local", definition, variables))
         identity = replace(RunIdentity.of(body, f"local:{metadata['name']}"), created_at=now)
         facts = Facts(body, identity, PipelineRunStatus(), self, latest=pinned)
         decision = decide(facts, now)

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from dagwright.cli.options import EXISTING_PATH, local_run_options, pairs, python_option
+from dagwright.cli.options import EXISTING_PATH, cluster_options, local_run_options, pairs, python_option
 
 
 @click.command()
@@ -30,8 +30,12 @@ from dagwright.cli.options import EXISTING_PATH, local_run_options, pairs, pytho
     "--only",
     metavar="TASK",
     multiple=True,
-    help="Run only this task or group. Give the outputs that it reads with --mock.",
+    help="Run only this task or group. Give the outputs that it reads with --mock, or use --from.",
 )
+@click.option(
+    "--from", "origin", metavar="RUN", help="Give the task of --only the inputs that it had in this run of a cluster."
+)
+@cluster_options
 @click.option("--pdb", is_flag=True, help="Start the debugger where a python task raises an exception.")
 @click.option("--approve", "approved", metavar="TASK", multiple=True, help="Approve an approval task.")
 @click.option(
@@ -50,14 +54,14 @@ from dagwright.cli.options import EXISTING_PATH, local_run_options, pairs, pytho
 )
 @python_option("The Python for python tasks that name an image. Default: Dagwright's own.")
 @click.option("--json", "as_json", is_flag=True, help="Print the PipelineRun. Progress goes to standard error.")
-@click.pass_context
 def run(
-    context: click.Context,
-    /,
     file: Path,
     mocks: dict[str, str],
     failures: tuple[str, ...],
     only: tuple[str, ...],
+    origin: str | None,
+    context: str | None,
+    namespace: str | None,
     pdb: bool,
     approved: tuple[str, ...],
     workspace: Path | None,
@@ -85,18 +89,29 @@ def run(
 
     def adapt(definition: Definition) -> None:
         if only:
-            narrowing.narrow(definition, only, mocks.keys(), failures)
+            narrowing.narrow(definition, only, {*mocks, *"*" * bool(origin)}, failures)
         if pdb:
             narrowing.drop_timeouts(definition)
 
     if kept_in and kept_in.exists() and any(kept_in.iterdir()):
         raise click.BadParameter(f"{kept_in} is not empty; name a new folder", param_hint="--outputs")
-    setup = set_up(file, adapt=adapt, code=code, **options)
+    scratch = tempfile.TemporaryDirectory(prefix="dagwright-", ignore_cleanup_errors=True)
+    folder, replay = Path(click.get_current_context().with_resource(scratch)), None
+    if origin:
+        from dagwright.cli.replaying import Replay
+
+        if len(only) != 1 or failures or options["date"] or any(INDEX.search(name) for name in mocks):
+            raise click.UsageError("--from takes one --only, and no --date, --fail, or --mock with an index")
+        is_named = bool(options["pipeline"])
+        replay = Replay(origin, only[0], context, namespace, folder / "store", mocks.keys(), bool(workspace), is_named)
+        only = (INDEX.sub("", only[0]),)
+    elif context or namespace:
+        raise click.UsageError("--namespace and --context are for --from; a local run uses no cluster")
+    setup = set_up(file, adapt=adapt, code=code, replay=replay, **options)
     paths = (*mocks.keys() - {"*"}, *failures, *approved)
     setup.check_names(*(path if path in setup.facts.view.definition.nodes else INDEX.sub("", path) for path in paths))
     setup.world.approved, setup.world.workspace, setup.world.python = approved, workspace, python
     definition = setup.facts.view.definition
-    folder = Path(context.with_resource(tempfile.TemporaryDirectory(prefix="dagwright-", ignore_cleanup_errors=True)))
     setup.world.store = (outputs := LocalOutputs(folder / "store", setup.facts.run.uid)).store
     endings = mock_endings(mocks, definition, outputs)
     endings |= dict.fromkeys(failures, Ended(Outcome.INVALID, "Mocked", "failed by --fail"))

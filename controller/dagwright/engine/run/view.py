@@ -81,6 +81,10 @@ class RunView:
             return owed.pinned[node.name]
         return outputs.source_of(source.path, self.get)
 
+    def input(self, reader: Instance, node: Node) -> Any:
+        """Returns the output of that task as the reader gets it."""
+        return self._value(reader.near(node), self._source(reader, node))
+
     def items(self, for_each: Instance) -> list[Any] | None:
         """Returns the list that a `forEach` has pinned."""
         fan = self[for_each].for_each
@@ -110,6 +114,7 @@ class RunView:
         if about := entry.about:
             own = {"task": about.task, "attempt": about.attempt, "error": about.error}
             own |= outputs.saved_value(about.scope, self.stored, "the item") if about.scope else {}
+        own |= run.given
         given = own.pop("outputs", {})
         reads = instance.node.list_reads if instance.is_for_each else instance.node.reads
         sources = {name: self._source(instance, node) for name, node in reads.items() if name not in given}

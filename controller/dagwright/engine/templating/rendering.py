@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 from typing import Any, NamedTuple
 
@@ -68,6 +68,8 @@ class RunIdentity:
     inputs: str = "/tmp"
     # This many runs lie above this one.
     depth: int = 0
+    # Templates see these in place of the run's own values, when a task is run with the inputs of another run.
+    given: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, run: Json, url: str) -> "RunIdentity":

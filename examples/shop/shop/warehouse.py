@@ -16,12 +16,8 @@ _SALES = {"day": pl.Date, "country": pl.String, "orders": pl.Int64, "revenue": p
 
 
 def _connect() -> psycopg.Connection:
-    return psycopg.connect(
-        host=os.environ["WAREHOUSE_host"],
-        user=os.environ["WAREHOUSE_username"],
-        password=os.environ["WAREHOUSE_password"],
-        dbname=os.environ["WAREHOUSE_database"],
-    )
+    keys = {key: os.environ[f"WAREHOUSE_{key}"] for key in ("host", "username", "password", "database")}
+    return psycopg.connect(host=keys["host"], user=keys["username"], password=keys["password"], dbname=keys["database"])
 
 
 def replace_day(lines: pl.DataFrame, day: str) -> int:

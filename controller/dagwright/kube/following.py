@@ -189,6 +189,8 @@ class LogReader:
                 is_first, is_in_line = False, not raw.endswith(b"\n")
                 yield raw
             if not _CUT_STAMP.fullmatch(held):
+                # It says this at the end of a file, when it cannot wait for more, as when the container is gone.
+                self._sequel = Sequel.UNKNOWN if is_first else Sequel.CERTAIN
                 raise ApiError(IN_STREAM, f"the kubelet says: {held[:300].decode(errors='replace')}")
 
     async def _before_later_files(self, stream: Stream, expected: bytes) -> Stream:

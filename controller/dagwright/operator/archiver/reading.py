@@ -114,6 +114,10 @@ class Reading:
             try:
                 await self._read_once(log, reader, follow=follow)
             except ApiError as error:
+                if follow and log.terminated and error.code == IN_STREAM:
+                    # The stream has reached its end, and the container was removed while it was behind.
+                    read_until = clock()
+                    continue
                 if log.size > size:
                     read_until, failing_since, pause = None, None, _FIRST_PAUSE
                 is_gone = log.is_unwatched and await self._is_gone(log)

@@ -42,8 +42,8 @@ GUARDS = [
         "a definition in use is not deleted",
         "pair",
         "operator/caches/revisions.py",
-        "not self._users.count(key) and",
-        "True and",
+        "is_old and not self._users.count(key)",
+        "is_old",
     ),
     Guard(
         "a deleted definition is written again",

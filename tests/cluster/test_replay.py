@@ -1,13 +1,12 @@
 """`run --only --from`. The oracle is what the same task gave in the cluster."""
 
 import json
-import sys
 
 import pytest
 import yaml
 
 from tests.support import bash, config_map, group, manifest, python
-from tests.support.stack import command, eventually
+from tests.support.stack import eventually
 
 pytestmark = pytest.mark.stack
 
@@ -63,6 +62,5 @@ def test_a_task_gives_here_what_it_gave_there_also_once_its_run_is_gone(ns, tmp_
     assert "a clear has since replaced" in replayed("each[1].second", code=1)
 
     ns.delete("pipelineruns", "test")
-    get = sys.executable, "-m", "dagwright", "get", "test", "-n", ns.name
-    eventually(lambda: command(*get, check=False).returncode == 0)
+    eventually(lambda: "has left the cluster" in ns.cli("get", "test", code=None))
     assert replayed("last") == there["last"]

@@ -38,8 +38,7 @@ def test_a_restored_backup_starts_nothing_again(ns):
     # The worst order: a Pipeline with a backlog, and no word yet of how far it had got.
     restore(ns, [body for body in backup if body["kind"] == "Pipeline"])
     eventually(lambda: "waiting for its PipelineState" in pipeline_message(ns))
-    with pytest.raises(AssertionError, match=r"has no runs \(waiting for its PipelineState"):
-        ns.cli("why", "daily")
+    eventually(lambda: "has no next run: waiting for its PipelineState" in ns.cli("why", "daily", code=None))
     restore(ns, [body for body in backup if body["kind"] != "Pipeline"])
     eventually(lambda: pipeline_message(ns) == "the schedule has ended")
     time.sleep(2)

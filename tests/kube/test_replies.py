@@ -180,5 +180,5 @@ def test_patience_outlasts_a_login_that_fails_for_long(monkeypatch):
 
 def test_a_command_does_not_load_the_slow_kubernetes_package(server):
     code = "from dagwright.cli.main import main; main(['get', '-ojson'], standalone_mode=False); import sys"
-    server.otherwise = reply(200, b'{"metadata": {}, "items": []}')
+    server.otherwise = reply(200, b'{"metadata": {"resourceVersion": "1"}, "items": []}')
     subprocess.run([sys.executable, "-c", f"{code}; assert 'kubernetes' not in sys.modules"], check=True, timeout=60)

@@ -65,9 +65,9 @@ class Namespace:
         return command("kubectl", "--namespace", self.name, *args, **options, **self.api.variables)
 
     def cli(self, *args, code=0):
-        """What `dagwright` printed, once its exit code is as expected."""
+        """What `dagwright` printed, once its exit code is as expected. None accepts any."""
         result = command(sys.executable, "-m", "dagwright", *args, "-n", self.name, check=False, **self.api.variables)
-        assert result.returncode == code, result.stdout + result.stderr
+        assert code in (None, result.returncode), result.stdout + result.stderr
         return result.stdout + result.stderr
 
     def url(self, plural, name=""):

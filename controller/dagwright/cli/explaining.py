@@ -7,6 +7,7 @@ import click
 from rich.text import Text
 
 from dagwright import archive
+from dagwright.api.fields import Json
 from dagwright.cli.cluster import waiting
 from dagwright.cli.display import console, verdict
 from dagwright.cli.options import backfill_named
@@ -19,6 +20,12 @@ from dagwright.remote.runs import FoundRun, find_run, note_on, stored_run
 from dagwright.remote.session import Missing, Refusal, Session, of_pipeline
 from dagwright.remote.why import Culprit, Finding, Fix, Inquiry, Tail, Verdict
 from dagwright.remote.wording import error_of
+
+
+def _why_no_next_run(status: Json) -> str | None:
+    ready = status.get("conditions", [{}])[0]
+    is_held = ready.get("status") == "False" or ("schedule" in status and "nextRun" not in status)
+    return ready.get("message") if is_held else None
 
 
 async def _run_meant(session: Session, name: str) -> FoundRun:
@@ -40,6 +47,8 @@ async def _run_meant(session: Session, name: str) -> FoundRun:
     if page.trouble:
         click.echo(f"Warning: {page.trouble}", err=True)
     for latest in page.runs:
+        if pipeline and (held := _why_no_next_run(pipeline["status"])):
+            console().print(Text(f"The Pipeline {name} has no next run: {held}"))
         return await find_run(session, latest.handle) if latest.is_stored else FoundRun(latest.run, session)
     if not pipeline:
         return FoundRun(await session.existing(RUNS, name), session)

@@ -60,7 +60,7 @@ class Replay:
             )
         except OSError as error:
             raise TaskError(f"the inputs cannot be written to {self.store}: {error.strerror}") from None
-        as_one_item(node)
+        as_one_item(definition, node)
         adapt(definition)
         declared = {name: value for name, value in scope.pop("params").items() if name in definition.spec.params}
         spec |= {"logicalDate": scope["logical_date"].isoformat(), "params": declared | spec.get("params", {})}

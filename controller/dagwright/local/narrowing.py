@@ -78,11 +78,13 @@ def others(definition: Definition, only: Collection[str], mocked: Collection[str
     ]
 
 
-def as_one_item(node: Node) -> None:
+def as_one_item(definition: Definition, node: Node) -> None:
     """Makes a task, and each group around it, run just once. Its templates must be given the item."""
     for each in node.with_groups():
         changes = {"for_each": None} | ({} if each is node else {"when": None})
         each.task, each.list_reads = each.task.model_copy(update=changes), {}
+    # The tasks of those groups now have entries of their own, so this cached property is out of date.
+    vars(definition).pop("tasks", None)
 
 
 def drop_timeouts(definition: Definition) -> None:

@@ -443,3 +443,11 @@ def test_kustomize_renames_what_the_tasks_of_groups_refer_to(tmp_path):
     text = subprocess.run(["kubectl", "kustomize", tmp_path], capture_output=True, text=True, check=True).stdout
     [pipeline] = [each for each in yaml.safe_load_all(text) if each["kind"] == "Pipeline"]
     assert pipeline["spec"] == nested(task("x-db", "tool:2"))["spec"] | {"kustomize": {"namePrefix": "x-"}}
+
+
+@pytest.mark.parametrize("source", ["from dagwright import Fail, Skip", "import dagwright as dw\nerror = dw.Fail"])
+def test_a_module_that_only_ends_tasks_is_not_run_when_its_folder_is_read(tmp_path, source):
+    (tmp_path / "job.py").write_text(f"import only_in_the_pod\n{source}")
+    written(tmp_path, 'with Pipeline("p"):\n    Empty("a")')
+    assert (bundle := Bundle.read([tmp_path])).findings == []
+    assert [each.name for each in bundle.pipelines] == ["p"]

@@ -34,7 +34,7 @@ def run(repository, package_index, tmp_path):
         spec = {"code": {"git": {"url": repository.url, "connection": "absent"}}} | spec
         spec |= {"tasks": tasks, "defaults": {"env": package_index.env}}
         repository.write({"pipeline.yaml": json.dumps(manifest("Pipeline", "test", **spec))})
-        result = dagwright("run", repository.folder / "pipeline.yaml", "--json", *args, env=variables)
+        result = dagwright("run", repository.folder / "pipeline.yaml", "--json", *args, env=variables, input="")
         assert result.stdout, result.stderr
         return json.loads(result.stdout)["status"] | {"log": result.stderr}
 
@@ -66,6 +66,16 @@ def test_a_task_gets_the_working_tree_less_what_git_ignores(run, repository, git
     elsewhere = {"git": {"url": "https://git.example.test/other.git"}}
     assert "name one with --code" in run(bash("a"), code=elsewhere)["message"]
     assert run(bash("a", "test -f kept"), code=elsewhere, args=["--code", repository.folder])["phase"] == "Succeeded"
+    part = {"git": elsewhere["git"] | {"path": "src"}}
+    for folder in (repository.folder, repository.folder / "src"):
+        assert run(bash("a", "test -f shop.py"), code=part, args=["--code", folder])["phase"] == "Succeeded"
+
+
+def test_the_debugger_stays_out_of_a_build_that_fails(run, repository):
+    repository.write({"requirements.txt": "absent==1"})
+    status = run(python("a", "jobs:version", "absent"), args=["--pdb"])
+    assert "absent==1" in status["message"]
+    assert "(Pdb)" not in status["log"]
 
 
 def test_a_lock_hides_the_images_packages_and_binds_further_requirements(run, repository, package_index):

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import sys
 import pytest
 import yaml
 
-from tests.support import ROOT, bash, config_map, container, env, output, phases, python, secret
+from tests.support import ROOT, bash, config_map, container, env, manifest, output, phases, python, secret
 from tests.support.local import dagwright
 from tests.support.stack import eventually
 
@@ -181,3 +182,21 @@ def test_render_shows_the_task_or_its_pod():
     assert task["env"] == env(NAME="$(X)")
     assert env(NAME="$$(X)")[0] in pod["spec"]["containers"][0]["env"]
     assert not {"volumes", "initContainers"} & set(pod["spec"])
+
+
+def test_a_list_as_kubectl_prints_it_is_read_item_by_item(run_locally, tmp_path):
+    def listed(*items):
+        (file := tmp_path / "list.yaml").write_text(
+            yaml.safe_dump({"apiVersion": "v1", "kind": "List", "items": items})
+        )
+        return file
+
+    extras = listed(secret("db", host="warehouse"), config_map("v", a="1"))
+    task = bash("a", "test $DB_host$A = warehouse1", connections=["db"], env=env(A="{{ vars.a }}"))
+    assert run_locally(task, varsFrom=["v"], args=["--with", extras])["phase"] == "Succeeded"
+    file = listed(config_map("v"), manifest("Pipeline", "p", tasks=[bash("a", retries=7, after=["b"])]))
+    file.write_text(file.read_text().replace("retries: 7", "retries: 007"))
+    lines, said = file.read_text().splitlines(), dagwright("lint", file).stdout
+    for text, field in (("retries: 007", "retries"), ("- b", "dependsOn")):
+        number = 1 + [line.strip() for line in lines].index(text)
+        assert re.search(rf"list.yaml:{number}: error: spec\.tasks\S+{field}", said), said

@@ -23,6 +23,7 @@ from dagwright.api.run import PipelineRunSpec
 from dagwright.authoring.allowance import Allowance
 from dagwright.authoring.code_checks import code_warnings
 from dagwright.authoring.documents import Document, Unreadable, content_of, read_documents
+from dagwright.authoring.imports import names_taken, parsed
 from dagwright.authoring.writing import BuildOptions, is_built, text_in
 from dagwright.engine import effort
 from dagwright.engine.definition.compile import Definition, define
@@ -134,12 +135,15 @@ def _is_yaml(file: Path) -> bool:
 
 
 def _is_python(file: Path) -> bool:
-    """Returns whether to run a file found in a folder: it must import Dagwright and not be a test."""
+    """Returns whether to run a file in a folder: one that imports Dagwright, and is no test or task's module."""
     if file.suffix != ".py" or file.name.startswith(("test_", "conftest")) or not file.is_file():
         return False
     # A file that was saved as UTF-16 must be found too, so that the mistake is reported.
     content = file.read_bytes().replace(b"\0", b"")
-    return re.search(rb"(?m)^[^\w\n]*(from dagwright import|import dagwright)\b", content) is not None
+    if not re.search(rb"(?m)^[^\w\n]*(from dagwright import|import dagwright)\b", content):
+        return False
+    taken = set(names_taken(parsed(file), "dagwright"))
+    return not (taken and taken <= {"Fail", "Skip"})
 
 
 def _is_built_copy(file: Path) -> bool:

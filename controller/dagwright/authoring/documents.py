@@ -4,7 +4,8 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path as FilePath
 from typing import Any
 
@@ -98,10 +99,27 @@ class Document:
             return line + 1 + value[: value.index(problem.near)].count("\n")
         return line
 
+    def resources(self) -> Iterator["Document"]:
+        """Yields the items of a List, as `kubectl get` prints one, and otherwise the document itself."""
+        data = self.data
+        if not (isinstance(data, dict) and data.get("kind") == "List" and isinstance(data.get("items"), list)):
+            yield self
+            return
+        hazards: dict[FieldPath, list[Problem]] = {}
+        for hazard in self.hazards:
+            hazards.setdefault(hazard.path[:2], []).append(replace(hazard, path=hazard.path[2:]))
+        for index, item in enumerate(data["items"]):
+            at = ("items", index)
+            yield Document(self.file, item, partial(self._line_below, at), hazards.get(at, []))
+
+    def _line_below(self, at: FieldPath, path: FieldPath) -> int:
+        return self.line_at((*at, *path))
+
 
 def _must_keep_its_spelling(path: FieldPath, text: str) -> bool:
     is_text = (path[-1] == "value" and path[-3:-2] == ("env",)) or path[-3:-2] == ("container",)
-    has_leading_zero = re.fullmatch(r"0\d+", text) is not None and "spec" in path[:1] and "podTemplate" not in path
+    is_in_spec = "spec" in (path[2:3] if path[0] == "items" else path[:1])
+    has_leading_zero = re.fullmatch(r"0\d+", text) is not None and is_in_spec and "podTemplate" not in path
     is_data = text.lower() not in ("true", "false") and text in _BOOLEANS and not _DATA.isdisjoint(path)
     return is_text or has_leading_zero or is_data
 
@@ -220,12 +238,12 @@ def content_of(file: FilePath) -> bytes:
 
 
 def read_documents(file: FilePath, content: bytes) -> Iterator[Document]:
-    """Yields each document of a YAML file that is not empty. Raises Unreadable."""
+    """Yields each resource or other document of a YAML file that is not empty. Raises Unreadable."""
     loader = _Loader(file, content)
     try:
         while loader.check_node() and (root := loader.get_node()):
             effort.spend(5)
             if (document := _Reader(file, len(content)).document(root)).data is not None:
-                yield document
+                yield from document.resources()
     except yaml.YAMLError as error:
         raise _syntax_error(file, content, error) from None

@@ -26,6 +26,17 @@ def imports_in(tree: ast.AST, package: str = "") -> Iterator[str]:
             yield from (".".join(filter(None, (module, alias.name))) for alias in node.names)
 
 
+def names_taken(tree: ast.AST, module: str) -> Iterator[str]:
+    """Yields each name that the code takes from the module, by an import or as an attribute."""
+    imports = (alias for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names)
+    aliases = {alias.asname or alias.name for alias in imports if alias.name == module}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.module == module:
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id in aliases:
+            yield node.attr
+
+
 def files_of(module: str, folder: Path) -> list[Path]:
     """Returns the files in the folder that importing the module runs: those of its packages, and its own."""
     parts = module.split(".")

@@ -11,7 +11,7 @@ import click
 
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid, suggestion
-from dagwright.authoring.project.checkouts import working_tree
+from dagwright.authoring.project.checkouts import named_tree, working_tree
 from dagwright.authoring.project.ignoring import CannotShip
 from dagwright.cli.files import choose_pipeline, read_files
 from dagwright.engine.definition.compile import Definition
@@ -101,7 +101,9 @@ def set_up(
         spec["params"] = spec.get("params", {}) | typed_params(chosen.definition.spec.params, params)
     try:
         world.working_trees = {
-            each.name: code or working_tree(each.document.file, given.git.url, given.git.path)
+            each.name: named_tree(code, given.git.path)
+            if code
+            else working_tree(each.document.file, given.git.url, given.git.path)
             for each in bundle.pipelines
             if (given := each.definition.spec.code)
         }

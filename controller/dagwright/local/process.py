@@ -57,7 +57,8 @@ class LocalAttempt:
         self._message.touch()
         if process.job:
             job = self._folder / "job"
-            debugging = {"debugger": world.debugger, "task": str(instance), "postMortem": world.post_mortem}
+            post_mortem = world.post_mortem and not instance.is_preparation
+            debugging = {"debugger": world.debugger, "task": str(instance), "postMortem": post_mortem}
             job.write_bytes(
                 zlib.compress(compact_json(process.job | orders | (debugging if world.debugger else {})).encode(), 0)
             )

@@ -99,3 +99,10 @@ def working_tree(file: Path, url: str, path: str) -> Path | None:
         return root if Checkout(root).is_of(url) else None
     folders = file.resolve().parents
     return next((each for each in folders if (each / path).is_dir()), None) if "{{" not in path else None
+
+
+def named_tree(folder: Path, path: str) -> Path:
+    """Returns the folder that stands in for the repository. The user may have named that, or the folder at `path`."""
+    folder, parts = folder.resolve(), Path(path).parts
+    is_at_path = parts and not (folder / path).is_dir() and folder.parts[-len(parts) :] == parts
+    return folder.parents[len(parts) - 1] if is_at_path else folder

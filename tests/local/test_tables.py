@@ -54,11 +54,20 @@ def assert_same_frame(back, frame):
     if isinstance(frame, pd.Series):
         pd.testing.assert_series_equal(back, frame, **exact)
         back, frame = back.to_frame(), frame.to_frame()
-    pd.testing.assert_frame_equal(back, frame, check_column_type=True, **exact)
+    pd.testing.assert_frame_equal(lists_as_text(back), lists_as_text(frame), check_column_type=True, **exact)
     assert back.attrs == frame.attrs
     # pandas takes 1 for True and 1.50 for 1.5.
     for (_, ours), (_, theirs) in zip(back.items(), frame.items(), strict=True):
         assert repr(ours.to_list()) == repr(theirs.to_list())
+
+
+def lists_as_text(frame):
+    """pandas finds that two lists differ if they hold NaN."""
+    frame = frame.copy()
+    for position in np.flatnonzero([dtype is np.dtype(object) for dtype in frame.dtypes]):
+        for row in np.flatnonzero([type(cell) is list for cell in frame.iloc[:, position]]):
+            frame.iat[row, position] = repr(frame.iat[row, position])
+    return frame
 
 
 def objects(*values):

@@ -28,6 +28,8 @@ class Execution:
     was_cleared: bool = False
     # This is set once the status has shown its output.
     was_accepted: bool = False
+    # This is set once it was marked as failed, or a teardown has removed what it made.
+    is_undone: bool = False
     requests: list = field(default_factory=list)
 
 
@@ -135,10 +137,10 @@ class Oracle:
                 is_retry = "spent" in entry or "checks" in entry
                 is_tidying = any("teardown" in self.graph.at(each) for each in around(path) if is_within(each, task))
                 if of and debt and path in debt.set_ups and not (is_retry or is_tidying):
-                    # A part of a set-up that has failed may go again.
-                    is_twice = path == task or before.was_accepted
+                    # A part of a set-up that has failed or is undone may go again.
+                    is_twice = path == task or (before.was_accepted and not before.is_undone)
                     assert not is_twice, f"it is set up twice: {path}, before {teardown}"
-                if _is_marked(self.entries[teardown]):
+                if _is_marked(self.entries[teardown]) or (is_tidying and not debt):
                     continue
                 debt = self._debts.setdefault(teardown, Debt())
                 debt.set_ups[path], debt.was_tried = execution, False
@@ -151,7 +153,9 @@ class Oracle:
         task = self.graph.at(execution.path)
         is_enough = execution.outcome != "Failed" or task.get("allowFailure")
         if execution.path in self._debts and is_enough:
-            del self._debts[execution.path]
+            debt = self._debts.pop(execution.path)
+            for each in debt.set_ups.values() if task["teardown"].get("of") else ():
+                each.is_undone = True
 
     def answered(self, request, answer, spec):
         """Notes a request that was carried out, before the status that it led to is seen."""
@@ -177,6 +181,8 @@ class Oracle:
                 each.was_cleared |= path is None or is_within(each.path, path)
         if action == "Mark" and path:
             self._marks[path] = self.entries.get(path, {}).get("value")
+            if path in self.latest:
+                self.latest[path].is_undone |= request["phase"] == "Failed"
             # A mark overrules a clear that is still waiting for something to stop.
             if "stopping" in self.entries.get(path, {}):
                 self._forget_clears(path)

@@ -183,3 +183,45 @@ def test_an_item_that_a_request_only_looked_into_loses_its_entry_again():
     ended(ended(history, "each[0].a"), "after", outcome="Failed")
     assert asked(history, "Clear", "each[0].a", failed=True, downstream=True) == "cleared after"
     assert not history.status.get("items")
+
+
+def test_a_teardown_group_does_not_start_while_what_it_reads_waits_for_another_teardown():
+    inner = group("empty", pod("drop", reads=["create"]), teardown={"of": ["fill"]})
+    history = run(CREATE, pod("fill", "create"), inner, DESTROY)
+    asked(history, "Clear", "create")
+    marked(history, "fill")
+    assert history.finish().status["phase"] == "Succeeded"
+
+
+def test_a_teardown_gets_the_output_that_a_group_had_before_a_mark_within_it():
+    stage = group("stage", CREATE, pod("check", "create"), pod("work", "check"), DESTROY)
+    history = run(stage, pod("remove", reads=["stage"], teardown={"of": ["stage"]}), small=["inline"])
+    ended(history, "stage.create", "stage.check")
+    ended(ended(history, "stage.work", outcome="Failed"), "stage.destroy")
+    given = history.oracle.latest["remove"].given
+    marked(ended(history, "remove", outcome="Skipped"), "stage.check", "Failed")
+    assert history.live == ["remove"]
+    assert history.oracle.latest["remove"].given == given
+
+
+def test_a_set_up_cannot_be_marked_past_a_teardown_that_would_then_remove_it():
+    history = ended(ended(run(CREATE, WORK, DESTROY), "create"), "work", "destroy", outcome="Failed")
+    asked(history, "Clear", "create")
+    ended(history, "destroy", outcome="Failed")
+    assert "destroy has failed to tear down" in marked(history, "create")
+    marked(history, "destroy")
+    assert history.live == ["create"]
+
+
+def test_a_mark_that_would_forget_the_failed_teardown_of_an_item_is_refused():
+    history = run(group("each", CREATE, WORK, DESTROY, **over(1)), pod("remove", teardown={"of": ["each"]}))
+    ended(ended(history, "each[0].create", "each[0].work"), "each[0].destroy", "remove", outcome="Failed")
+    assert "the teardown each[0].destroy has failed" in marked(history, "each[0].work", "Failed")
+    assert history.live == []
+
+
+def test_a_teardown_that_was_only_marked_as_failed_owes_nothing_after_a_clear():
+    history = run(pod("create", when="1 == 2"), DESTROY)
+    marked(history, "destroy", "Failed")
+    asked(history, "Clear")
+    assert history.status["tasks"]["destroy"]["reason"] == "NothingToTearDown"

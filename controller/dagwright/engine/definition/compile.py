@@ -121,7 +121,7 @@ def _link(nodes: Iterable[Node]) -> None:
     needed_by: dict[Node, list[Node]] = {}
     for node in nodes:
         graph, name = node.graph, node.task.name
-        needs = [*node.reads.values(), *node.list_reads.values()]
+        needs = outside_reads(node) if node.task.teardown else [*node.reads.values(), *node.list_reads.values()]
         for lifetime in graph.lifetimes_over(name):
             effort.spend(1 + len(lifetime.users) // 2)
             needs += (graph.nodes[set_up] for set_up, users in lifetime.users.items() if name in users)

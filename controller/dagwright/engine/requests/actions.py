@@ -2,7 +2,7 @@
 
 from dagwright.api.problems import listing
 from dagwright.api.requests import Request
-from dagwright.api.run import FINAL, Phase, Stop
+from dagwright.api.run import FINAL, Phase, PipelineRunStatus, Stop
 from dagwright.engine.requests.clear import (
     Clearing,
     Extent,
@@ -17,7 +17,7 @@ from dagwright.engine.requests.paths import find
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.trigger_rules import FAILURES
 from dagwright.engine.status.reasons import Reason
-from dagwright.engine.task import groups, items, objects, saving, teardown
+from dagwright.engine.task import groups, items, leftovers, objects, saving, teardown
 from dagwright.engine.task.attempts import archived, changed
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.observations import Ended, Outcome
@@ -37,7 +37,7 @@ def _check_containers(draft: Draft, target: Instance) -> None:
         raise TaskError(f"{stopping} is being stopped; ask again when it has ended")
 
 
-def _clearing_around(draft: Draft, task: Instance, stop: Stop | None = None) -> Clearing:
+def _clearing_around(draft: Draft, task: Instance, stop: Stop) -> Clearing:
     """If the graph had ended, what was cut short in it goes again too."""
     clearing = Clearing(draft, task.parent, stop)
     has_ended = draft[task.parent].phase in FINAL if task.parent else draft.status.finished_at
@@ -144,7 +144,7 @@ def _teardowns_of(task: Instance) -> list[Instance]:
     return [task.sibling(each.teardown) for each in lifetimes if task.task.name in each.of]
 
 
-def _check_mark(draft: Draft, target: Instance) -> None:
+def _check_mark(draft: Draft, target: Instance, request: Request) -> None:
     if objects.is_deleting(draft[target]):
         return
     is_in_teardown = any(each.is_teardown for each in (target, *target.ancestors))
@@ -155,13 +155,18 @@ def _check_mark(draft: Draft, target: Instance) -> None:
         raise TaskError("the run is being stopped; ask again when it has ended")
     for each in (each for task in _levels(target) for each in _teardowns_of(task)):
         entry = draft[each]
-        if is_tearing_down(draft, each) or (entry.phase not in FINAL and entry.teardown and entry.teardown.again):
+        goes_first = entry.teardown is not None and entry.teardown.again
+        if is_tearing_down(draft, each) or (goes_first and entry.phase not in FINAL):
             raise TaskError(f"{each} is tearing down what that has set up; ask again when it has ended")
+        if goes_first and entry.phase is Phase.FAILED and request.phase == "Succeeded" and not is_in_teardown:
+            # It would be tried again next, and remove what was set up by hand.
+            raise TaskError(f"{each} has failed to tear down what that had set up; clear or mark it first")
 
 
 def _after_mark(draft: Draft, task: Instance, request: Request, *, resumes: bool) -> Clearing:
     """Returns what runs again in the graph of a task that is marked, or that holds what is."""
-    clearing, name = _clearing_around(draft, task) if resumes else Clearing(draft, task.parent), task.task.name
+    stop, name = Stop(reason=Reason.CLEARED, message="cleared", since=draft.now), task.task.name
+    clearing = _clearing_around(draft, task, stop) if resumes else Clearing(draft, task.parent, stop)
     clearing.extents.pop(name, None)
     clearing.add_doomed([name], FAILURES)
     if request.phase != "Succeeded":
@@ -190,9 +195,11 @@ def _end_if_done(draft: Draft, container: Instance, runs_again: bool) -> bool:
     return True
 
 
-def _follow_mark(draft: Draft, target: Instance, request: Request) -> None:
+def _follow_mark(draft: Draft, target: Instance, request: Request, before: PipelineRunStatus) -> None:
     """Clears what the mark lets run, from its own graph outwards, as far as the containers had ended."""
     runs_again, resumes = False, True
+    # These are found first, as clearing from the inside hides that a teardown has failed.
+    obstacles = {task.path: leftovers.obstacle_to_clearing(draft, task) for task in _levels(target)}
     for task in reversed(_levels(target)):
         is_target = task.path == target.path
         if not is_target and draft[task].phase not in FINAL:
@@ -203,7 +210,9 @@ def _follow_mark(draft: Draft, target: Instance, request: Request) -> None:
         is_settled = is_target or _end_if_done(draft, task, runs_again)
         if not is_settled:
             clearing.add([task.task.name], Extent.INSIDE)
-        runs_again = bool(clearing.carry_out(keeping=task if is_settled else None))
+        runs_again = bool(clearing.carry_out(task if is_settled else None, lambda path: path.entry_in(before)))
+        if clearing.extents.get(task.task.name) is Extent.WHOLE and (obstacle := obstacles[task.path]):
+            raise TaskError(obstacle)
         if (item := task.parent) and item.is_item and draft[item].phase in FINAL:
             runs_again = not _end_if_done(draft, item, runs_again)
             if runs_again:
@@ -211,9 +220,10 @@ def _follow_mark(draft: Draft, target: Instance, request: Request) -> None:
 
 
 def mark(draft: Draft, request: Request, stop: Stop) -> str:
-    _check_mark(draft, target := find(draft, str(request.task)))
+    _check_mark(draft, target := find(draft, str(request.task)), request)
+    before = draft.result()
     _set_mark(draft, target, stop)
-    _follow_mark(draft, target, request)
+    _follow_mark(draft, target, request, before)
     if request.phase == "Succeeded" and draft.get(target.path):
         # A set-up that is marked counts as set up by hand.
         teardown.note_start(draft, target)

@@ -260,15 +260,17 @@ class Clearing:
         lifetime = self.graph.lifetimes[teardown.task.name]
         return name not in lifetime.between and name not in lifetime.of
 
-    def _pin_inputs(self, teardown: Instance) -> None:
+    def _pin_inputs(self, teardown: Instance, before: outputs.Entries) -> None:
         """A teardown removes what was set up, so it keeps the outputs that it was set up from."""
         draft, owed = self._draft, self._draft[teardown].teardown
         assert owed
         pinned, inputs = dict(owed.pinned), dict(owed.inputs)
         for source in map(teardown.near, outside_reads(teardown.node)):
             if (name := source.node.name) not in pinned and self._would_lose(teardown, source):
-                pinned[name] = saving.save(draft, draft.output(source), f"the output of {source} for {teardown}")
-                inputs[name] = outputs.version_of(draft[source]) if draft[source].phase in FINAL else 0
+                ended = old if (old := before(source.path)) and old.phase in FINAL else None
+                value, entry = draft.output(source, before if ended else None), ended or draft[source]
+                pinned[name] = saving.save(draft, value, f"the output of {source} for {teardown}")
+                inputs[name] = outputs.version_of(entry) if entry.phase in FINAL else 0
         owed = TeardownStatus(again=owed.again or self._goes_first(teardown), pinned=pinned, inputs=inputs)
         draft[teardown] = changed(draft[teardown], teardown=owed)
 
@@ -281,15 +283,18 @@ class Clearing:
             if draft[each].is_under_way and not (draft[each].stopping or each.is_teardown):
                 draft[each] = changed(draft[each], stopping=stop)
 
-    def carry_out(self, keeping: Instance | None = None) -> list[Instance]:
-        """Returns the tasks that were cleared. `keeping` has just been marked, and stays so. Raises TaskError."""
+    def carry_out(self, keeping: Instance | None = None, before: outputs.Entries | None = None) -> list[Instance]:
+        """Returns the tasks that were cleared. Raises TaskError.
+
+        `keeping` has just been marked, and stays so. `before` has the entries from before that mark.
+        """
         draft, group = self._draft, self._group and self._group.path
         if not self.extents:
             return []
         self._complete(keeping.task.name if keeping else None)
         for teardown in list(draft.table.owed.get(None, {}).values()):
             if group is None or any(each.path == group for each in teardown.ancestors):
-                self._pin_inputs(teardown)
+                self._pin_inputs(teardown, before or draft.get)
         chosen = [self[name] for name in self.graph.order if name in self.extents]
         for instance in chosen:
             self._clear(instance, self.extents[instance.task.name])
@@ -304,7 +309,9 @@ class Clearing:
         # A set-up that is under way and goes on will not say again that it has started.
         going_on = (name for name in lifetime.set_ups if self.extents.get(name) is not Extent.WHOLE)
         is_set_up = any(self._draft[self[name]].is_under_way for name in going_on)
-        if entry.phase is Phase.SUCCEEDED and not (is_set_up or self.extents.keys().isdisjoint(lifetime.set_ups)):
+        # One that was only marked as failed has nothing to make up for.
+        owes_nothing = entry.phase is Phase.SUCCEEDED or not (entry.teardown or outputs.version_of(entry))
+        if owes_nothing and not (is_set_up or self.extents.keys().isdisjoint(lifetime.set_ups)):
             return None
         owed = entry.teardown or TeardownStatus()
         if not self.extents.keys().isdisjoint(lifetime.waits_for):

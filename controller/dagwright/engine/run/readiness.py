@@ -7,6 +7,7 @@ from dagwright.api.problems import Invalid, listing
 from dagwright.api.run import FINAL, Awaited, Phase, TaskStatus
 from dagwright.engine import effort
 from dagwright.engine.code.recipes import gets_code
+from dagwright.engine.definition.compile import outside_reads
 from dagwright.engine.definition.graph import Node
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.trigger_rules import FAILURES, SEE_ALLOWED_FAILURES, Verdict, verdict
@@ -141,8 +142,11 @@ class _Siblings:
 
 def _by_inputs(draft: Draft, instance: Instance) -> Obstacle:
     node = instance.node
-    if instance.is_item or instance.is_teardown:
-        needs: Iterable[Node] = (*node.reads.values(), *(() if instance.is_item else node.list_reads.values()))
+    if instance.is_item:
+        needs: Iterable[Node] = node.reads.values()
+    elif instance.is_teardown:
+        # A group that started without these would hold up a teardown that they wait for.
+        needs = outside_reads(node)
     else:
         needs = node.needs
     unfinished = [source.name for source in needs if draft.input_version(instance, source) is None]

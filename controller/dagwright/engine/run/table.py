@@ -240,7 +240,7 @@ class Table:
             self.wake(ancestor)
         if old is None or new is None:
             return
-        if instance.is_container and (old.phase is not new.phase or old.stopping != new.stopping):
+        if instance.is_container and (old.phase, old.stopping, old.teardown) != (new.phase, new.stopping, new.teardown):
             for child in self.descendants(instance):
                 self.wake(child)
         if instance.is_item:

@@ -70,8 +70,8 @@ class RunView:
         current = {name: self.input_version(reader, node) for name, node in reader.node.reads.items()}
         return any(version is None or recorded.get(name, version) != version for name, version in current.items())
 
-    def output(self, instance: Instance) -> Any:
-        return self._value(instance, outputs.source_of(instance.path, self.get))
+    def output(self, instance: Instance, entries: Entries | None = None) -> Any:
+        return self._value(instance, outputs.source_of(instance.path, entries or self.get))
 
     def _value(self, instance: Instance, source: Source) -> Any:
         what = f"the output of {instance}"

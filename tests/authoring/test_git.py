@@ -57,6 +57,7 @@ def test_build_pins_the_pushed_commit_and_never_the_remotes_login(repository, fl
 
     repository.push({"elsewhere.txt": ""})
     assert cli("build", flows, "--git", "--connection", "git", "--check").exit_code == 0
+    assert "was built with --git" in cli("build", flows).output
     (flows / "sql").symlink_to("../../shared")
     repository.push()
     repository.write({"shared/a.sql": "2"})

@@ -112,7 +112,7 @@ def test_a_release_for_one_namespace_and_its_removal(ns, new_namespace):
         pod = ns.task("slow", phase="Running")["pod"]
         assert other.status() == {"observedGeneration": -1}
         lines = [json.loads(line) for line in ns.kubectl("logs", "deployment/team-dagwright").stdout.splitlines()]
-        assert {line["level"] for line in lines} == {"INFO"}
+        assert [line for line in lines if line["level"] != "INFO"] == []
         assert any(line.get("namespace") == ns.name for line in lines)
 
         command(*helm, "uninstall", "team", "--wait")

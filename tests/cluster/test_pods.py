@@ -1,5 +1,7 @@
 """Pods that cannot start, fail, linger or are refused."""
 
+import re
+
 import pytest
 
 from dagwright.api.names import label_value
@@ -90,7 +92,8 @@ def test_how_failures_are_told(ns, busybox):
         "OOMKilled",
         "the task ran out of memory; its limit is 64Mi; raise resources.limits.memory",
     )
-    assert told["init"] == ("InitContainerFailed", "prepare ended with exit code 1")
+    assert told["init"][0] == "InitContainerFailed"
+    assert re.fullmatch(r"prepare ended with exit code 1; see kubectl logs \S+ -c prepare", told["init"][1])
     assert "the image needs bash" in told["bare-image"][1]
     assert [phases(status)["sidecar"], phases(status)["clean-up"], status["phase"]] == ["Succeeded"] * 2 + ["Failed"]
 

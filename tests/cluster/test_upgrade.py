@@ -25,7 +25,9 @@ def make_runs(ns, web):
     defaults = {"image": setting("STACK_PYTHON")}
     alert = {"bash": {"script": f"python3 -c 'import urllib.request as r; r.urlopen(\"{web.url}/alert\")'"}}
     web.replies |= {"/live/b": (200, {}, b"not yet"), "/failed/y": (500, {}, b"")}
-    ns.create(manifest("Pipeline", "daily", schedule=DAYS, history={"succeeded": 1}, tasks=[kind("load", "empty")]))
+    # The release keeps the run that ended last.
+    in_order = {"maxActiveRuns": 1, "history": {"succeeded": 1}}
+    ns.create(manifest("Pipeline", "daily", schedule=DAYS, **in_order, tasks=[kind("load", "empty")]))
     ns.create(manifest("Pipeline", "child", tasks=[kind("ok", "approval")]))
     ns.start(
         bash("list", """echo '["a","b","c"]' > "$DAGWRIGHT_OUTPUT" """, outputFormat="JSON"),

@@ -116,6 +116,7 @@ def test_only_a_clear_onto_the_latest_definition_resolves_again():
     run.finish().ask(action="Clear", latest=True)
     assert (run.open, run.status.code) == (["@code"], None)
     assert run.prepare(commit="b" * 40).status.code.commit == "b" * 40
+    assert run.status.preparations["@code"].message.endswith(f"before clear --latest had {'a' * 12}")
 
 
 def test_what_the_store_has_lost_is_made_again_at_no_cost_to_the_task():

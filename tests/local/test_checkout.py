@@ -8,6 +8,8 @@ import pytest
 import trustme
 
 from dagwright.runner.code import LOGIN_PREFIX, PLAN_FILE, checkout
+from dagwright.runner.code.git import ignored_in
+from dagwright.runner.code.platform import platform_name
 from dagwright.runner.code.requirements import leaves_open, local_path
 from dagwright.runner.protocol import STORE_VARIABLE, Fail
 from tests.support.code import GitServer, git, over_ssh
@@ -109,6 +111,60 @@ def test_submodules_come_along_and_only_their_own_server_gets_the_login(fetch, g
         with pytest.raises(Fail, match="asks for a login"):
             fetch(repository.url, username="me", password="secret")
         assert set(elsewhere.logins) == {None}
+        git_server.login = None
+        for name, target in (("linked/all", "../app/library"), ("linked/one", "../app/library/n"), ("current", "app")):
+            (link := repository.folder / name).parent.mkdir(exist_ok=True)
+            link.symlink_to(target)
+        repository.push()
+        assert names(fetch(repository.url, path="linked")["files"]) == ["all/n", "one"]
+        assert names(fetch(repository.url, path="current")["files"]) == ["library/n", "main.py"]
+        (repository.folder / "app/stray").mkdir()
+        repository.git("update-index", "--add", "--cacheinfo", f"160000,{pinned},app/stray")
+        repository.push()
+        with pytest.raises(Fail, match=r"add it to \.gitmodules"):
+            fetch(repository.url, path="app")
+
+
+def test_a_submodule_of_a_working_tree_has_its_own_ignored_files(git_server, repository, tmp_path):
+    (library := git_server.repository("library")).push({".gitignore": ".env"})
+    repository.git("submodule", "add", library.url, "lib")
+    repository.write({"lib/.env": ""})
+    assert ignored_in(repository.folder, tmp_path / "git") == {repository.folder / "lib/.env"}
+
+
+@pytest.mark.parametrize("target", ["my.lib", "my.lib[x]", '"my.lib"', "./my.lib"])
+def test_an_editable_name_is_a_folder_and_never_a_package_of_the_index(fetch, repository, target):
+    repository.push({"requirements.txt": f"-e {target}", "my.lib/setup.py": ""})
+    lock = fetch(repository.url)["lock"]
+    assert (lock / "requirements.txt").read_text() == "./my.lib" + "[x]" * ("[" in target)
+    assert "my.lib/setup.py" in names(lock)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_open"),
+    [
+        ("a==1; python_version < '3.9'\na; python_version >= '3.9'", True),
+        ("a==1; python_version < '3.9'\na>=1 ; python_version<\"3.9\"", False),
+        ("a==1\na[x]; python_version >= '3.9'", False),
+        ("-c base.txt\n-r base.txt", True),
+        ("-c base.txt", False),
+    ],
+)
+def test_a_pin_closes_only_what_it_applies_to(fetch, repository, text, is_open):
+    repository.push({"requirements.txt": text, "base.txt": "a>=1"})
+    assert fetch(repository.url)["unpinned"] == is_open
+
+
+@pytest.mark.parametrize("name", [".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml"])
+def test_an_index_in_a_users_settings_tells_environments_apart(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    (file := tmp_path / name).parent.mkdir(parents=True)
+    found = []
+    for url in ("https://me:old@one.test", "https://me:new@one.test", "https://me:new@two.test"):
+        file.write_text(f"index-url = {url}")
+        found.append(platform_name())
+    assert found[0] == found[1] != found[2]
 
 
 def test_links_and_modes_are_kept_and_what_cannot_work_is_refused(fetch, repository):
@@ -181,6 +237,10 @@ def test_the_hash_of_a_lock_follows_all_that_it_includes_and_nothing_else(fetch,
         (f"git+https://host/a.git@{'0' * 40}#egg=a", False, None),
         ("a @ https://host/main.zip", True, None),
         ("https://host/a-1.0-py3-none-any.whl", False, None),
+        ("a @ https://host/a/archive/refs/heads/release-1.2.zip", True, None),
+        ("a @ https://host/a/-/archive/1.2/a-1.2.zip", True, None),
+        ("a @ https://host/a/archive/refs/tags/v1.2.zip", False, None),
+        ("git+${HOST}/a.git@main", True, None),
         (".[x]", False, "."),
         ("a-1.whl", False, "a-1.whl"),
         ("a @ file:///opt/a", False, "/opt/a"),

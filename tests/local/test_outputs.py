@@ -76,7 +76,7 @@ def test_files_folders_and_bytes_come_back_as_they_were(run_locally, tmp_path):
         bash("run", '"$SCRIPT" > "$DAGWRIGHT_OUTPUT"', ["a"], env=env(SCRIPT="{{ outputs.a[1].script }}")),
         bash("dir", 'mkdir "$DAGWRIGHT_OUTPUT"; echo -n in > "$DAGWRIGHT_OUTPUT/x"', outputFormat="File"),
         bash("empty", 'touch "$DAGWRIGHT_OUTPUT"', outputFormat="File"),
-        bash("none", outputFormat="File"),
+        bash("none", outputFormat="File", when="false"),
         python("py", "jobs:write_file", outputFormat="File"),
         bash(
             "cat",
@@ -84,6 +84,7 @@ def test_files_folders_and_bytes_come_back_as_they_were(run_locally, tmp_path):
             ["dir", "empty", "py", "none"],
             env=env(PY="{{ outputs.py }}"),
             when="outputs.empty and not outputs.none",
+            triggerRule="none_failed",
         ),
         files={"jobs.py": JOBS},
         args=["--outputs", kept := tmp_path / "kept"],
@@ -120,6 +121,20 @@ def double(frame): return frame.with_columns(pl.col("v") * 2)
     assert pl.read_parquet(tmp_path / "kept/all.parquet").rows() == [("a", 2), ("a", 6), ("b", 4)]
     assert status["tasks"]["all"]["outputInStore"].startswith("a polars DataFrame with 3 rows, ")
     assert "the output of all is a polars DataFrame, which needs polars here" in messages(status)["lacks"]
+
+
+def test_a_file_that_is_not_there_is_never_read_as_empty(run_locally):
+    status = run_locally(
+        bash("forgot", "seq 5 > out.csv", outputFormat="File"),
+        bash("count", "cat {{ outputs.forgot }} | wc -l", ["forgot"], triggerRule="all_done"),
+        bash("folder", 'mkdir "$DAGWRIGHT_OUTPUT"'),
+        bash("private", 'mkdir -m 700 "$DAGWRIGHT_OUTPUT"', outputFormat="File"),
+        bash("mode", "test $(stat -c %a {{ outputs.private }}) = 700", ["private"]),
+    )
+    assert "made no file or folder" in messages(status)["forgot"]
+    assert "is null, and no path" in messages(status)["count"]
+    assert "needs outputFormat: File" in messages(status)["folder"]
+    assert phases(status)["mode"] == "Succeeded"
 
 
 def test_a_file_is_mocked_by_a_path_and_rendered_as_one(pipeline_file, tmp_path):

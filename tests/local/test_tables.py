@@ -2,6 +2,7 @@
 
 import datetime as dt
 import decimal
+import io
 import uuid
 import warnings
 from decimal import Decimal
@@ -192,6 +193,31 @@ def test_other_programs_read_the_file_as_a_plain_table(passed):
     assert pl.read_parquet(passed.path).row(0, named=True) == row
 
 
+@pytest.mark.parametrize("index", ["tokyo", "offset", "month", "big", ["tokyo", "text"], None])
+def test_pandas_reads_the_file_as_it_would_one_of_its_own(passed, index):
+    days = pd.date_range("2025-01-01", periods=2, unit="us")
+    frame = pd.DataFrame({"tokyo": days.tz_localize("Asia/Tokyo"), "offset": days.tz_localize("-03:30")})
+    frame = frame.assign(month=days.to_period("M"), big=pd.array([2**53 + 1, None]), text=["a", "b"])
+    frame = frame.set_index(index) if index else frame[1:]
+    passed(frame)
+    frame.to_parquet(own := io.BytesIO())
+    ours, theirs = pd.read_parquet(passed.path), pd.read_parquet(own)
+    if index in ("month", "big"):
+        ours, theirs = ours.set_index(index), frame
+    pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
+
+
+def test_objects_are_in_the_file_as_their_usual_text(passed):
+    frame = pd.DataFrame({"money": objects(Decimal("1.5"), Decimal("2.25")), "doc": objects({"a": [1]}, None)})
+    assert_same_frame(passed(frame), frame)
+    assert pl.read_parquet(passed.path).rows() == [("1.5", '{"a": [1]}'), ("2.25", None)]
+
+
+def test_a_nullable_float_keeps_nan_apart_from_na(passed):
+    values = pd.arrays.FloatingArray(np.array([np.nan, 0, 1], "float32"), np.array([False, True, False]))
+    assert repr(passed(pd.Series(values)).to_list()) == repr(pd.Series(values).to_list())
+
+
 MOMENTS = st.datetimes(timezones=st.sampled_from([None, PARIS]))
 LEAVES = (
     st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary() | st.dates() | st.uuids()
@@ -282,6 +308,7 @@ def test_arrow_tables_come_back(passed, name):
         (pd.DataFrame({"c": objects("\ud800")}), "the column 'c' has text that is not Unicode"),
         (pd.Series(1, pd.bdate_range("2024-01-01", periods=2, freq="C", weekmask="Mon")), "the index has the freq"),
         (pl.DataFrame({"c": pl.Series([object()], dtype=pl.Object)}), "the column 'c' is of the type Object"),
+        (pa.table({"c": pa.array([1], pa.int64()).view(pa.date64())}), "'c' has a date64 with a time of day"),
         (pa.table({"c": pa.array([(1, 2, 3)], pa.month_day_nano_interval())}), "'c' is of the type month_day_nano"),
         (
             pa.table({"c": pa.array([["a"]], pa.list_(pa.dictionary(pa.int8(), pa.string())))}),

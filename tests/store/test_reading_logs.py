@@ -171,6 +171,8 @@ def test_a_viewer_reaches_each_attempt_item_and_firing_of_a_stored_run(ns, store
     cases = {
         ("a", "--attempt=2"): (Path.of_task("a"), 2),
         ("each[1]", "--attempt=1"): (Path("items", "1/each"), 1),
+        ("each[5]", "--attempt=1"): (Path("items", "5/each"), 1),
+        ("a", "--attempt=15"): (Path.of_task("a"), 15),
         ("each", "--index=1"): (Path("items", "1/each"), 2),
         ("a", "--callback=retry", "--firing=1"): (Path("callbacks", "retry/1/a"), 1),
         ("a", "--callback=retry"): (Path("callbacks", "retry/2/a"), 1),

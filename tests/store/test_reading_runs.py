@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
+from dagwright.api import names
 from hack.browser import dashboard
 from tests.support import group, kind, manifest
 from tests.support.control_plane import own_api as api  # noqa: F401
@@ -151,6 +152,19 @@ def test_the_pages_reach_every_run_once(ns, hourly, page, home):
     assert rows() == hourly[15:39][::-1]
     page.goto(f"{home}/pipelines/p/day?day=2024-01-02")
     expect(page).to_have_url(re.compile("/backfill"))
+
+
+def test_why_finds_the_failed_run_of_a_backfill_in_the_store(ns, store, proxy):
+    made = ns.create(manifest("Backfill", "b", pipeline="p", **{"from": "2025-01-01", "to": "2025-01-03"}))
+    status = {"phase": "Failed", "failed": 1, "observedGeneration": 1}
+    assert ns.api.put(ns.url("backfills", "b/status"), json=made | {"status": status}).ok
+    later = datetime.now(UTC) + HOUR
+    other, own = (stored_run(f"run-{day}", START + 24 * day * HOUR, phase="Failed", created=later) for day in (0, 1))
+    own.run["metadata"]["annotations"] = {names.BACKFILL_UID: made["metadata"]["uid"]}
+    send(store, ns, [other, own])
+    said = run_cli(ns, "why", "backfill/b").stdout
+    assert ("run-1 Failed" in said, "run-0" in said) == (True, False), said
+    assert "add --date 2025-01-02T00:00:00Z" in said
 
 
 def test_a_name_means_its_latest_run_and_a_uid_any(ns, store, page, home):

@@ -134,6 +134,20 @@ def test_what_no_run_claims_goes_after_a_while_and_nothing_goes_while_that_canno
         assert [path.name for path in folder.rglob("*")] == ["name"]
 
 
+@pytest.mark.parametrize("backend", ["folder", "s3"])
+def test_an_administrator_deletes_one_run_that_has_left_the_cluster(new_store, ns, backend):
+    history = History(store := new_store(on=backend), ns)
+    for name in ("leaked", "other", "live"):
+        history.add(name, exists=name == "live")
+    delete = "delete-history", "--store", f"default/{store.name}"
+    assert store.viewer(ns).get("/v1/delete", namespace=ns.name, run=history.uids["other"]).status_code == 403
+    with store.proxied():
+        assert "still in the cluster" in ns.cli(*delete, "live", code=1)
+        assert "is deleted" in ns.cli(*delete, "leaked")
+        assert "leaked" not in ns.cli("get", "runs")
+    assert history.left() == {"leaked": NOTHING, "other": ALL, "live": ALL}
+
+
 def test_a_later_namespace_starts_empty_until_an_administrator_hands_the_data_over(new_store, new_namespace):
     stores = [new_store(on=backend) for backend in ("folder", "s3")]
     histories = [History(store, new_namespace()) for store in stores]

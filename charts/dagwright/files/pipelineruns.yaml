@@ -333,6 +333,11 @@ spec:
                     type: boolean
                 type: object
                 description: The commit of `spec.code` that the run has pinned.
+              earlierCommits:
+                description: The last ten that it had pinned before a `clear --latest`.
+                items:
+                  type: string
+                type: array
               reopened:
                 description: How often a clear or a mark has made the run go on after it had ended.
                 type: integer

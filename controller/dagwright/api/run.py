@@ -270,6 +270,7 @@ class PipelineRunStatus(ObjectStatus):
         description="The pods that fetch `@code` and build each `@environment-...`, with the fields of a task.",
     )
     code: PinnedCode | None = Field(None, description="The commit of `spec.code` that the run has pinned.")
+    earlier_commits: list[str] = Field([], description="The last ten that it had pinned before a `clear --latest`.")
     reopened: int = Field(0, description="How often a clear or a mark has made the run go on after it had ended.")
     attempts_before: int = Field(
         0, description="Tasks that a newer definition adds number their attempts on from this."

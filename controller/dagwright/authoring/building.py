@@ -7,13 +7,16 @@ from pathlib import Path
 from dagwright.authoring.bundle import Bundle
 from dagwright.authoring.writing import BUILT_HEADER, is_built, text_in, to_yaml
 
+_WITH_GIT = ", with --git"
 
-def built(bundle: Bundle, source: Path, output: Path | None) -> dict[Path, str]:
+
+def built(bundle: Bundle, source: Path, output: Path | None, *, git: bool) -> dict[Path, str]:
     root, documents = source if source.is_dir() else source.parent, dict[Path, list[str]]()
     for pipeline in bundle.pipelines:
         documents.setdefault(pipeline.document.file, []).append(to_yaml(pipeline.document.data))
     return {
-        (output or root) / file.relative_to(root).with_suffix(".yaml"): f"{BUILT_HEADER}{file.name}; edit that.\n"
+        (output or root)
+        / file.relative_to(root).with_suffix(".yaml"): f"{BUILT_HEADER}{file.name}{_WITH_GIT * git}; edit that.\n"
         + "---\n".join(texts)
         for file, texts in documents.items()
     }
@@ -33,3 +36,7 @@ def difference(file: Path, text: str) -> str:
     if (old := text_in(file)) and not is_built(old):
         raise FileExistsError(file)
     return "".join(difflib.unified_diff(old.splitlines(True), text.splitlines(True), str(file), "built"))
+
+
+def refers_to_git(file: Path) -> bool:
+    return f"{_WITH_GIT};" in text_in(file).partition("\n")[0]

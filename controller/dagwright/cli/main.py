@@ -7,6 +7,7 @@ from dagwright.cli.commands import (
     backfill,
     build,
     controller,
+    history,
     import_airflow,
     lint,
     looking,
@@ -61,7 +62,8 @@ def completion(shell: str) -> None:
 _SECTIONS["Setting up"] = [
     controller.controller,
     controller.store,
-    controller.adopt_history,
+    history.adopt_history,
+    history.delete_history,
     controller.release_pods,
     completion,
 ]

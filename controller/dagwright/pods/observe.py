@@ -140,7 +140,10 @@ def _failed_init(pod: Json) -> Ended | None:
             report = Report(status["state"]["terminated"].get("message", ""))
             if status["name"] == names.UNPACKER and report.from_runner:
                 return unprepared(report)
-            return Ended(Outcome.FAILED, "InitContainerFailed", f"{status['name']} ended with exit code {code}")
+            log = f"kubectl logs {pod['metadata']['name']} -c {status['name']}"
+            return Ended(
+                Outcome.FAILED, "InitContainerFailed", f"{status['name']} ended with exit code {code}; see {log}"
+            )
     return None
 
 

@@ -1,5 +1,6 @@
 """Finds the attempt that someone means, and its pod."""
 
+import contextlib
 from dataclasses import dataclass
 
 from dagwright import archive
@@ -52,6 +53,21 @@ def _check_has_pods(found: Found) -> None:
 
 async def pod_name(session: Session, run: Json, wanted: Wanted) -> str | None:
     """Returns None for the latest attempt of an item of which nothing is left to tell its number."""
+    try:
+        return await _pod_by_status(session, run, wanted)
+    except Refusal:
+        if wanted.callback or not wanted.attempt:
+            raise
+        # Status forgets an item that a new list lacks, and a stored run what it did after it was stored.
+        path = path_of(PipelineRunStatus.model_validate(run["status"]), wanted.task, wanted.index)
+        with contextlib.suppress(StoreAway):
+            for each in reversed(await stored_logs_of(session, run, path, BRIEFLY)):
+                if each.attempt == wanted.attempt:
+                    return each.pod
+        raise
+
+
+async def _pod_by_status(session: Session, run: Json, wanted: Wanted) -> str | None:
     _check_has_pods(found := await wanted_entry(session, run, wanted))
     path, entry = found.path, found.entry
     if entry.reason == Reason.PREPARATION_FAILED and entry.waits_for and wanted.attempt in (None, entry.attempt):

@@ -1,13 +1,18 @@
 """Lists live and stored runs together, a page at a time and in the order of their logical dates."""
 
 import asyncio
+import contextlib
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from datetime import UTC, timedelta
 from typing import NamedTuple
 
+from dagwright.api import names
 from dagwright.api.fields import Json
-from dagwright.api.positions import END, position_of, uid_at
+from dagwright.api.positions import END, digits_of, position_of, uid_at
+from dagwright.engine.schedule.dates import parse_start
+from dagwright.remote.runs import FoundRun, stored_run
 from dagwright.remote.session import Missing, Session
 from dagwright.remote.store import BRIEFLY, StoreAway, read_store
 
@@ -143,3 +148,20 @@ async def page_of(
     except (Missing, StoreAway) as error:
         trouble = f"runs that have left the cluster are missing, as {error}" if isinstance(error, StoreAway) else None
         return page(sorted(own, reverse=not earliest), (), trouble)
+
+
+async def failure_of_backfill(session: Session, backfill: Json) -> FoundRun | None:
+    """Returns the earliest of a Backfill's failed runs that the store has."""
+    # The dates are in the Pipeline's zone, which is less than a day from UTC.
+    first = parse_start(backfill["spec"]["from"], ("spec", "from"), UTC) - timedelta(days=1)
+    page = await page_of(
+        session, Choice(backfill["spec"]["pipeline"], ["Failed"], digits_of(first)), 100, (), earliest=True
+    )
+    since = backfill["metadata"]["creationTimestamp"]
+    with contextlib.suppress(StoreAway):
+        for each in (each for each in page.runs if each.run["metadata"]["creationTimestamp"] >= since):
+            found = await stored_run(session, each.handle, BRIEFLY)
+            annotations = found.run["metadata"].get("annotations", {}) if found else {}
+            if annotations.get(names.BACKFILL_UID) == backfill["metadata"]["uid"]:
+                return found
+    return None

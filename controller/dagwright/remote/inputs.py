@@ -18,7 +18,10 @@ from dagwright.remote.session import Refusal
 
 
 def _check_input(view: RunView, reader: Instance, node: Node) -> None:
-    source, remedy = reader.near(node), f"give it with --mock {node.name}=JSON"
+    source, remedy = (
+        reader.near(node),
+        f"give it with --mock {node.name}={'@PATH' if node.task.outputs_a_file else 'JSON'}",
+    )
     if view.get(source.path) is None:
         raise Refusal(f"{reader} reads the output of {source}, which that run did not have; {remedy}")
     if (version := view.input_version(reader, node)) is None:

@@ -70,6 +70,12 @@ def trigger_words(run: Json) -> list[str]:
     ]
 
 
+def note_on_date(run: Json) -> str:
+    """A run that was given no date took the time at which it was made, and so would a new one."""
+    date = "logicalDate" not in run["spec"] and run["status"].get("logicalDate")
+    return f"; add --date {date} for the date that this one had" if date else ""
+
+
 async def run_to_change(session: Session, name: str) -> Json:
     """Returns a run that is in the cluster, and refuses one that only the store has."""
     if not (found := await find_run(session, name)).is_stored:
@@ -77,7 +83,7 @@ async def run_to_change(session: Session, name: str) -> Json:
     run, command = found.run, shlex.join(["dagwright", *trigger_words(found.run)]) + session.flags
     raise Refusal(
         f"{run['metadata']['name']} ended as {run['status']['phase']} and has left the cluster, so it can be read "
-        f"but not changed. To run it again, start a new run: {command}"
+        f"but not changed. To run it again, start a new run{note_on_date(run)}: {command}"
     )
 
 

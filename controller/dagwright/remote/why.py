@@ -21,9 +21,9 @@ from dagwright.remote.attempts import Wanted
 from dagwright.remote.edges import edges_of
 from dagwright.remote.entries import Found, entry_at, path_of
 from dagwright.remote.errors import with_error
-from dagwright.remote.history import Choice, page_of
+from dagwright.remote.history import Choice, failure_of_backfill, page_of
 from dagwright.remote.logs import MayHoldSecret, Quoter
-from dagwright.remote.runs import FoundRun, stored_run, trigger_words
+from dagwright.remote.runs import FoundRun, note_on_date, stored_run, trigger_words
 from dagwright.remote.session import Refusal, Session
 from dagwright.remote.store import BRIEFLY, StoreAway
 
@@ -113,7 +113,8 @@ class Inquiry:
 
     def _clear(self, run: Json, *words: str, note: str) -> Fix:
         if run["metadata"]["uid"] in self._stored:
-            return self._ours(*trigger_words(run), note="a new run, as one that has left the cluster cannot be cleared")
+            note = f"a new run, as one that has left the cluster cannot be cleared{note_on_date(run)}"
+            return self._ours(*trigger_words(run), note=note)
         return self._ours("clear", run["metadata"]["name"], *words, note=note)
 
     def of_found(self, found: FoundRun, task: str | None = None) -> Findings:
@@ -172,6 +173,9 @@ class Inquiry:
         ]
         if runs:
             async for finding in self._of_run(min(runs, key=lambda run: "finishedAt" in run["status"])):
+                yield finding
+        elif status.get("failed") and (found := await failure_of_backfill(self._session, backfill)):
+            async for finding in self.of_found(found):
                 yield finding
 
     async def _of_other(self, name: str) -> Findings:
@@ -341,7 +345,8 @@ class Inquiry:
         elif path.section == "preparations":
             return
         elif entry.phase is Phase.FAILED and (is_stored or "deletionTimestamp" not in run["metadata"]):
-            yield self._clear(run, _to_clear(status), note="add --latest if you have changed the Pipeline")
+            pushed = f", or to move on from commit {status.code.commit[:12]}" if status.code else ""
+            yield self._clear(run, _to_clear(status), note=f"add --latest if you have changed the Pipeline{pushed}")
             if entry.teardown and not is_stored:
                 yield self._ours("mark", name, str(path), "succeeded", note="if there is nothing left to tear down")
 

@@ -36,7 +36,12 @@ def print_error(error: BaseException) -> str:
     own_import("traceback").print_exception(type(error), error, users_frames(error))
     told = f"{type(error).__name__}: {error}".removesuffix(": ")
     if isinstance(error, ModuleNotFoundError):
-        told += "; a task has only the pipeline's files, its requirements and the packages of its image"
+        code = (
+            "the folder spec.code.git.path of its commit"
+            if "DAGWRIGHT_COMMIT" in os.environ
+            else "the pipeline's files"
+        )
+        told += f"; a task has only {code}, its requirements and the packages of its image"
     return told
 
 

@@ -169,7 +169,11 @@ def _success(scratch: str, job: Any, secrets: Secrets, lines: int) -> tuple[byte
     # What has parts in the store was checked before they were sent.
     if "outputKey" in job and (pair := _read(f"{scratch}/parts")):
         return success_report(pair.decode(), parts=True, logLines=lines)
-    written = _read(path := f"{scratch}/output", 8 * OUTPUT_BYTES)
+    if job["outputFormat"] == "File":
+        raise TaskError("outputFormat is File, and the task made no file or folder at $DAGWRIGHT_OUTPUT")
+    if os.path.isdir(path := f"{scratch}/output"):
+        raise Fail("the task made $DAGWRIGHT_OUTPUT a folder, which needs outputFormat: File")
+    written = _read(path, 8 * OUTPUT_BYTES)
     if len(written) == 8 * OUTPUT_BYTES:
         raise too_large(os.path.getsize(path))
     output = read_output(written, job["outputFormat"])

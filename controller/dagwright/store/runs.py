@@ -22,9 +22,10 @@ from dagwright.api.run import RunPhase
 from dagwright.api.store import StoredRun, run_key
 from dagwright.remote.wording import seconds_of
 from dagwright.store import ages, run_index
-from dagwright.store.access import caller_of
+from dagwright.store.access import GATE, caller_of
 from dagwright.store.data import BYTES
 from dagwright.store.objects import Objects, checked_name
+from dagwright.store.replies import asked
 
 routes = web.RouteTableDef()
 
@@ -118,6 +119,22 @@ async def forget(objects: Objects, uid: str) -> None:
     """Removes what leads to a run. What lies below the run's own key is the caller's to remove afterwards."""
     if head := await head_of(objects, uid):
         await _remove(objects, head.markers)
+
+
+# This is a GET as the API server's proxy is opened for nothing else.
+@routes.get("/v1/delete", allow_head=False)
+async def delete(request: web.Request) -> web.Response:
+    """The run's own object and what leads to it go last, so that the same request can finish an interrupted one."""
+    (gate := request.app[GATE]).grant_of(request, "administrator")
+    objects = (await gate.namespace_named(checked_name(asked(request, "namespace")))).objects
+    folder = run_key(uid := checked_name(asked(request, "run")))
+    if not await head_of(objects, uid):
+        raise web.HTTPNotFound(text="the store has no such run")
+    for name in set(await objects.names(folder)) - {"run"}:
+        await objects.delete_folder(f"{folder}/{name}")
+    await forget(objects, uid)
+    await objects.delete_folder(folder)
+    return web.Response()
 
 
 @routes.put("/v1/runs")

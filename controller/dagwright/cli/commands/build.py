@@ -21,7 +21,7 @@ from dagwright.cli.options import EXISTING_PATH
 @click.option("--connection", metavar="SECRET", help="With --git: the Secret that has the repository's login.")
 def build(path: Path, output: Path | None, check: bool, git: bool, **of_git: str | None) -> None:
     """Write the Pipelines of Python files as YAML."""
-    from dagwright.authoring.building import built, difference, stale
+    from dagwright.authoring.building import built, difference, refers_to_git, stale
     from dagwright.authoring.writing import BuildOptions
     from dagwright.cli.files import read_files
 
@@ -31,12 +31,16 @@ def build(path: Path, output: Path | None, check: bool, git: bool, **of_git: str
     if (given := {name: value for name, value in sorted(of_git.items()) if value is not None}) and not git:
         raise click.UsageError(f"--{min(given)} goes with --git")
     target = None if printing else output
-    wanted = built(read_files(path, (), build=BuildOptions(given if git else None)), path, target)
+    wanted = built(read_files(path, (), build=BuildOptions(given if git else None)), path, target, git=git)
     if printing:
         click.echo("---\n".join(wanted.values()), nl=False)
     changes = {} if printing else wanted | dict.fromkeys(stale(path, target, wanted), "")
     if not wanted and not changes:
         raise click.ClickException(f"no Python file at {path} makes a Pipeline")
+    if not (git or printing) and (file := next(filter(refers_to_git, wanted), None)):
+        raise click.ClickException(
+            f"{file} was built with --git; give that again, or delete the file to inline the code"
+        )
     try:
         drifts = {file: drift for file, text in changes.items() if (drift := difference(file, text))}
     except FileExistsError as error:
@@ -54,6 +58,6 @@ def build(path: Path, output: Path | None, check: bool, git: bool, **of_git: str
             file.unlink()
             click.echo(f"removed {file}, whose source is gone")
     if check and drifts:
-        sys.exit("The YAML is out of date; run dagwright build without --check.")
+        sys.exit("The YAML is out of date; run the same command without --check.")
     if not drifts and not printing:
         click.echo("The YAML is up to date.")

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from dagwright.cli.options import cluster_options, context_option
+from dagwright.cli.options import context_option
 
 _namespaces = click.option(
     "-n", "--namespace", "namespaces", metavar="NAME", multiple=True, help="A namespace to serve. Default: all."
@@ -129,31 +129,6 @@ def store(context: str | None, log_level: str, log_format: str, **options: Any) 
         against_cluster(context, None, lambda session: serve(session.client, Settings(**options)))
     except TaskError as error:
         raise click.ClickException(str(error)) from None
-
-
-@click.command()
-@click.option("--from", "uid", metavar="UID", help="Which of the earlier namespaces, if there were several.")
-@click.option(
-    "--store",
-    metavar="NAMESPACE/NAME",
-    default="dagwright/dagwright-store",
-    show_default=True,
-    help="The store's Service.",
-)
-@cluster_options
-def adopt_history(uid: str | None, store: str, namespace: str | None, context: str | None) -> None:
-    """Give a namespace the stored runs of a deleted one of the same name.
-
-    It is for administrators, as it reads the store's Secret.
-    If it is interrupted, run it again.
-    """
-    from dagwright.cli.cluster import against_cluster
-    from dagwright.remote.adoption import adopt
-
-    if not re.fullmatch(r"[-a-z0-9]+/[-a-z0-9]+", store):
-        raise click.BadParameter(f"{store!r} is not of the form NAMESPACE/NAME", param_hint="--store")
-    home, _, name = store.partition("/")
-    click.echo(against_cluster(context, namespace, lambda session: adopt(session, home, name, uid)))
 
 
 @click.command()

@@ -25,4 +25,5 @@ def forgotten(status: PipelineRunStatus, now: datetime) -> PipelineRunStatus:
     stop = Stop(reason=Reason.CLEARED, message="cleared", since=now)
     entries = status.preparations.items()
     kept = {name: changed(e, stopping=stop) if e.phase in OPEN else _set_aside(e) for name, e in entries}
-    return status.model_copy(update={"preparations": kept, "code": None})
+    commits = [*dict.fromkeys([*status.earlier_commits, *([status.code.commit] if status.code else ())])]
+    return status.model_copy(update={"preparations": kept, "code": None, "earlier_commits": commits[-10:]})

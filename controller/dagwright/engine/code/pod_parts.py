@@ -11,14 +11,14 @@ _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _AUTHORITIES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
 _FOR_FETCHING = (*_PROXIES, *map(str.lower, _PROXIES), *_AUTHORITIES, "TMPDIR")
 _FOR_COMPILING = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CMAKE_ARGS", "PKG_CONFIG_PATH")
-_FOR_INSTALLING = (*_FOR_FETCHING, *_FOR_COMPILING, "HOME", "PATH", "LD_LIBRARY_PATH", "NETRC")
+_FOR_INSTALLING = (*_FOR_FETCHING, *_FOR_COMPILING, "HOME", "XDG_CONFIG_HOME", "PATH", "LD_LIBRARY_PATH", "NETRC")
 # Every variable of pip and uv counts. Only these can be picked out of a Secret or a ConfigMap that has other keys too.
 _OF_PIP = ("INDEX_URL", "EXTRA_INDEX_URL", "FIND_LINKS", "NO_INDEX", "TRUSTED_HOST", "CERT", "PROXY", "CONFIG_FILE")
 _OF_UV = ("DEFAULT_INDEX", "INDEX", "INDEX_URL", "EXTRA_INDEX_URL", "FIND_LINKS", "INSECURE_HOST")
 _OF_INSTALLERS = (*(f"PIP_{name}" for name in (*_OF_PIP, "CONSTRAINT")), *(f"UV_{name}" for name in _OF_UV))
 _INSTALLERS_PREFIX = re.compile(r"PIP_|UV_(INDEX_\w+)?")
 _FETCHING_MOUNT = re.compile(r"/tmp|/etc/(ssl/certs|pki/tls/certs|pki/ca-trust)(/.*)?")
-_INSTALLING_MOUNT = re.compile(r".*/(pip\.conf|uv\.toml|\.netrc|\.pip|(\.config|xdg|etc)/(pip|uv))")
+_INSTALLING_MOUNT = re.compile(r".*/(pip\.conf|uv\.toml|\.netrc|\.pip|\.config|(\.config|xdg|etc)/(pip|uv))")
 _REFERENCE = re.compile(r"\$\(([-.\w]+)\)")
 
 # These decide where a pod may run, and as whom. The others decide what it finds, and so belong to a key of the store.

@@ -26,5 +26,7 @@ def what_was_made(draft: Draft, instance: Instance, output: str | None) -> Json:
             return fields
         with contextlib.suppress(ValidationError):
             draft.update(code=(pinned := PinnedCode.model_validate(made)))
-            return fields | {"output": compact_json(pinned.to_json()), "message": f"commit {pinned.commit}"}
+            others = ", ".join(each[:12] for each in draft.status.earlier_commits if each != pinned.commit)
+            message = f"commit {pinned.commit}" + f"; what ran before clear --latest had {others}" * bool(others)
+            return fields | {"output": compact_json(pinned.to_json()), "message": message}
     raise TaskError("the pod did not say what it has made")

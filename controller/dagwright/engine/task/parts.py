@@ -11,7 +11,7 @@ from typing import Any
 
 from dagwright.api.fields import Json, compact_json
 from dagwright.engine import effort
-from dagwright.runner.outputs import PART_TYPES, PATHS, place_of
+from dagwright.runner.outputs import PART_TYPES, PATHS, is_file_name, place_of
 from dagwright.runner.protocol import TaskError
 
 At = tuple[str | int, ...]
@@ -148,7 +148,7 @@ def text_of(value: Any, encode: Callable[[Any], str] = compact_json) -> tuple[st
 
 def _is_sound(part: Part) -> bool:
     numbers, name = [part.number, part.bytes, *(n for n in (part.length, part.mode) if n is not None)], part.name
-    is_a_name = isinstance(name, str) and name.isprintable() and name not in ("", ".", "..") and "/" not in name
+    is_a_name = isinstance(name, str) and is_file_name(name)
     in_range = all(type(each) is int and 0 <= each < 2**63 for each in numbers) and (part.mode or 0) <= 0o777
     return (
         part.type in PART_TYPES and (is_a_name if part.type in PATHS else name is None) and in_range and not part.within

@@ -152,7 +152,9 @@ def _check_script(slot: Slot, scope: Scope, budget: Budget) -> None:
     for piece in parse_template(slot.text):
         if isinstance(piece, Expression) and piece.is_a_plain_output:
             value = piece.evaluate(scope, budget)
-            if not (value is None or (isinstance(value, Part) and value.name == FILE_NAME)):
+            if value is None:
+                raise TemplateError(f"{piece.source} is null, and no path; if that may be so, pass it through env")
+            if not (isinstance(value, Part) and value.name == FILE_NAME):
                 raise TemplateError(f"{piece.source} is not a file from outputFormat: File, and would run as code here")
 
 

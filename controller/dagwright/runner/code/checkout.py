@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +20,25 @@ _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _LONGEST_LFS_POINTER = 1024
 _WORKING_TREE = "working-tree"
 
+# This checks out the submodules that a place needs, and tells whether there were any.
+Fill = Callable[[Path], bool]
+
+
+def _real(path: Path, fill: Fill) -> Path:
+    """Follows links, also into submodules and on from there."""
+    while fill(found := Path(os.path.realpath(path))):
+        pass
+    return found
+
 
 class _Copier:
     """Copies one folder of a repository so that it stands alone. What a link finds elsewhere in that is copied too."""
 
-    def __init__(self, root: Path, folder: Path, ignored: Collection[Path]) -> None:
-        self._root, self._folder, self._ignored = root, folder, ignored
+    def __init__(self, root: Path, folder: Path, ignored: Collection[Path], fill: Fill) -> None:
+        self._root, self._folder, self._ignored, self._fill = root, folder, ignored, fill
 
     def _link(self, link: Path, to: Path, around: tuple[Path, ...]) -> None:
-        found, name = Path(os.path.realpath(link)), link.relative_to(self._root)
+        found, name = _real(link, self._fill), link.relative_to(self._root)
         if not found.is_relative_to(self._root) or ".git" in found.relative_to(self._root).parts:
             raise Fail(f"{name} is a link to {os.readlink(link)}, which is outside the repository")
         if link.is_relative_to(self._folder) and found.is_relative_to(self._folder):
@@ -78,24 +88,26 @@ def run(
 ) -> dict[str, Any]:
     """Returns what the run pins. A local run gives `tree`, a folder that stands in for the repository."""
     store, scratch = archives.own_store(), Path(tempfile.mkdtemp()).resolve()
+    fill: Fill = lambda _: False  # noqa: E731
     if tree:
         commit, root = _WORKING_TREE, Path(tree).resolve()
         print(f"using the working tree in {root / path}")
         if known := _known(store, f"{key}/{commit}"):
             return known
-        ignored = ignored_in(root, path, scratch / "git")
+        ignored = ignored_in(root, scratch / "git")
     else:
         (scratch / "home").mkdir()
-        remote, root, ignored = Remote(url, connection(LOGIN_PREFIX), scratch / "home"), scratch / "repository", set()
+        remote = Remote(url, connection(LOGIN_PREFIX), scratch / "home", root := scratch / "repository")
+        ignored, fill = set(), remote.fill
         print(f"{ref} of {url} is commit {(commit := remote.resolve(ref))}")
         if known := _known(store, f"{key}/{commit}"):
             print("the store has it already")
             return known
-        remote.check_out(commit, root, path)
-    folder = Path(os.path.realpath(root / path))
+        remote.check_out(commit)
+    folder = _real(root / path, fill)
     if not (folder.is_dir() and folder.is_relative_to(root)) or ".git" in folder.relative_to(root).parts:
         raise Fail(f"{tree or f'commit {commit[:12]}'} has no folder {path!r}, which spec.code.git.path names")
-    _Copier(root, folder, ignored).copy(folder, files := scratch / "files")
+    _Copier(root, folder, ignored, fill).copy(folder, files := scratch / "files")
     if changed := first_changed(files, built_from):
         raise Fail(
             f"{changed} in commit {commit[:12]} is not the one that this Pipeline was built from, so its graph may "

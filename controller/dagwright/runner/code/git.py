@@ -23,6 +23,7 @@ _LASTING = {
     r"Authentication failed|error: 403|Permission denied \(": "the server refused the login",
     r"Host key verification failed": "the server's key is not in the known_hosts of the connection",
     r"certificate verif|certificate problem|certificate subject": "put its authority in the connection's ca.crt",
+    r"No url found for submodule": "add it to .gitmodules, or take it out with git rm --cached",
     r"epository .*not found|does not appear to be a git repository": "there is none, or the login may not see it",
 }
 
@@ -74,8 +75,9 @@ def _for_https(login: Mapping[str, str], home: Path) -> dict[str, str]:
 
 
 class Remote:
-    def __init__(self, url: str, login: Mapping[str, str], home: Path) -> None:
-        """`login` has the keys of the connection, under their normalised names. `home` is an empty folder."""
+    def __init__(self, url: str, login: Mapping[str, str], home: Path, folder: Path) -> None:
+        """`login` has the connection's keys, by their normalised names. `home` is empty, and `folder` is to be made."""
+        self._folder, self._empty = folder, set[Path]()
         self.url, self._home, is_http = url, home, url.startswith(("http://", "https://"))
         settings = {"http.lowSpeedLimit": "1", "http.lowSpeedTime": "300", "advice.detachedHead": "false"}
         if is_http and (login.get("token") or login.get("password")):
@@ -131,31 +133,42 @@ class Remote:
         if commit not in self._git(folder, "rev-list", "--all"):
             raise Fail(f"{self.url} has no commit {commit}; it was never pushed, or a force-push has removed it")
 
-    def _with_submodules(self, folder: Path, path: str) -> None:
-        entries = self._git(folder, "ls-files", "--stage", "-z").split("\0")
-        modules = [each.partition("\t")[2] for each in entries if each.startswith("160000 ")]
-        if needed := [each for each in modules if Path(each).is_relative_to(path) or Path(path).is_relative_to(each)]:
-            self._git(folder, "submodule", "update", "--init", "--recursive", "--checkout", "--", *needed)
+    def fill(self, place: Path) -> bool:
+        """Checks out the submodules in or around a place of the checkout. Returns whether one was still empty."""
+        if needed := {each for each in self._empty if each.is_relative_to(place) or place.is_relative_to(each)}:
+            names = sorted(str(each.relative_to(self._folder)) for each in needed)
+            self._git(self._folder, "submodule", "update", "--init", "--recursive", "--checkout", "--", *names)
+            self._empty -= needed
+        return bool(needed)
 
-    def check_out(self, commit: str, folder: Path, path: str) -> None:
-        """Puts the commit in a new folder, with the submodules that `path` needs."""
+    def check_out(self, commit: str) -> None:
+        """Puts the commit in the folder, with its submodules still empty."""
+        folder = self._folder
         self._git(self._home, "init", "--quiet", f"--object-format=sha{1 if len(commit) == 40 else 256}", str(folder))
         self._git(folder, "remote", "add", "origin", self.url)
         self._fetch(folder, commit)
         self._git(folder, "checkout", "--quiet", "--detach", commit)
-        self._with_submodules(folder, path)
+        self._empty = _submodules(folder, self._git(folder, "ls-files", "--stage", "-z"))
 
 
-def ignored_in(root: Path, path: str, scratch: Path) -> set[Path]:
+def _submodules(root: Path, index: str) -> set[Path]:
+    return {root / each.partition("\t")[2] for each in index.split("\0") if each.startswith("160000 ")}
+
+
+def ignored_in(root: Path, scratch: Path) -> set[Path]:
     """Returns the files and folders of a working tree that Git ignores, also where there is no repository."""
     # A hook of Git has variables that name its own repository.
     git, variables = ["git"], {name: value for name, value in os.environ.items() if not _OF_A_HOOK.match(name)}
+
+    def listed(*options: str) -> str:
+        return os.fsdecode(subprocess.check_output([*git, "ls-files", "-z", *options], cwd=root, env=variables))
+
     try:
         if not (root / ".git").exists():
             subprocess.run(["git", "init", "--quiet", "--bare", scratch], env=variables, check=True)
             git += [f"--git-dir={scratch}", "--work-tree=."]
-        listing = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--", path or "."]
-        listed = subprocess.run([*git, *listing], cwd=root, env=variables, stdout=subprocess.PIPE, check=True).stdout
+        names = listed("--others", "--ignored", "--exclude-standard", "--directory").split("\0")
+        inner = [each for each in _submodules(root, listed("--stage")) if (each / ".git").exists()]
     except (OSError, subprocess.CalledProcessError) as error:
         raise Fail(f"Git could not tell which files in {root} it ignores: {error}") from None
-    return {root / name for name in os.fsdecode(listed).split("\0") if name}
+    return {root / name for name in names if name}.union(*(ignored_in(each, scratch) for each in inner))

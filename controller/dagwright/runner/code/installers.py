@@ -23,6 +23,7 @@ _MAY_PASS = re.compile(
     r"(?i)Retrying \(|connection ?(error|reset|refused|broken)|timed? ?out|dns error|error sending request|"
     r"(HTTP|status)\D{0,20}(429|5\d\d)|too many 5\d\d"
 )
+_OF_THE_INDEX = re.compile(r"Retrying \(|401 Error|is not a trusted or secure host")
 # These would send packages elsewhere, or have a lock installed otherwise than it is written.
 _NOT_PASSED_ON = re.compile(
     r"DAGWRIGHT_.*|PYTHON(PATH|HOME|USERBASE)|VIRTUAL_ENV|PIP_(TARGET|PREFIX|ROOT|PYTHON)|"
@@ -46,7 +47,7 @@ class InstallerFailed(TaskError):
 def _cause(lines: Sequence[str]) -> str:
     """Picks what explains a failure from the end of an installer's output."""
     errors = [line[7:] for line in lines if line.startswith("ERROR: ") and "for help visit" not in line]
-    network = [re.sub(r".*broken by ", "", line) for line in lines if "Retrying (" in line][-1:]
+    network = [re.sub(r".*broken by |WARNING: ", "", line) for line in lines if _OF_THE_INDEX.search(line)][-1:]
     start = max((at for at, line in enumerate(lines) if re.match(r"error: |\s*\xd7 ", line)), default=-1)
     return "; ".join([*errors[-1:], *network]) if errors else " ".join(" ".join(lines[start:][:6]).split())
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dagwright.runner.code import PLAN_FILE
-from dagwright.runner.code.requirements import leaves_open, local_path
+from dagwright.runner.code.requirements import leaves_open, local_path, without_editable
 from dagwright.runner.protocol import Fail
 
 _PUBLIC_INDEX = "https://pypi.org/simple"
@@ -34,10 +34,19 @@ def _lines(file: Path) -> Iterator[str]:
             yield line
 
 
+def _parsed(line: str) -> tuple[str, str]:
+    """Returns the letter of a line's option, if it names a file or a package, and its value."""
+    if not (matched := _OPTION.fullmatch(line)):
+        return "", line
+    kind, value = matched[1].lstrip("-")[0], matched[2].strip("\"'")
+    return kind, without_editable(value) if kind == "e" else value
+
+
 class _Inputs:
     def __init__(self, project: Path, copy: Path) -> None:
         self._project, self._copy = project, copy
-        self._read: set[Path] = set()
+        # This has each file of requirements, and whether it was read as constraints.
+        self._read: set[tuple[Path, bool]] = set()
         self.requirements: list[str] = []
         self.constraints: list[str] = []
         self.includes_a_url = False
@@ -58,15 +67,14 @@ class _Inputs:
         return path
 
     def add_requirements(self, file: Path, named_by: str, found: list[str]) -> None:
-        if (file := Path(os.path.normpath(file))) in self._read:
+        if (reading := (file := self.add(file, named_by), found is self.constraints)) in self._read:
             return
-        self._read.add(self.add(file, named_by))
+        self._read.add(reading)
         if not file.is_file():
             raise Fail(f"{named_by} names the folder {file.name} as a file of requirements")
         name = os.path.relpath(file, self._project)
         for line in _lines(file):
-            option, value = matched.groups() if (matched := _OPTION.fullmatch(line)) else ("", line)
-            kind, value = option.lstrip("-")[:1], value.strip("\"'") if option else value
+            kind, value = _parsed(line)
             if kind in ("r", "c") and "://" in value:
                 self.includes_a_url = True
             elif kind in ("r", "c"):
@@ -75,18 +83,15 @@ class _Inputs:
                 self.add(file.parent / value if (file.parent / value).exists() else self._project / value, name)
             elif kind == "e" or not line.startswith("-"):
                 found.append(value)
-                path = local_path(value) or (value if kind == "e" and "://" not in value else "")
                 # An absolute path is the image's.
-                if path and not path.startswith("/"):
+                if (path := local_path(value)) and not path.startswith("/"):
                     self.add(self._project / path, name)
 
     def drop_editable(self) -> None:
         """An editable package would point into the folder of the build."""
-        for file in self._read:
-            if (lines := list(_lines(file))) != (plain := [re.sub(r"^(-e|--editable)[\s=]*", "", x) for x in lines]):
-                plain = [
-                    f"./{x}" if x != y and re.fullmatch(r"[-\w]+", x) else x for x, y in zip(plain, lines, strict=True)
-                ]
+        for file, _ in self._read:
+            lines = list(_lines(file))
+            if lines != (plain := [parsed[1] if (parsed := _parsed(line))[0] == "e" else line for line in lines]):
                 (self._copy / file.relative_to(self._project)).write_text("\n".join(plain))
 
 

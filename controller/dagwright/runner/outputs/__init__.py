@@ -46,3 +46,9 @@ def place_of(root: list[Any], at: list[Any]) -> tuple[Any, Any]:
 def written(at: Any) -> str:
     """Writes a path as Python would, such as `['rows'][0]`."""
     return "".join(f"[{step!r:.80}]" for step in at)
+
+
+def is_file_name(name: str) -> bool:
+    """Any kind of space is allowed, as macOS puts a narrow one in the names of its screenshots."""
+    shown = "".join(each for each in name if not each.isspace() or each < "\xa0")
+    return shown.isprintable() and name not in ("", ".", "..") and "/" not in name

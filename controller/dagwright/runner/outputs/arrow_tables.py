@@ -62,6 +62,8 @@ def column_of(name: str, values: Any) -> Column:
     """Takes a ChunkedArray."""
     if arrow().types.is_dictionary(values.type) and values.num_chunks > 1:
         values = values.unify_dictionaries()
+    if arrow().types.is_date64(values.type) and not values.equals(values.cast("date32", safe=False).cast("date64")):
+        raise Unfit(f"{f'the column {name!r} has ' * bool(name)}a date64 with a time of day; make it a timestamp")
     values = arrow().chunked_array([each for each in values.chunks if len(each)] or values.chunks[:1], values.type)
     return Column(name, lambda start, stop: values.slice(start, stop - start))
 
@@ -118,8 +120,8 @@ def distinct(names: Iterable[str]) -> list[str]:
     return list(found)
 
 
-def write_columns(columns: list[Column], length: int, about: Any, path: str, check: Check) -> None:
-    """`about` is any JSON to keep with them."""
+def write_columns(columns: list[Column], length: int, about: Any, path: str, check: Check, **for_others: Any) -> None:
+    """`about` is any JSON to keep with them. So is each of `for_others`, which another program reads by its name."""
     samples, tried = [whole(each.rows(0, min(length, SAMPLE_ROWS))) for each in columns], set()
     for column, sample in zip(columns, samples):
         if sample.type not in tried:
@@ -130,7 +132,8 @@ def write_columns(columns: list[Column], length: int, about: Any, path: str, che
         _check_text(dictionary, check)
     check.text(repr(names := distinct(each.name for each in columns)))
     ours = {"about": about, "length": length, "columns": [packed(each.slice(0, 0)) for each in samples]}
-    schema = arrow().schema(zip(names, (_stored(each).type for each in samples)), {_KEY: json.dumps(ours)})
+    metadata = {_KEY: json.dumps(ours)} | {key.encode(): json.dumps(each) for key, each in for_others.items()}
+    schema = arrow().schema(zip(names, (_stored(each).type for each in samples)), metadata)
     repetitive = [each.name for each in schema if not arrow().types.is_primitive(each.type)]
     options = {"compression": "snappy", "write_statistics": False, "use_dictionary": repetitive}
     with arrow(".parquet").ParquetWriter(path, schema, **options) as writer:

@@ -9,9 +9,11 @@ from __future__ import annotations
 import datetime as dt
 import importlib
 import json
+import math
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 from dagwright.runner.outputs import cells
 from dagwright.runner.outputs.arrow_tables import Unfit, arrow, column_of, distinct, packed, unpacked, whole
@@ -21,6 +23,12 @@ Rows = Callable[[int, int], Any]
 
 _OF_OBJECTS = {str: "large_string", bytes: "large_binary", bool: "bool_", dt.date: "date32"}
 _MOST_DIGITS = 38
+# These write an object as text, and read it.
+_TEXTS: dict[str, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
+    "Decimal": (str, Decimal),
+    "UUID": (str, UUID),
+    "JSON": (json.JSONEncoder(ensure_ascii=False).encode, json.loads),
+}
 
 
 def pandas() -> Any:
@@ -46,13 +54,34 @@ def _type_of_objects(present: Any) -> Any:
     return getattr(arrow(), _OF_OBJECTS[kind])() if kind in _OF_OBJECTS else None
 
 
+def _is_json(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_json(each) for key, each in value.items())
+    if type(value) is list:
+        return all(map(_is_json, value))
+    return value is None or type(value) in (str, int, bool) or (type(value) is float and math.isfinite(value))
+
+
+def _form_as_text(present: Any) -> str | None:
+    """Returns the name of a usual way to write all these objects as text, if one gives them back exactly."""
+    if (kinds := set(map(type, present))) in ({Decimal}, {UUID}):
+        return kinds.pop().__name__
+    return "JSON" if all(map(_is_json, present)) else None
+
+
 def _of_objects(values: Any) -> tuple[About, Rows]:
     # pandas takes a Decimal that is not a number for a missing value too.
     absent = pandas().isna(values)
     ways = set(map(type, missing := values[absent]))
-    if len(ways) <= 1 and not ways & {Decimal, numpy().datetime64} and (exact := _type_of_objects(values[~absent])):
+    if len(ways) <= 1 and not ways & {Decimal, numpy().datetime64}:
         about = {"is": "objects", "missing": cells.written(missing[0] if ways else None)}
-        return about, lambda start, stop: arrow().array(values[start:stop], exact, mask=absent[start:stop])
+        if exact := _type_of_objects(present := values[~absent]):
+            return about, lambda start, stop: arrow().array(values[start:stop], exact, mask=absent[start:stop])
+        if form := _form_as_text(present):
+            as_text, text = _TEXTS[form][0], arrow().large_string()
+            return about | {"as": form}, lambda start, stop: arrow().array(
+                [None if gap else as_text(each) for each, gap in zip(values[start:stop], absent[start:stop])], text
+            )
 
     def rows(start: int, stop: int) -> Any:
         texts = [json.dumps(cells.written(each), ensure_ascii=False) for each in values[start:stop]]
@@ -85,6 +114,14 @@ def _of_times(values: Any) -> Rows:
     return lambda start, stop: arrow().array(values[start:stop], from_pandas=True)
 
 
+def _as_arrow_names(zone: Any) -> str:
+    """Takes what `cells.zone_name` returned."""
+    if zone[0] != "offset":
+        return str(zone[1])
+    minutes, rest = divmod(abs(zone[1]), 60_000_000)
+    return "UTC" if rest or not minutes else f"{'-' if zone[1] < 0 else '+'}{minutes // 60:02}:{minutes % 60:02}"
+
+
 def encoded(holder: Any) -> tuple[About, Rows]:
     """Takes a Series or an Index. Returns its description, and a function that gives its rows. Raises Unfit."""
     pd, dtype, values = pandas(), holder.dtype, holder.array
@@ -98,8 +135,9 @@ def encoded(holder: Any) -> tuple[About, Rows]:
             return {"is": "numpy", "dtype": dtype.name}, lambda start, stop: arrow().array(plain[start:stop])
     if isinstance(dtype, pd.DatetimeTZDtype):
         unit = getattr(dtype, "unit", "ns")
-        in_utc, rows = arrow().timestamp(unit, "UTC"), _of_times(values.asi8.view(f"M8[{unit}]"))
-        return {"is": "zoned", "zone": cells.zone_name(dtype.tz)}, lambda start, stop: rows(start, stop).cast(in_utc)
+        zone, rows = cells.zone_name(dtype.tz), _of_times(values.asi8.view(f"M8[{unit}]"))
+        zoned = arrow().timestamp(unit, _as_arrow_names(zone))
+        return {"is": "zoned", "zone": zone}, lambda start, stop: rows(start, stop).cast(zoned)
     if isinstance(dtype, pd.CategoricalDtype):
         about, rows = coded(values.codes, dtype.categories)
         return {"is": "categorical", "ordered": bool(dtype.ordered), "categories": about}, rows
@@ -121,10 +159,12 @@ def encoded(holder: Any) -> tuple[About, Rows]:
 
 def _as_objects(about: About, values: Any) -> Any:
     found, at = numpy().empty(len(values), object), 0
-    missing = cells.read(about.get("missing"))
+    missing, read = cells.read(about.get("missing")), _TEXTS[about["as"]][1] if "as" in about else lambda each: each
     for chunk in values.chunks:
         for each in chunk.to_pylist():
-            found[at] = cells.read(json.loads(each)) if about["is"] == "cells" else missing if each is None else each
+            found[at] = (
+                cells.read(json.loads(each)) if about["is"] == "cells" else missing if each is None else read(each)
+            )
             at += 1
     return found
 
@@ -153,6 +193,9 @@ def restored(about: About, values: Any) -> Any:
         return dtype.__from_arrow__(values.cast(arrow().string()) if is_old else values)
     if kind == "arrow":
         return pd.arrays.ArrowExtensionArray(values)
+    if kind == "masked" and about["dtype"].startswith("Float"):
+        # pandas' own way would turn NaN into NA.
+        return pd.arrays.FloatingArray(_as_numpy(values), whole(values.is_null()).to_numpy(zero_copy_only=False))
     if kind == "masked":
         return pd.api.types.pandas_dtype(about["dtype"]).__from_arrow__(values).copy()
     if kind == "period":

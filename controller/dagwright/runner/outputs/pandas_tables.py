@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dagwright.runner.outputs import cells
-from dagwright.runner.outputs.arrow_tables import Column, File, Unfit, arrow, packed, unpacked, write_columns
+from dagwright.runner.outputs.arrow_tables import Column, File, Unfit, arrow, distinct, packed, unpacked, write_columns
 from dagwright.runner.outputs.checking import Check
 from dagwright.runner.outputs.pandas_columns import (
     About,
@@ -24,6 +24,7 @@ from dagwright.runner.outputs.pandas_columns import (
 
 # pandas warns when a column is added to a frame that has over a hundred arrays, and a copy of a frame has only a few.
 _MANY_COLUMNS, _SMALL_BYTES = 50, 64 << 20
+_OF_A_RANGE = ("kind", "name", "start", "stop", "step")
 
 
 @contextlib.contextmanager
@@ -64,6 +65,24 @@ def _axis_from(about: About, levels: list[Any]) -> Any:
     return pandas().MultiIndex(choices, codes, names=cells.read(about["names"]), verify_integrity=False)
 
 
+def _as_pandas_describes(about: About, fields: list[str], index_names: list[Any]) -> About:
+    """Returns the metadata by which `pandas.read_parquet` restores the index, periods and nullable numbers."""
+    count, index = len(about["columns"]), about["index"]
+    described = [*about["columns"], *([{}] * len(index["multi"]) if "multi" in index else [index["values"]])]
+    dtypes = [each["dtype"] if each.get("is") in ("masked", "period") else "object" for each in described]
+    # It gives those dtypes only to columns, so such an index is left as one.
+    levels = fields[count:] if set(dtypes[count:]) == {"object"} else []
+    unnamed = {field for field, name in zip(levels, index_names) if name is None}
+    columns = [
+        {"name": None if field in unnamed else field, "field_name": field, "pandas_type": "object", "numpy_type": dtype}
+        for field, dtype in zip(fields, dtypes)
+    ]
+    if "range" in index:
+        name = None if index_names[0] is None else str(index_names[0])
+        return {"columns": columns, "index_columns": [dict(zip(_OF_A_RANGE, ["range", name, *index["range"]]))]}
+    return {"columns": columns, "index_columns": levels}
+
+
 def write(table: Any, path: str, check: Check) -> None:
     is_series = isinstance(table, pandas().Series)
     with _naming("its name or its attrs"):
@@ -79,7 +98,8 @@ def write(table: Any, path: str, check: Check) -> None:
         about["levels"] = [packed(each.rows(0, len(table.columns))) for each in levels]
     about["index"], levels = _axis(table.index, "the index")
     check.text(repr([table.attrs, [axis.names for axis in table.axes]]))
-    write_columns(columns + levels, len(table), about, path, check)
+    usual = _as_pandas_describes(about, distinct(each.name for each in columns + levels), table.index.names)
+    write_columns(columns + levels, len(table), about, path, check, pandas=usual)
 
 
 def _arrays(file: File) -> tuple[list[Any], list[Any]]:

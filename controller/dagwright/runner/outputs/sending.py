@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from dagwright.runner.calling import own_import
 from dagwright.runner.masking import Secrets
-from dagwright.runner.outputs import json_text, written
+from dagwright.runner.outputs import is_file_name, json_text, written
 from dagwright.runner.outputs.checking import Check
 from dagwright.runner.outputs.splitting import Split
 from dagwright.runner.protocol import OUTPUT_BYTES, Fail, TaskError, encode_output
@@ -48,7 +48,10 @@ def _type_of(value: Any, where: str) -> str:
     for module, name, part_type in (*_TABLES, ("builtins", "bytes", "bytes"), ("pathlib", "PosixPath", "path")):
         if type(value) is getattr(sys.modules.get(module), name, None):
             return part_type
-    remedy = _REMEDIES.get(type(value).__name__, "convert it to text, a list, bytes, a Path or a table")
+    usual = (
+        "call .item()" if type(value).__module__ == "numpy" else "convert it to text, a list, bytes, a Path or a table"
+    )
+    remedy = _REMEDIES.get(type(value).__name__, usual)
     raise Fail(f"{where} holds a {type(value).__name__}, which JSON cannot; {remedy}")
 
 
@@ -105,7 +108,7 @@ class Sender:
         name = os.path.basename(os.path.abspath(path))
         if not (os.path.isfile(path) or os.path.isdir(path)):
             raise Fail(f"{where} is the path {path!r}, and no file or folder is there; for the path alone, use str()")
-        if not (name and name.isprintable()):
+        if not is_file_name(name):
             raise Fail(f"{where} is the path {path!r}, whose name cannot be written as text; rename it")
         self._check.text(name)
         if os.path.isfile(path):
@@ -115,7 +118,7 @@ class Sender:
         self._check_folder(path, where)
         with tempfile.TemporaryFile(dir=self._scratch) as archive:
             own_import("dagwright.runner.folders").pack(path, archive)
-            return self.put(archive, "folder", name=name)
+            return self.put(archive, "folder", name=name, mode=os.stat(path).st_mode & 0o777 | 0o700)
 
     def _other(self, value: Any, where: str) -> dict[str, Any]:
         if isinstance(value, Sent):

@@ -9,6 +9,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import requests
+
 from dagwright.kube.decoding import decode
 from hack.bench.limits import linted
 from tests.extremes.cases import text_of
@@ -18,6 +20,7 @@ from tests.support.stack import PLURALS, command, eventually
 MOST_MEMORY = 500 * 10**6
 NEIGHBOUR_SECONDS = 1
 LINT_SECONDS = 5
+_LARGEST_REQUEST = 3 * 2**20
 _NAMES = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
 
 
@@ -100,19 +103,28 @@ class Trial:
         resources[:] = (each for each in resources if {field, "error"}.isdisjoint(self._status(ns, each) or [field]))
         return not resources
 
+    def _is_accepted(self, ns, resource):
+        try:
+            return self._api.post(
+                ns.url(PLURALS.get(resource["kind"], "configmaps")),
+                data=(text := text_of(resource)),
+                # A warning for each unknown field could be more headers than `requests` reads.
+                params={"fieldValidation": "Ignore"},
+                headers={"Content-Type": "application/json"},
+            ).ok
+        except requests.ConnectionError:
+            # The API server hangs up on a request that is over its limit, which can come before its answer.
+            if len(text) <= _LARGEST_REQUEST:
+                raise
+            return False
+
     def _apply(self, ns, case):
         """Returns what the controller has to answer."""
         accepted = []
         for resource in case.resources:
-            reply = self._api.post(
-                ns.url(PLURALS.get(resource["kind"], "configmaps")),
-                data=text_of(resource),
-                # A warning for each unknown field could be more headers than `requests` reads.
-                params={"fieldValidation": "Ignore"},
-                headers={"Content-Type": "application/json"},
-            )
-            self.counts["accepted" if reply.ok else "refused"] += 1
-            accepted += [resource] * (reply.ok and resource["kind"] not in ("ConfigMap", "PipelineState"))
+            is_accepted = self._is_accepted(ns, resource)
+            self.counts["accepted" if is_accepted else "refused"] += 1
+            accepted += [resource] * (is_accepted and resource["kind"] not in ("ConfigMap", "PipelineState"))
         unseen = accepted[-3:]
         self._beside_a_neighbour(case.title, lambda: self._all_show(ns, unseen, "conditions"), "it got no status")
         return accepted[-3:]

@@ -3,7 +3,7 @@
 import contextlib
 import shlex
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime
+from datetime import datetime
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -11,28 +11,26 @@ from dagwright.api import names
 from dagwright.api.fields import Json, compact_json
 from dagwright.api.packing import unpacked
 from dagwright.api.positions import END, digits_of
-from dagwright.api.run import FINAL, OPEN, Awaited, Phase, PipelineRunStatus, RunPhase, TaskStatus
-from dagwright.engine import ranges
+from dagwright.api.run import FINAL, Awaited, Phase, PipelineRunStatus, RunPhase, TaskStatus
 from dagwright.engine.schedule.dates import shown
-from dagwright.engine.status.reasons import ROUTINE, Reason
-from dagwright.engine.task.path import SECTIONS, Path, entries_of
+from dagwright.engine.status.reasons import Reason
+from dagwright.engine.task.path import Path
 from dagwright.kube.client import PIPELINES, POOLS, RUNS
 from dagwright.remote.attempts import Wanted
 from dagwright.remote.edges import edges_of
-from dagwright.remote.entries import Found, entry_at, path_of
+from dagwright.remote.entries import entry_at, path_of
 from dagwright.remote.errors import with_error
 from dagwright.remote.history import Choice, failure_of_backfill, page_of
 from dagwright.remote.logs import MayHoldSecret, Quoter
 from dagwright.remote.runs import FoundRun, note_on_date, stored_run, trigger_words
 from dagwright.remote.session import Refusal, Session
 from dagwright.remote.store import BRIEFLY, StoreAway
+from dagwright.remote.suspects import failed_teardowns, is_plain_success, outermost, troubled, troubled_within
 
 _TAIL_LINES = 12
 _LONGEST_CHAIN = 50
-_MOST_TASKS = 5
 _CANNOT_PULL = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _CANNOT_START = (Reason.WORKSPACE_REFUSED, Reason.REVISION_REFUSED, Reason.VARS_NOT_FOUND, Reason.FILES_NOT_FOUND)
-_NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 class Fix(NamedTuple):
@@ -61,37 +59,9 @@ Finding = str | Verdict | Culprit | Tail | Fix
 Findings = AsyncIterator[Finding]
 
 
-def _is_held(entry: TaskStatus) -> bool:
-    return entry.phase not in FINAL and entry.reason not in ROUTINE
-
-
-def _troubled(entries: list[tuple[Path, TaskStatus]], first: str | None = None) -> list[Path]:
-    """Returns those that are held up or have failed, the earliest first. If there are none, it is one at work."""
-    held = [path for path, entry in entries if _is_held(entry)]
-    failed = [
-        (path, entry)
-        for path, entry in entries
-        if entry.phase is Phase.FAILED or (entry.for_each and entry.for_each.failed)
-    ]
-    failed.sort(key=lambda each: each[1].finished_at or _NEVER)
-    found = sorted(dict.fromkeys([*held, *(path for path, _ in failed)]), key=lambda path: str(path) != first)
-    return found[:_MOST_TASKS] or [path for path, entry in entries if entry.phase in OPEN][:1]
-
-
-def _is_plain_success(status: Json) -> bool:
-    entries = (entry for section in SECTIONS for entry in status.get(section, {}).values())
-    return status.get("phase") == RunPhase.SUCCEEDED and not any("teardown" in entry for entry in entries)
-
-
 def _to_clear(status: PipelineRunStatus) -> str:
     """Once the workspace is freed, what has succeeded must write its files again."""
     return "--failed" if status.tasks and not status.workspace_freed_at else "--all"
-
-
-def _outermost(status: PipelineRunStatus) -> list[tuple[Path, TaskStatus]]:
-    inner = {f"{name}.{member}" for name, entry in status.tasks.items() for member in entry.members or ()}
-    preparing = [(Path("preparations", name), e) for name, e in status.preparations.items() if e.phase not in FINAL]
-    return preparing + [(Path.of_task(name), entry) for name, entry in status.tasks.items() if name not in inner]
 
 
 class Inquiry:
@@ -130,7 +100,7 @@ class Inquiry:
         is_stored = run["metadata"]["uid"] in self._stored
         run = run if is_stored else await with_error(self._session, run)
         # Parsing all of a large run takes long.
-        if _is_plain_success(written := unpacked(run["status"])) and not task:
+        if is_plain_success(written := unpacked(run["status"])) and not task:
             yield Verdict(run["metadata"]["name"], run["status"], name)
             return
         status = PipelineRunStatus.model_validate(written)
@@ -154,9 +124,9 @@ class Inquiry:
         ):
             yield self._clear(run, _to_clear(status), note="go on from where it was stopped")
         elif not task and status.phase is not RunPhase.SUCCEEDED:
-            paths = _troubled(_outermost(status), status.cause)
+            paths = troubled(outermost(status), status.cause)
         if not task and status.finished_at:
-            paths += [path for path, entry in entries_of(status) if entry.is_failed_teardown][:_MOST_TASKS]
+            paths += failed_teardowns(status)
         for path in paths:
             async for finding in self._of_task(run, status, path):
                 yield finding
@@ -238,19 +208,6 @@ class Inquiry:
         elif status.reason != Reason.REOPENED:
             yield self._kubectl("apply", "-f", "FILE", note="put the Pipeline right; the run then starts by itself")
 
-    def _within(self, status: PipelineRunStatus, found: Found) -> list[Path]:
-        """Returns what is wrong directly within a group or a `forEach`."""
-        if (fan := found.entry.for_each) is None:
-            return _troubled(found.members())
-        indexes = {Path("items", key).indexes[len(found.path.indexes) :][:1] for key in status.items}
-        live = (found.path.item(index) for (index,) in sorted(filter(None, indexes)))
-        items = [(path, entry) for path in live if (entry := found.get(path))]
-        # A failed item may have no entry any more.
-        failed = [
-            found.path.item(first) for first, _ in ranges.spans(fan.failed[:100].rpartition(",")[0] or fan.failed)
-        ][:1]
-        return sorted(dict.fromkeys([*failed, *_troubled(items)]), key=lambda path: path not in failed)[:2]
-
     async def _of_task(self, run: Json, status: PipelineRunStatus, path: Path) -> Findings:
         if (key := f"{self._handle(run)}/{path}") in self._explained:
             return
@@ -260,7 +217,7 @@ class Inquiry:
             found.entry,
             found.entry.phase is Phase.WAITING or found.entry.reason in (Reason.TIMEOUT, Reason.MARKED_FAILED),
         )
-        if inner := [] if is_own or entry.phase is Phase.SUCCEEDED else self._within(status, found):
+        if inner := [] if is_own or entry.phase is Phase.SUCCEEDED else troubled_within(status, found):
             for each in inner:
                 async for finding in self._of_task(run, status, each):
                     yield finding
@@ -367,8 +324,8 @@ class Inquiry:
                 Path(each.section, each.key.rpartition(".")[0] + "." + task[prefix:]) if prefix else Path.of_task(task)
                 for task in before
             )
-            if troubled := _troubled([(one, entry) for one in paths if (entry := get(one))]):
-                async for finding in self._of_task(run, status, troubled[0]):
+            if found := troubled([(one, entry) for one in paths if (entry := get(one))]):
+                async for finding in self._of_task(run, status, found[0]):
                     yield finding
                 return
 

@@ -12,6 +12,7 @@ from dagwright.api.store import Access, Grant
 from dagwright.kube.certificate import hash_of
 from dagwright.kube.client import SECRETS, ApiError, Client
 from dagwright.kube.errors import BROKEN
+from dagwright.kube.following import clock
 from dagwright.pods.store import StoreAddress
 from dagwright.runner.protocol import PASS_HEADER
 
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 10
 _RECHECK_SECONDS = 1
+_STARTING_SECONDS = 60
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=3, sock_read=60)
 
 
@@ -70,17 +72,21 @@ class StoreLink:
                 self.address = StoreAddress(access.address, hash_of(access.certificate), access.signing_key)
 
     async def keep_checking(self) -> NoReturn:
+        # After an install, the store takes a moment to start and its Service to lead to it.
+        quiet_until, told = clock() + _STARTING_SECONDS, self.trouble
         while True:
             before = self.address, self.trouble
             if self.trouble:
                 await self.read_secret()
             try:
                 await self.request("GET", "/v1/check")
-                self.trouble = None
+                self.trouble, quiet_until = None, 0
             except StoreError as error:
                 self.trouble = str(error)
-            if (self.address, self.trouble) != before:
+            if self.trouble != told and clock() >= quiet_until:
                 log.log(logging.WARNING if self.trouble else logging.INFO, self.trouble or "the store answers")
+                told = self.trouble
+            if (self.address, self.trouble) != before:
                 for listener in self.listeners:
                     listener()
             await asyncio.sleep(_RECHECK_SECONDS if self.trouble else _CHECK_SECONDS)

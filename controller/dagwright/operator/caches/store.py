@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NoReturn
 
 import aiohttp
@@ -22,6 +23,12 @@ _CHECK_SECONDS = 10
 _RECHECK_SECONDS = 1
 _STARTING_SECONDS = 60
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=3, sock_read=60)
+
+
+@lru_cache(maxsize=1)
+def _pin(certificate_hash: str) -> aiohttp.Fingerprint:
+    """aiohttp uses a connection again only for the very same object."""
+    return aiohttp.Fingerprint(bytes.fromhex(certificate_hash))
 
 
 class StoreError(Exception):
@@ -50,7 +57,7 @@ class StoreLink:
             raise StoreError(0, str(self.trouble))
         self._session = self._session or aiohttp.ClientSession(timeout=_TIMEOUT)
         headers = {PASS_HEADER: Grant(role="archiver").signed(address.signing_key)}
-        url, pinned = f"https://{address.host}{path}", aiohttp.Fingerprint(bytes.fromhex(address.certificate_hash))
+        url, pinned = f"https://{address.host}{path}", _pin(address.certificate_hash)
         try:
             async with self._session.request(
                 method, url, params=query, data=body, headers=headers, ssl=pinned

@@ -1,6 +1,8 @@
+import decimal
 import sys
 
 import pygal
+import pytest
 from hypothesis import HealthCheck, settings
 
 # pygal adds an import hook that lacks find_spec. Python copes with that, but pytest asks each hook in turn.
@@ -22,3 +24,10 @@ pytest_plugins = [
     "tests.support.store",
     "tests.support.s3",
 ]
+
+
+@pytest.fixture(autouse=True)
+def own_decimal_context():
+    """Some tests import a user's project that changes the precision."""
+    with decimal.localcontext():
+        yield

@@ -5,6 +5,7 @@ It prints the names of a few copies that also have a log.
 """
 
 import gzip
+import multiprocessing
 import shutil
 import sys
 import uuid
@@ -17,6 +18,7 @@ from dagwright.store.run_index import markers_of
 from dagwright.store.runs import encode
 
 _WITH_LOGS = 5
+_PROCESSES = 2
 
 
 def _copy(original: StoredRun, pipeline: str, date: datetime, gap: timedelta) -> StoredRun:
@@ -35,15 +37,15 @@ def _write(file: Path, content: bytes) -> None:
     try:
         file.write_bytes(content)
     except FileNotFoundError:
-        file.parent.mkdir(parents=True)
+        file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
 
 
-def fill(folder: Path, uid: str, count: int, pipelines: int, gap: timedelta) -> None:
+def fill(folder: Path, uid: str, count: int, pipelines: int, gap: timedelta, share: int) -> None:
     source = folder / run_key(uid)
     original = StoredRun.model_validate_json(gzip.decompress((source / "run").read_bytes()).splitlines()[-1])
     latest = datetime.now(UTC).replace(minute=0, second=0, microsecond=0) - gap
-    for number in range(count):
+    for number in range(share, count, _PROCESSES):
         stored = _copy(original, f"p{number % pipelines}", latest - number // pipelines * gap, gap)
         if number % -(-count // _WITH_LOGS) == 0:
             shutil.copytree(source, folder / run_key(stored.run["metadata"]["uid"]))
@@ -53,4 +55,6 @@ def fill(folder: Path, uid: str, count: int, pipelines: int, gap: timedelta) -> 
 
 
 if __name__ == "__main__":
-    fill(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]), int(sys.argv[4]), timedelta(seconds=int(sys.argv[5])))
+    given = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]), int(sys.argv[4]), timedelta(seconds=int(sys.argv[5]))
+    with multiprocessing.get_context("fork").Pool(_PROCESSES) as pool:
+        pool.starmap(fill, [(*given, share) for share in range(_PROCESSES)])

@@ -88,9 +88,10 @@ def test_each_role_has_its_own_requests_and_a_viewer_its_own_namespace(store, ns
     def open_to(caller):
         return {(method, path) for method, path in ROUTES if caller.send(method, path).status_code != 403}
 
+    of_administrators = {("GET", "/v1/adopt"), ("GET", "/v1/delete")}
     assert open_to(store.task(ns)) == {("GET", "/v1/data"), ("PUT", "/v1/data")}
-    assert open_to(viewer) == {route for route in ROUTES if route[0] == "GET"} - {("GET", "/v1/adopt")}
-    assert not open_to(store.archiver(ns)) & (open_to(viewer) | {("PUT", "/v1/data"), ("GET", "/v1/adopt")})
+    assert open_to(viewer) == {route for route in ROUTES if route[0] == "GET"} - of_administrators
+    assert not open_to(store.archiver(ns)) & (open_to(viewer) | of_administrators | {("PUT", "/v1/data")})
     expired = store.sign(role="viewer", namespace_uid=uid, expires_at=datetime.now(UTC) - timedelta(seconds=1))
     foreign = Grant(role="viewer", namespace_uid=uid).signed(b"the key of another store")
     for signed_pass in ("", "x.y", expired, foreign):

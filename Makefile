@@ -10,9 +10,9 @@ demo: $(VENV) ## Run the movie pipeline on a local cluster
 	hack/stack up-for-demo
 	hack/stack run $(BIN)/python -m hack.demo
 
-test: lint up ## Lint, types and every test
+test: lint up ## Lint, types and all tests but the soaks
 	hack/stack run $(BIN)/pytest -q -n 3 --dist loadgroup -m "not exclusive"
-	hack/stack run $(BIN)/pytest -q -m exclusive
+	hack/stack run $(BIN)/pytest -q -m "exclusive and not soak"
 
 fast: $(VENV) ## The tests that need no cluster
 	$(BIN)/pytest -q -n 2 -m "not stack"
@@ -31,6 +31,7 @@ bench: up ## Time Dagwright beside a bare client, and with BESIDE=COMMIT beside 
 soak: up ## Simulate 100,000 histories, take out each guard, strike the real cluster, and apply extreme resources; about two hours
 	$(BIN)/python -m tests.simulation --histories 100000
 	$(BIN)/python -m tests.simulation.guards
+	hack/stack run $(BIN)/pytest -q -m soak
 	hack/stack run $(BIN)/pytest -q -s tests/simulation/soak_cluster.py tests/cluster/soak_long_logs.py tests/cluster/soak_code.py
 	hack/stack run $(BIN)/pytest -q -s tests/extremes/soak_extremes.py tests/cluster/soak_memory.py tests/authoring/soak_large_files.py
 	hack/stack run $(BIN)/pytest -q -s tests/store/soak_store.py tests/cluster/soak_store_pods.py

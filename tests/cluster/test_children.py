@@ -50,6 +50,7 @@ def test_children_that_could_never_start_fail_and_say_so(ns):
 
 
 @pytest.mark.exclusive
+@pytest.mark.soak
 def test_a_pipeline_that_starts_itself_comes_to_an_end(ns):
     task = kind("call", "runPipeline", with_={"forEach": list(range(10))}, pipeline="test", wait=False)
     ns.start(task, history={"succeeded": 2000, "failed": 2000})

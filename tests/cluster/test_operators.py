@@ -119,6 +119,7 @@ def test_a_restart_repeats_no_callback_or_child_and_keeps_a_sensors_clock(ns, we
 
 
 @pytest.mark.exclusive
+@pytest.mark.soak
 def test_two_hundred_runs_never_hold_four_slots_of_three(ns, busybox):
     ns.create(manifest("Pool", "p", slots=3))
     ns.create(manifest("Pipeline", "test", tasks=[container("a", "true", image=busybox, pool="p")], maxActiveRuns=200))

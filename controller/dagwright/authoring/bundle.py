@@ -39,6 +39,8 @@ _KINDS = [definition.kind for definition in DEFINITIONS]
 _ANNOTATION_BYTES = 256 * limits.KIB
 _RESOURCE_STEPS = 40
 _PROBLEM_STEPS = 100
+# Checking a task takes longer than its steps say, which reading it makes up for unless it is inherited.
+_INHERITED_TASK_STEPS = 25
 
 
 class _Metadata(Spec):
@@ -315,6 +317,7 @@ class Bundle:
 
         spec = flatten(written.name, written.spec, find, others)
         definition = define(spec)
+        effort.spend(_INHERITED_TASK_STEPS * len(definition.nodes) * ("extends" in written.spec))
         if problems := list(islice(_null_teardowns(written.spec.get("tasks"), ("spec", "tasks")), MOST_PROBLEMS)):
             raise Invalid(problems)
         self.pipelines.append(PipelineFile(written.name, written.namespace, written.document, spec, definition))

@@ -1,6 +1,7 @@
 """Reads a spec, and works out by brute force how its tasks must end. It follows the docs, and not the engine."""
 
 import re
+from itertools import count, takewhile
 
 FAILURES = {"Failed", "UpstreamFailed"}
 FINAL = {"Succeeded", "Skipped", "Cancelled", *FAILURES}
@@ -108,6 +109,9 @@ class Evaluation:
         return self.phases[path]
 
     def _output(self, path):
+        if f"{path}[0]" in self.phases and self.phases.get(path) == "Succeeded":
+            items = takewhile(self.phases.__contains__, (f"{path}[{index}]" for index in count()))
+            return [self._output(each) for each in items]
         return self._endings.get(path, (None, None))[1]
 
     def _lets_nothing_through(self, path, item):

@@ -225,3 +225,10 @@ def test_a_teardown_that_was_only_marked_as_failed_owes_nothing_after_a_clear():
     marked(history, "destroy", "Failed")
     asked(history, "Clear")
     assert history.status["tasks"]["destroy"]["reason"] == "NothingToTearDown"
+
+
+def test_an_item_that_gets_the_same_mark_again_is_counted_again():
+    history = ended(run(pod("each", **over(1, 2))), "each[0]", outcome="Failed")
+    for _ in range(2):
+        marked(history, "each[0]", "Failed")
+    assert history.status["tasks"]["each"]["forEach"]["failed"] == "0"

@@ -6,8 +6,10 @@ For a long run, set DAGWRIGHT_MODEL_EXAMPLES to the number of histories.
 import os
 from random import Random
 
+import pytest
 from hypothesis import note, settings
 from hypothesis import strategies as st
+from hypothesis.internal.conjecture import providers
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from tests.model.controller import SMALL_LIMITS, Controller
@@ -17,6 +19,13 @@ from tests.support.graphs import EVERYTHING, edited_spec, random_request, random
 SEEDS = st.integers(0, 2**32)
 # Mostly the controller catches up after an event, but it may also get only part of the way, or nowhere.
 THEN = st.sampled_from(["settle"] * 5 + ["decide", "decide", None])
+
+
+@pytest.fixture(autouse=True)
+def the_same_histories_each_time(monkeypatch):
+    """Hypothesis also draws the constants of the loaded modules, which depend on the tests that ran before."""
+    monkeypatch.setattr(providers, "_get_local_constants", providers.Constants)
+    monkeypatch.setattr(providers, "CONSTANTS_CACHE", {})
 
 
 class Histories(RuleBasedStateMachine):

@@ -243,6 +243,10 @@ class Table:
         if instance.is_container and (old.phase, old.stopping, old.teardown) != (new.phase, new.stopping, new.teardown):
             for child in self.descendants(instance):
                 self.wake(child)
+        elif old.for_each and new.for_each and new.for_each.ended < old.for_each.ended:
+            # An item that is marked as before must be counted again, though its own entry is the same.
+            for child in self.children(instance):
+                self.wake(child)
         if instance.is_item:
             return
         graph, name = instance.node.graph, instance.task.name

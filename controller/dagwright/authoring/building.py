@@ -14,12 +14,11 @@ def built(bundle: Bundle, source: Path, output: Path | None, *, git: bool) -> di
     root, documents = source if source.is_dir() else source.parent, dict[Path, list[str]]()
     for pipeline in bundle.pipelines:
         documents.setdefault(pipeline.document.file, []).append(to_yaml(pipeline.document.data))
-    return {
-        (output or root)
-        / file.relative_to(root).with_suffix(".yaml"): f"{BUILT_HEADER}{file.name}{_WITH_GIT * git}; edit that.\n"
-        + "---\n".join(texts)
-        for file, texts in documents.items()
-    }
+    wanted = {}
+    for file, texts in documents.items():
+        header = f"{BUILT_HEADER}{file.name}{_WITH_GIT * git}; edit that.\n"
+        wanted[(output or root) / file.relative_to(root).with_suffix(".yaml")] = header + "---\n".join(texts)
+    return wanted
 
 
 def stale(source: Path, output: Path | None, wanted: Container[Path]) -> list[Path]:

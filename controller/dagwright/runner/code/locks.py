@@ -67,9 +67,11 @@ class _Inputs:
         return path
 
     def add_requirements(self, file: Path, named_by: str, found: list[str]) -> None:
-        if (reading := (file := self.add(file, named_by), found is self.constraints)) in self._read:
+        file = Path(os.path.normpath(file))
+        if (reading := (file, found is self.constraints)) in self._read:
             return
         self._read.add(reading)
+        self.add(file, named_by)
         if not file.is_file():
             raise Fail(f"{named_by} names the folder {file.name} as a file of requirements")
         name = os.path.relpath(file, self._project)

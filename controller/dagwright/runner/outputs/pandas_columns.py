@@ -159,12 +159,15 @@ def encoded(holder: Any) -> tuple[About, Rows]:
 
 def _as_objects(about: About, values: Any) -> Any:
     found, at = numpy().empty(len(values), object), 0
-    missing, read = cells.read(about.get("missing")), _TEXTS[about["as"]][1] if "as" in about else lambda each: each
+    missing = cells.read(about.get("missing"))
     for chunk in values.chunks:
         for each in chunk.to_pylist():
-            found[at] = (
-                cells.read(json.loads(each)) if about["is"] == "cells" else missing if each is None else read(each)
-            )
+            if about["is"] == "cells":
+                found[at] = cells.read(json.loads(each))
+            elif each is None:
+                found[at] = missing
+            else:
+                found[at] = _TEXTS[about["as"]][1](each) if "as" in about else each
             at += 1
     return found
 

@@ -22,6 +22,7 @@ from hack.bench import (
     pods,
     scale,
     schedules,
+    store_cost,
     takeover,
 )
 
@@ -30,6 +31,7 @@ GROUPS = {
     "objects": objects.measure,
     "outputs": outputs.measure,
     "environments": environments.measure,
+    "store-cost": store_cost.measure,
     "schedules": schedules.measure,
     "runs": load.live_runs,
     "graphs": scale.graphs,

@@ -22,7 +22,7 @@ from hack.bench.support import (
     watching,
 )
 
-_CHAIN = Shape("in a chain", 10, 1, TRUE | PLAYED)
+CHAIN = Shape("in a chain", 10, 1, TRUE | PLAYED)
 _SIDE_BY_SIDE = Shape("side by side", 10, 10, TRUE | PLAYED)
 
 
@@ -32,7 +32,7 @@ async def _spent(client: Client) -> list[float]:
     return [await cpu_seconds(client), sum(calls), await cpu_seconds(client, "/metrics")]
 
 
-async def _many_runs(client: Client, space: str, count: int, shape: Shape) -> float:
+async def many_runs(client: Client, space: str, count: int, shape: Shape) -> float:
     pipeline = shape.pipeline()
     await client.create(PIPELINES, space, pipeline | {"spec": pipeline["spec"] | {"maxActiveRuns": count}})
     start = time.monotonic()
@@ -49,11 +49,11 @@ async def _many_runs(client: Client, space: str, count: int, shape: Shape) -> fl
 
 
 async def live_runs(client: Client, count: int = int(os.environ.get("BENCH_RUNS", "1000"))) -> None:
-    tasks = count * _CHAIN.count
-    for shape in (_CHAIN, _SIDE_BY_SIDE):
+    tasks = count * CHAIN.count
+    for shape in (CHAIN, _SIDE_BY_SIDE):
         async with namespace(client) as space, played(space):
             before = await _spent(client)
-            seconds = await _many_runs(client, space, count, shape)
+            seconds = await many_runs(client, space, count, shape)
             cpu, writes, server = ((new - old) / tasks for old, new in zip(before, await _spent(client), strict=True))
             spec: Json = (await anext(client.list(PODS, space, limit="1")))["spec"]
         print(
@@ -72,7 +72,7 @@ async def flood(client: Client) -> None:
     async with namespace(client) as calm, namespace(client) as loud, played(loud):
         await client.create(PIPELINES, calm, quiet.pipeline())
         usual = [await with_dagwright(client, calm, f"usual-{n}") for n in range(3)]
-        flooding, during = asyncio.create_task(_many_runs(client, loud, 400, _CHAIN)), list[float]()
+        flooding, during = asyncio.create_task(many_runs(client, loud, 400, CHAIN)), list[float]()
         await asyncio.sleep(3)
         while len(during) < 3:
             during.append(await with_dagwright(client, calm, f"during-{len(during)}"))

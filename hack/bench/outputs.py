@@ -14,7 +14,7 @@ from dagwright.kube.client import PIPELINES, RUNS, Client
 from hack import tables
 from hack.bench.support import manifest, metrics_of, namespace, spread, watching
 
-ROUNDS = int(os.environ.get("BENCH_ROUNDS", "3"))
+ROUNDS = int(os.environ.get("BENCH_ROUNDS", "5"))
 MEGABYTES = int(os.environ.get("BENCH_MEGABYTES", "1000"))
 
 _STORE = "/api/v1/namespaces/dagwright/services/dagwright-store:metrics/proxy/metrics"
@@ -79,14 +79,17 @@ async def _note_memory(client: Client, megabytes: list[float]) -> None:
 
 
 async def measure(client: Client) -> None:
-    image, plain, of_the_store = await asyncio.to_thread(tables.load_image), 0.0, list[float]()
+    image, of_the_store = await asyncio.to_thread(tables.load_image), list[float]()
     noting = asyncio.create_task(_note_memory(client, of_the_store))
-    for form in ("plain", "polars", "pandas", "pyarrow"):
+    by_form: dict[str, list[list[list[float]]]] = {form: [] for form in ("plain", "polars", "pandas", "pyarrow")}
+    # The forms take turns, as the time for the same work drifts from one minute to the next.
+    for form in [*by_form] * ROUNDS:
         async with namespace(client) as space:
             await client.create(PIPELINES, space, _pipeline(form, image))
-            rounds = [await _once(client, space, form, f"run-{number}") for number in range(ROUNDS)]
+            by_form[form].append(await _once(client, space, form, "run"))
+    plain = statistics.median(made[0] + taken[0] for made, taken in by_form["plain"])
+    for form, rounds in by_form.items():
         seconds = [made[0] + taken[0] for made, taken in rounds]
-        plain = plain or statistics.median(seconds)
         peaks = [max(each[task][1] for each in rounds) for task in (0, 1)]
         print(
             f"  {form:8} {spread(seconds):24} ratio {statistics.median(seconds) / plain:.2f}   "

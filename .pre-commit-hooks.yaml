@@ -1,6 +1,6 @@
 - id: dagwright-lint
   name: dagwright lint
-  description: Check Pipelines, runs, backfills and pools as the controller would.
+  description: Check Pipelines, runs, backfills, datasets and pools as the controller would.
   entry: dagwright lint --allow-none
   language: python
   types: [yaml]

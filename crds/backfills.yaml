@@ -71,10 +71,12 @@ spec:
                 minimum: 1
                 type: integer
               rerun:
-                description: 'Which dates run: those that never did, also those that failed, or all. Default: `Missing`.'
+                description: 'Which dates run: those that never did, also those that failed, only the stale ones, or all.
+                  Default: `Missing`.'
                 enum:
                 - Missing
                 - Failed
+                - Stale
                 - All
                 type: string
               params:

@@ -201,6 +201,9 @@ spec:
                     description: The logical date of that run.
                     format: date-time
                     type: string
+                  dataset:
+                    description: A dataset. `date` is then the first instant that it lacks.
+                    type: string
                   run:
                     description: A PipelineRun.
                     type: string
@@ -233,6 +236,10 @@ spec:
                 - Schedule
                 - Backfill
                 - Pipeline
+                - Stale
+                - Dataset
+                - Webhook
+                - Poll
                 type: string
                 description: What made the run.
               logicalDate:
@@ -382,6 +389,88 @@ spec:
                 items:
                   type: string
                 type: array
+              waitingSince:
+                description: Since when the run has waited for its datasets.
+                format: date-time
+                type: string
+              reads:
+                description: The datasets that it needed, as they were when it started.
+                items:
+                  properties:
+                    dataset:
+                      description: The dataset, as `needs` names it.
+                      type: string
+                    offset:
+                      description: Its offset in seconds.
+                      type: integer
+                    versions:
+                      description: One more than each interval's version when it was read, packed.
+                      type: string
+                  type: object
+                type: array
+              writes:
+                additionalProperties:
+                  properties:
+                    isActive:
+                      description: Whether a task that produces it is under way.
+                      type: boolean
+                    isOpen:
+                      description: Whether one has begun, and they have not all passed since.
+                      type: boolean
+                    succeeded:
+                      description: Those whose success has been counted.
+                      items:
+                        type: string
+                      type: array
+                  type: object
+                description: How far it is with each dataset that it produces.
+                type: object
+              changes:
+                description: How many changes it has made to those.
+                type: integer
+              outbox:
+                description: The changes that the datasets may not have yet.
+                items:
+                  properties:
+                    number:
+                      description: Its place among the run's changes, from 1.
+                      type: integer
+                    dataset:
+                      description: The dataset.
+                      type: string
+                    isWritten:
+                      description: Whether the writing has succeeded. If not, it has begun.
+                      type: boolean
+                    at:
+                      description: When that was.
+                      format: date-time
+                      type: string
+                    interval:
+                      properties:
+                        start:
+                          description: The first instant of the interval.
+                          format: date-time
+                          type: string
+                        end:
+                          description: The instant that the next interval starts at.
+                          format: date-time
+                          type: string
+                      type: object
+                      description: The time that is written, if the run covers any.
+                  type: object
+                type: array
+              state:
+                additionalProperties:
+                  properties:
+                    value:
+                      description: The value, as JSON text.
+                      type: string
+                    follows:
+                      description: The entry that this run's own would follow. Unset, the run does not move the value.
+                      type: string
+                  type: object
+                description: What earlier runs have remembered, as this one reads it.
+                type: object
               requests:
                 additionalProperties:
                   type: string

@@ -67,11 +67,24 @@ spec:
               schedule:
                 properties:
                   cron:
-                    description: Five fields, or a preset such as `@daily`. Read in `timeZone`.
-                    type: string
+                    description: Five fields, or a preset such as `@daily`, or a list of those. Read in `timeZone`.
+                    maxItems: 20
+                    x-kubernetes-preserve-unknown-fields: true
                   every:
                     description: Elapsed time between ticks, counted from `startDate`.
                     x-kubernetes-int-or-string: true
+                  except:
+                    properties:
+                      holidays:
+                        description: 'Public holidays: a country such as `GB`, a region such as `GB-ENG`, or a market such
+                          as `XNYS`. It may be a list.'
+                        x-kubernetes-preserve-unknown-fields: true
+                      dates:
+                        description: Days in `timeZone`, such as `2027-03-01`.
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: Days that have no tick. An interval stretches over them.
                   timeZone:
                     description: 'The IANA zone of `cron`, of dates with no offset, and of `ds`. Default: `UTC`.'
                     type: string
@@ -94,8 +107,75 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 description: When to run. Unset, only when triggered.
+              needs:
+                description: 'Datasets that must cover a run''s interval before it starts: each a name, or a map of `dataset`,
+                  `offset` and `timeout`.'
+                items:
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 100
+                type: array
+              whenStale:
+                description: 'What happens to an interval when a dataset that it needed is written again. Default: `Mark`.'
+                enum:
+                - Mark
+                - Rerun
+                type: string
+              triggers:
+                description: What starts runs besides the schedule.
+                items:
+                  properties:
+                    name:
+                      description: Needed to tell two of one kind apart. Unset, it is the kind.
+                      type: string
+                    datasets:
+                      properties:
+                        all:
+                          description: Start a run once each of these has had an update.
+                          items:
+                            type: string
+                          maxItems: 100
+                          type: array
+                        any:
+                          description: Start a run once one of these has had an update.
+                          items:
+                            type: string
+                          maxItems: 100
+                          type: array
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: Start a run when datasets are updated.
+                    webhook:
+                      properties:
+                        tokenSha256:
+                          description: The SHA-256 of the token, in hex. A list lets you change tokens. Required.
+                          x-kubernetes-preserve-unknown-fields: true
+                        id:
+                          description: A template for the event's id, over `body`, `headers` and `event`.
+                          type: string
+                        params:
+                          description: Templates for the run's parameters, over the same.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: Start a run for each event that is posted.
+                    poll:
+                      description: A task body and an `interval`. Each event that the task lists starts a run.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    keepIds:
+                      description: 'How long an event''s id is remembered after it was last seen. Default: `7d`.'
+                      x-kubernetes-int-or-string: true
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 10
+                type: array
+              pollsFor:
+                description: The Pipeline whose `poll` this one carries out. The controller sets this.
+                type: string
               paused:
-                description: 'Make no scheduled runs. The annotation `dagwright.dev/paused` does too. Default: `false`.'
+                description: 'Start no runs by schedule or trigger. The annotation `dagwright.dev/paused` does too. Default:
+                  `false`.'
                 type: boolean
               maxActiveRuns:
                 description: 'How many runs may be running at once. Others queue. Default: `16`.'
@@ -690,6 +770,15 @@ spec:
                     extends:
                       description: An entry of `spec.templates` that this is merged over.
                       type: string
+                    produces:
+                      description: The datasets that it writes. Its success covers the run's interval in each.
+                      items:
+                        type: string
+                      maxItems: 1000
+                      type: array
+                    remember:
+                      description: Save the output under this name on success. Later runs read it as `state.NAME`.
+                      type: string
                     container:
                       properties:
                         command:
@@ -1245,6 +1334,15 @@ spec:
                     extends:
                       description: An entry of `spec.templates` that this is merged over.
                       type: string
+                    produces:
+                      description: The datasets that it writes. Its success covers the run's interval in each.
+                      items:
+                        type: string
+                      maxItems: 1000
+                      type: array
+                    remember:
+                      description: Save the output under this name on success. Later runs read it as `state.NAME`.
+                      type: string
                     container:
                       properties:
                         command:
@@ -1629,6 +1727,38 @@ spec:
               nextLogicalDate:
                 description: Its logical date.
                 format: date-time
+                type: string
+              produces:
+                description: The datasets that its tasks write.
+                items:
+                  type: string
+                type: array
+              needs:
+                description: The datasets that its runs wait for.
+                items:
+                  type: string
+                type: array
+              triggeredBy:
+                description: The datasets whose updates start its runs.
+                items:
+                  type: string
+                type: array
+              stale:
+                description: The first 20 stretches whose inputs were written again since.
+                items:
+                  properties:
+                    start:
+                      description: The first instant of the interval.
+                      format: date-time
+                      type: string
+                    end:
+                      description: The instant that the next interval starts at.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
+              packedStale:
+                description: All of them, packed. `dagwright backfill` reads this.
                 type: string
               passedOver:
                 description: Intervals that got no run just before the latest, as catchup is off. Counted up to 10,000.

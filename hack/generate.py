@@ -82,7 +82,10 @@ def editor_schema() -> str:
     kinds = [
         {
             "if": {"properties": {"apiVersion": {"const": names.API_VERSION}, "kind": {"const": each.kind}}},
-            "then": {"required": ["spec"], "properties": {"spec": _strict(schema_of(each.spec) | each.spec_extras)}},
+            "then": {
+                "required": ["spec"] * each.needs_a_spec,
+                "properties": {"spec": _strict(schema_of(each.spec) | each.spec_extras)},
+            },
         }
         for each in DEFINITIONS
     ]
@@ -96,7 +99,7 @@ def kustomize_references() -> str:
     events = list(schema_of(DEFINITIONS[0].spec)["properties"]["callbacks"]["properties"])
     owners = [*("tasks" + "/group/tasks" * depth for depth in range(limits.NESTED_GROUPS + 1)), "defaults"]
     callbacks = ["callbacks", *(f"{owner}/callbacks" for owner in owners)]
-    bodies = [*owners, *(f"{path}/{event}" for path in callbacks for event in events)]
+    bodies = [*owners, *(f"{path}/{event}" for path in callbacks for event in events), "triggers/poll"]
 
     def at(*paths: str, kind: str = "Pipeline") -> list[Json]:
         return [{"group": names.GROUP, "kind": kind, "path": f"spec/{path}"} for path in paths]

@@ -10,12 +10,15 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.alias_generators import to_pascal
 
+from dagwright.api.dataset import DatasetSpec
+from dagwright.api.needs import Need
 from dagwright.api.params import Param
 from dagwright.api.pipeline import PipelineSpec
 from dagwright.api.problems import bare_type
 from dagwright.api.repeats import ForEach
-from dagwright.api.schedule import Schedule
+from dagwright.api.schedule import Except, Schedule
 from dagwright.api.task import GROUP_SETTINGS, KINDS, Callbacks, EnvVar, Task, TaskSettings
+from dagwright.api.triggers import DatasetsTrigger, TriggerSpec
 
 _HEAD = '''"""A class for the Pipeline and for each kind of task. {notice}"""
 
@@ -24,7 +27,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from dagwright.authoring.python.graph import BaseGroup, BasePipeline, Task
+from dagwright.authoring.python.graph import BaseDataset, BaseGroup, BasePipeline, Task
 
 # A pod imports this module, perhaps in Python 3.9, and has no use for the types.
 if TYPE_CHECKING:
@@ -46,12 +49,23 @@ _SPECIAL: dict[tuple[type[BaseModel], str], str] = {
     (Schedule, "start_date"): "str | date",
     (Schedule, "end_date"): "str | date",
     (TaskSettings, "connections"): "Sequence[str | Output | Mapping[str, str | Output]]",
+    (Except, "dates"): "Sequence[str | date]",
+    (Need, "dataset"): "str | Dataset",
+    (DatasetsTrigger, "all"): "Sequence[str | Dataset]",
+    (DatasetsTrigger, "any"): "Sequence[str | Dataset]",
+    (TriggerSpec, "poll"): "Mapping[str, Any]",
+    (PipelineSpec, "needs"): "Sequence[str | Dataset | NeedFields]",
+    (PipelineSpec, "triggers"): "Sequence[TriggerSpecFields | Poll]",
     (PipelineSpec, "files"): "Mapping[str, str] | str | Path",
     (PipelineSpec, "templates"): "Mapping[str, Task | Mapping[str, Any]]",
     **{(Callbacks, event): "Task" for event in Callbacks.model_fields},
 }
 # Tasks and groups take these fields too, which `defaults` cannot set.
-_OWN_FIELDS = {"extends": "str", "teardown": "bool | Node | str | Sequence[Node | str] | TeardownFields"}
+_OWN_FIELDS = {
+    "extends": "str",
+    "produces": "Sequence[str | Dataset]",
+    "teardown": "bool | Node | str | Sequence[Node | str] | TeardownFields",
+}
 _TEARDOWN = """class TeardownFields(TypedDict, total=False):
     of: Node | str | Sequence[Node | str]
 """
@@ -60,6 +74,22 @@ _GROUP = '''class Group(BaseGroup):
 
     def __init__(self, name: str, /, **fields: Unpack[GroupFields]) -> None:
         super().__init__(name, fields)
+'''
+_METADATA = {"namespace": "str", "labels": "Mapping[str, str]", "annotations": "Mapping[str, str]"}
+_DATASET = '''class Dataset(BaseDataset):
+    """Name it in `produces`, `needs` and triggers. If it has fields, it is built as a Dataset too."""
+
+    def __init__(self, name: str, /, **fields: Unpack[DatasetFields]) -> None:
+        super().__init__(name, fields)
+'''
+_POLL = '''class Poll(dict[str, Any]):
+    """A trigger that runs a task with no name now and then, and starts a run for each event that it lists."""
+
+    def __init__(self, check: Task, /, *, interval: str | timedelta = "1m", **fields: Unpack[PollFields]) -> None:
+        if not isinstance(check, Task) or check.name is not None:
+            raise TypeError("Poll takes a task with no name, such as Bash(script=...) or function.check(...)")
+        check.fields["interval"] = interval
+        super().__init__(fields, poll=check)
 '''
 
 
@@ -85,7 +115,7 @@ class _Module:
         name = self.fields_of(
             annotation, "TaskFields" if annotation is TaskSettings else f"{annotation.__name__}Fields"
         )
-        return f"{name} | str | timedelta" if annotation is Schedule else name
+        return f"{name} | Sequence[str] | timedelta" if annotation is Schedule else name
 
     def fields_of(self, model: type[BaseModel], name: str, base: str = "TypedDict", **spelt: str | None) -> str:
         lines = [
@@ -123,13 +153,18 @@ class _Module:
 def python_api(notice: str) -> str:
     module = _Module()
     module.classes["TeardownFields"] = _TEARDOWN
-    module.add_fields(module.type_of(TaskSettings), **_OWN_FIELDS)
+    module.add_fields(module.type_of(TaskSettings), remember="str", **_OWN_FIELDS)
     for kind in KINDS:
         if kind != "group":
             module.add_kind(kind)
     module.add_group()
-    module.fields_of(PipelineSpec, "PipelineFields", tasks=None)
-    module.add_fields("PipelineFields", namespace="str", labels="Mapping[str, str]", annotations="Mapping[str, str]")
+    module.fields_of(PipelineSpec, "PipelineFields", tasks=None, polls_for=None)
+    module.add_fields("PipelineFields", **_METADATA)
+    module.add_fields(module.fields_of(DatasetSpec, "DatasetFields", updates=None), **_METADATA)
+    module.fields_of(TriggerSpec, "PollFields", datasets=None, webhook=None, poll=None)
+    for model in (Need, TriggerSpec):
+        module.type_of(model)
+    module.classes |= {"Dataset": _DATASET, "Poll": _POLL}
     pipeline = '''class Pipeline(BasePipeline):
     """The tasks that are made inside its `with` block belong to it."""
 

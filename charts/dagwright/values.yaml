@@ -34,6 +34,14 @@ ui:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 1Gi}
 
+webhooks:
+  # The receiver that `webhook` triggers need. It speaks plain HTTP, so put an Ingress with TLS in front of it.
+  enabled: false
+  replicas: 1
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
+
 store:
   # Keeps logs, finished runs, large outputs, code and environments.
   enabled: true

@@ -9,6 +9,7 @@ from dagwright.kube.client import Client
 from hack.bench import (
     commands,
     dashboard,
+    datasets,
     decisions,
     environments,
     history,
@@ -33,6 +34,8 @@ GROUPS = {
     "environments": environments.measure,
     "store-cost": store_cost.measure,
     "schedules": schedules.measure,
+    "datasets": datasets.beside_airflow,
+    "many-datasets": datasets.among_many,
     "runs": load.live_runs,
     "graphs": scale.graphs,
     "fan-out": scale.fan_out,

@@ -10,6 +10,9 @@ data:
     if status.observedGeneration ~= obj.metadata.generation or status.conditions == nil then
       return {status = "Progressing", message = "waiting for the controller"}
     end
+    if status.freshness == "Overdue" then
+      return {status = "Degraded", message = status.conditions[1].message}
+    end
     local health = {status = "Progressing"}
     for _, condition in ipairs(status.conditions) do
       health.message = condition.message
@@ -25,6 +28,7 @@ data:
   resource.customizations.health.dagwright.dev_PipelineRun: *health
   resource.customizations.health.dagwright.dev_Backfill: *health
   resource.customizations.health.dagwright.dev_Pool: *health
+  resource.customizations.health.dagwright.dev_Dataset: *health
 
   resource.customizations.actions.dagwright.dev_Pipeline: |
     discovery.lua: |

@@ -38,6 +38,7 @@ images:
 - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/retry/image}
 - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/success/image}
 - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/late/image}
+- {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/image}
 nameReference:
 - group: ''
   kind: ConfigMap
@@ -690,6 +691,25 @@ nameReference:
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/late/resource/manifest/spec/initContainers/envFrom/configMapRef/name}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/late/resource/manifest/spec/volumes/configMap/name}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/late/resource/manifest/spec/volumes/projected/sources/configMap/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/podTemplate/spec/containers/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/podTemplate/spec/containers/envFrom/configMapRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/podTemplate/spec/initContainers/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/podTemplate/spec/initContainers/envFrom/configMapRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/podTemplate/spec/volumes/configMap/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/podTemplate/spec/volumes/projected/sources/configMap/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/template/spec/containers/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/template/spec/containers/envFrom/configMapRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/template/spec/initContainers/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/template/spec/initContainers/envFrom/configMapRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/template/spec/volumes/configMap/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/template/spec/volumes/projected/sources/configMap/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/containers/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/containers/envFrom/configMapRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/initContainers/env/valueFrom/configMapKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/initContainers/envFrom/configMapRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/volumes/configMap/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/volumes/projected/sources/configMap/name}
 - group: ''
   kind: Secret
   fieldSpecs:
@@ -1715,6 +1735,36 @@ nameReference:
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/late/resource/manifest/spec/template/spec/volumes/csi/nodePublishSecretRef}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/late/resource/manifest/spec/imagePullSecrets}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/late/resource/manifest/spec/volumes/csi/nodePublishSecretRef}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/connections}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/elasticsearch/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/sql/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/http/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/notify/connection}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/podTemplate/spec/containers/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/podTemplate/spec/containers/envFrom/secretRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/podTemplate/spec/initContainers/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/podTemplate/spec/initContainers/envFrom/secretRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/podTemplate/spec/volumes/secret/secretName}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/podTemplate/spec/volumes/projected/sources/secret/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/template/spec/containers/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/template/spec/containers/envFrom/secretRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/template/spec/initContainers/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/template/spec/initContainers/envFrom/secretRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/template/spec/volumes/secret/secretName}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/template/spec/volumes/projected/sources/secret/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/containers/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/containers/envFrom/secretRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/initContainers/env/valueFrom/secretKeyRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/initContainers/envFrom/secretRef/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/volumes/secret/secretName}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/volumes/projected/sources/secret/name}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/podTemplate/spec/imagePullSecrets}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/podTemplate/spec/volumes/csi/nodePublishSecretRef}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/template/spec/imagePullSecrets}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/template/spec/volumes/csi/nodePublishSecretRef}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/imagePullSecrets}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/volumes/csi/nodePublishSecretRef}
 - group: ''
   kind: ServiceAccount
   fieldSpecs:
@@ -1820,6 +1870,9 @@ nameReference:
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/late/podTemplate/spec/serviceAccountName}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/late/resource/manifest/spec/template/spec/serviceAccountName}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/late/resource/manifest/spec/serviceAccountName}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/podTemplate/spec/serviceAccountName}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/template/spec/serviceAccountName}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/resource/manifest/spec/serviceAccountName}
 - group: dagwright.dev
   kind: Pool
   fieldSpecs:
@@ -1857,6 +1910,7 @@ nameReference:
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/retry/pool}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/success/pool}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/late/pool}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/pool}
 - group: dagwright.dev
   kind: Pipeline
   fieldSpecs:
@@ -1929,5 +1983,7 @@ nameReference:
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/success/waitFor/pipeline}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/late/runPipeline/pipeline}
   - {group: dagwright.dev, kind: Pipeline, path: spec/defaults/callbacks/late/waitFor/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/runPipeline/pipeline}
+  - {group: dagwright.dev, kind: Pipeline, path: spec/triggers/poll/waitFor/pipeline}
   - {group: dagwright.dev, kind: PipelineRun, path: spec/pipeline}
   - {group: dagwright.dev, kind: Backfill, path: spec/pipeline}

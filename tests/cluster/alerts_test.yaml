@@ -3,6 +3,18 @@ rule_files: [rules.yaml]
 tests:
   - interval: 1m
     input_series:
+      - {series: 'dagwright_dataset_fresh{job="dagwright",namespace="n",dataset="orders"}', values: 1x4 0x4 1x5}
+    alert_rule_test:
+      - {alertname: DagwrightDatasetOverdue, eval_time: 4m}
+      - alertname: DagwrightDatasetOverdue
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: "n", dataset: orders}
+            exp_annotations: {summary: "orders is past its freshWithin. See: dagwright why dataset/orders -n n"}
+      - {alertname: DagwrightDatasetOverdue, eval_time: 11m}
+
+  - interval: 1m
+    input_series:
       - {series: 'dagwright_pipeline_last_failure_timestamp_seconds{job="dagwright",namespace="n",pipeline="broken"}', values: 60x60}
       - {series: 'dagwright_pipeline_last_failure_timestamp_seconds{job="dagwright",namespace="n",pipeline="mended"}', values: 60x60}
       - {series: 'dagwright_pipeline_last_success_timestamp_seconds{job="dagwright",namespace="n",pipeline="mended"}', values: 90x60}

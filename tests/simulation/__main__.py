@@ -12,6 +12,7 @@ from functools import partial
 
 import click
 
+from tests.simulation.data_flows import DATA_FLOWS
 from tests.simulation.directed import DIRECTED
 from tests.simulation.history import play
 from tests.simulation.record import entries
@@ -51,7 +52,7 @@ def _show(plural, old, new):
 @click.option("--histories", default=1000, help="How many to play at least.")
 @click.option("--first-seed", default=0)
 @click.option("--sweeps/--no-sweeps", default=True, help="Also crash at each point of some seeds in turn.")
-@click.option("--kind", type=click.Choice([*KINDS, *DIRECTED]), help="Play only this kind of scenario.")
+@click.option("--kind", type=click.Choice([*KINDS, *DIRECTED, *DATA_FLOWS]), help="Play only this kind of scenario.")
 @click.option("--jobs", default=os.cpu_count())
 @click.option("--show", nargs=2, type=int, metavar="SEED CRASH_POINT", help="Play one, and print each change.")
 def main(histories, first_seed, sweeps, kind, jobs, show):

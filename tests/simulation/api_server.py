@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from dagwright.kube.client import ApiError
 
 EPOCH = datetime(2025, 1, 5, 12, tzinfo=UTC)
-WITH_STATUS = ("pipelines", "pipelineruns", "backfills", "pools")
+WITH_STATUS = ("pipelines", "pipelineruns", "backfills", "pools", "datasets")
 FOREGROUND = "foregroundDeletion"
 
 
@@ -95,7 +95,10 @@ class ApiServer:
 
     def replace(self, plural, name, body, part):
         old = self._existing(plural, name, body["metadata"])
-        return self._store(plural, old, old | {part: body[part]})
+        owners = {
+            key: body["metadata"][key] for key in ("ownerReferences",) if part == "spec" and key in body["metadata"]
+        }
+        return self._store(plural, old, old | {part: body[part], "metadata": old["metadata"] | owners})
 
     def patch(self, plural, name, patch):
         old = self._existing(plural, name, patch.get("metadata", {}))

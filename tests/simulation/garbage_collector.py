@@ -22,7 +22,7 @@ class GarbageCollector:
     def _dependents(self, owner):
         return [
             (plural, body)
-            for plural in ("pods", "configmaps", "pipelineruns")
+            for plural in ("pods", "configmaps", "pipelineruns", "pipelines")
             for body in self._server.all(plural)
             if any(each["uid"] == owner["metadata"]["uid"] for each in _owners(body))
         ]

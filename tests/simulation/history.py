@@ -10,6 +10,7 @@ from unittest import mock
 from dagwright.api import limits, names
 from dagwright.kube.client import ApiError
 from tests.simulation.api_server import ApiServer
+from tests.simulation.data_flows import DATA_FLOWS
 from tests.simulation.directed import DIRECTED
 from tests.simulation.garbage_collector import GarbageCollector
 from tests.simulation.invariants import Invariants
@@ -61,9 +62,10 @@ class World(logging.Handler):
         # The caller is the replica whose call the API server is carrying out.
         self.broken, self.replicas, self.caller = [], [], None
         self._loop, self._blows, self._refusing = asyncio.get_running_loop(), [], {}
-        self.scenario, self.server = Scenario(dice, kind), ApiServer()
+        self.scenario = DATA_FLOWS[kind](self) if kind in DATA_FLOWS else Scenario(dice, kind)
+        self.server = ApiServer()
         self.record, self.users = Record(self.server), Users(self)
-        self.invariants = Invariants(self)
+        self.invariants = Invariants(self, self.scenario.checks)
         self.nodes = Nodes(self)
         GarbageCollector(self)
 
@@ -102,8 +104,12 @@ class World(logging.Handler):
 
         self._loop.call_later(seconds, attempt)
 
+    @property
+    def is_stormy(self):
+        return self._loop.time() < _STORM
+
     def strikes(self, fault, chance):
-        return fault in self.weather and self._loop.time() < _STORM and self.dice.random() < chance
+        return fault in self.weather and self.is_stormy and self.dice.random() < chance
 
     def is_crash_point(self):
         """Asked before and after each write."""
@@ -149,6 +155,7 @@ class World(logging.Handler):
             await self._keep_another_replica(f"extra-{len(self._blows)}", 20)
         elif blow == "refusals":
             plural = self.dice.choice(["pods", "pods", "configmaps", "configmaps", "pipelineruns", "pipelinestates"])
+            plural = self.dice.choice([plural, "datasetstates"]) if self.scenario.checks else plural
             self._refusing[plural] = *self.dice.choice(_REFUSALS), self._loop.time() + self.dice.choice([1, 5, 30])
         elif blow in _BLOWS_TO_A_LEADER:
             for replica in [each for each in self.replicas if each.is_working]:
@@ -191,17 +198,26 @@ class World(logging.Handler):
             await asyncio.sleep(dice.choice([0, 0, 0.03]))
         blows = dice.choices(_BLOWS, k=dice.randrange(4)) + dice.choices(_BLOWS_TO_A_LEADER, k=self.has_lease)
         actions = dice.choices(self.scenario.actions, k=dice.choice(self.scenario.action_counts))
+        blows = [blow for blow in blows if self.scenario.is_struck_by(blow)]
         if self._directed:
             blows, actions = self._directed.blows, self._directed.actions
-        events = [(self._strike, blow) for blow in blows] + [(self.users.act, action) for action in actions]
+        events = [(self._strike, blow) for blow in blows] + [
+            (self.scenario.own_actions.get(action, self.users.act), action) for action in actions
+        ]
         await asyncio.gather(*(self._after_a_while(*event) for event in events))
         await asyncio.sleep(_STORM)
-        while (left := self.invariants.outstanding()) and self._loop.time() < _PATIENCE:
-            self.users.answer_waits()
-            await asyncio.sleep(20)
-        if not left:
+        if not (left := await self.settled() or await self.scenario.afterwards()):
             self.invariants.tell("at_the_end")
         return self.broken + left
+
+    async def settled(self):
+        """Waits until nothing is outstanding, and returns what still is if that takes too long."""
+        deadline = self._loop.time() + _PATIENCE
+        while (left := self.invariants.outstanding()) and self._loop.time() < deadline:
+            self.users.answer_waits()
+            self.scenario.mend()
+            await asyncio.sleep(20)
+        return left
 
 
 def play(seed, crash_point=0, kind=None, trace=None):

@@ -34,7 +34,28 @@ def _child_pipeline(specs):
     return manifest("Pipeline", graphs.CHILD_PIPELINE, params=params, tasks=[bash("long")])
 
 
-class Scenario:
+class Story:
+    """What any scenario may add to a history."""
+
+    # These take the place of the usual checks.
+    checks = ()
+
+    @property
+    def own_actions(self):
+        return {}
+
+    def is_struck_by(self, blow):
+        return True
+
+    def mend(self):
+        """Does what a user would about work that has failed."""
+
+    async def afterwards(self):
+        """Goes on once all has settled, and returns what is then left outstanding."""
+        return []
+
+
+class Scenario(Story):
     """`objects` are applied in order. `dates` is how many runs the schedule owes, and `wanted` what a Backfill does."""
 
     def __init__(self, dice, kind=None):

@@ -21,3 +21,8 @@ def test_a_teardown_outlasts_a_crash_at_each_write():
 @pytest.mark.parametrize("kind", DIRECTED)
 def test_directed_histories_keep_every_invariant(kind):
     assert "kept every invariant" in _play("--histories=20", "--no-sweeps", f"--kind={kind}")
+
+
+@pytest.mark.parametrize(("kind", "histories"), [("calendar", 10), ("lineage", 30), ("events", 20)])
+def test_datasets_and_events_agree_with_a_brute_force_model(kind, histories):
+    assert "kept every invariant" in _play(f"--histories={histories}", "--no-sweeps", f"--kind={kind}")

@@ -7,7 +7,7 @@ from dagwright.api.packing import unpacked
 from tests.simulation.record import entries
 from tests.support import graphs, manifest
 
-_BACKED_UP = ("backfills", "pipelineruns", "pipelines", "pipelinestates", "pools")
+_BACKED_UP = ("backfills", "pipelineruns", "pipelines", "pipelinestates", "pools", "datasets", "datasetstates")
 
 
 def _plural(body):
@@ -58,7 +58,7 @@ class Users:
         elif action == "cancel backfill" and server.get("backfills", "fill"):
             server.patch("backfills", "fill", {"spec": {"cancel": True}})
         elif action in ("cancel", "clear", "clear list", "request") and runs and not self._world.restored:
-            self._ask(run := dice.choice(runs), self._request(run, action))
+            self.ask(run := dice.choice(runs), self._request(run, action))
 
     def _request(self, run, action):
         if action != "request":
@@ -67,7 +67,7 @@ class Users:
         spec = self._world.record.specs.get(run["status"].get("revision"))
         return graphs.random_request(self._dice, unpacked(run["status"]), spec, self._scenario.features)
 
-    def _ask(self, run, request):
+    def ask(self, run, request):
         requests = self._server.get("pipelineruns", name := run["metadata"]["name"])["spec"].get("requests", [])
         request |= {"id": str(len(requests)), "runUid": run["metadata"]["uid"]}
         self._server.patch("pipelineruns", name, {"spec": {"requests": [*requests, request]}})
@@ -88,9 +88,9 @@ class Users:
                 if entry["phase"] != "Waiting":
                     continue
                 if entry.get("reason") == "WaitingForApproval":
-                    self._ask(run, {"action": "Approve", "task": path, "all": True})
+                    self.ask(run, {"action": "Approve", "task": path, "all": True})
                 elif entry.get("reason") == "WaitingForPast" and self._will_never_pass(path):
-                    self._ask(run, {"action": "Cancel"})
+                    self.ask(run, {"action": "Cancel"})
 
     def _will_never_pass(self, path):
         if (first := self._server.get("pipelineruns", "r0")) is None or first["status"].get("reason") == "Restored":
@@ -101,8 +101,8 @@ class Users:
         )
         return "finishedAt" in first["status"] and not has_passed
 
-    async def restore(self):
-        """Loses every object of Dagwright's, whatever its finalizers, and brings back a backup of that moment."""
+    async def lose_everything(self):
+        """Loses every object of Dagwright's, whatever its finalizers, and returns a backup of that moment."""
         world, server = self._world, self._server
         backup = [body for plural in _BACKED_UP for body in server.all(plural)]
         world.restored = True
@@ -112,18 +112,22 @@ class Users:
             if server.get(_plural(body), body["metadata"]["name"]):
                 server.delete(_plural(body), body["metadata"]["name"])
         await asyncio.sleep(15)
+        return backup
+
+    async def restore(self):
+        server, backup = self._server, await self.lose_everything()
         # A schedule first is the worst order. But one that was applied again and not yet stamped must come last.
         stamped = any(names.OWN_UID in b["metadata"].get("annotations", {}) for b in backup if b["kind"] == "Pipeline")
         first = stamped or (self._scenario.dates > 0 and not self._applied_again)
         backup.sort(key=lambda body: (body["kind"] == "Pipeline") != first)
         for body in backup:
-            self._bring_back(body)
+            self.bring_back(body)
             await asyncio.sleep(self._dice.choice([0, 1]))
         # The backup is from before the schedule had a position, and the Pipeline says what to do about that.
         if server.get("pipelines", "p") and not any("position" in body["spec"] for body in backup):
             server.patch("pipelines", "p", {"metadata": {"annotations": {names.OWN_UID: None}}})
 
-    def _bring_back(self, body):
+    def bring_back(self, body):
         metadata = {key: body["metadata"][key] for key in ("name", "labels", "annotations") if key in body["metadata"]}
         if names.TEARDOWN_FINALIZER in body["metadata"].get("finalizers", ()):
             metadata["finalizers"] = [names.TEARDOWN_FINALIZER]

@@ -23,13 +23,13 @@ _PORTS = [f"{part}.port{grpc}" for part in ("master", "volume", "filer", "s3") f
 class Relay:
     """Passes TCP connections on to a port, until it is cut."""
 
-    def __init__(self, port):
+    def __init__(self, port, host="127.0.0.1"):
         self._port, self._writers, self._bytes_left = port, set(), float("inf")
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
-        start = asyncio.start_server(self._serve, "127.0.0.1", 0)
+        start = asyncio.start_server(self._serve, host, 0)
         self._server = asyncio.run_coroutine_threadsafe(start, self._loop).result()
-        self.address = f"127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        self.address = f"{host}:{self._server.sockets[0].getsockname()[1]}"
 
     def cut(self, after=0):
         """Breaks every connection once that many more bytes have passed, and each new one until `mend`."""
@@ -61,7 +61,7 @@ class Relay:
 
 class S3:
     def __init__(self, port):
-        self.relay = Relay(port)
+        self.port, self.relay = port, Relay(port)
         # With these, obstore asks nobody else for an address or for credentials.
         self.variables = {
             "AWS_ENDPOINT": f"http://{self.relay.address}",

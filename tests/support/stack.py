@@ -20,6 +20,8 @@ PLURALS = {
     "Backfill": "backfills",
     "Pool": "pools",
     "PipelineState": "pipelinestates",
+    "Dataset": "datasets",
+    "DatasetState": "datasetstates",
     "StorePass": "storepasses",
 }
 

@@ -181,4 +181,87 @@ spec:
                       type: string
                   type: object
                 type: array
+              inputs:
+                description: The versions of the datasets that past runs were made from.
+                items:
+                  properties:
+                    dataset:
+                      description: The dataset, as `needs` names it.
+                      type: string
+                    offset:
+                      description: Its offset in seconds.
+                      type: integer
+                    versions:
+                      description: One more than each interval's version when it was read, packed.
+                      type: string
+                    tried:
+                      description: The same for runs that have not succeeded, which get no second rerun.
+                      type: string
+                  type: object
+                type: array
+              reruns:
+                description: How often stale intervals have been given a run.
+                type: integer
+              triggers:
+                additionalProperties:
+                  properties:
+                    versions:
+                      additionalProperties:
+                        type: integer
+                      description: The version of each dataset that the latest run was started by.
+                      type: object
+                    ids:
+                      description: The events that have started a run, oldest first.
+                      items:
+                        properties:
+                          until:
+                            description: When they are forgotten.
+                            format: date-time
+                            type: string
+                          digests:
+                            description: A digest of each, separated by spaces.
+                            type: string
+                        type: object
+                      type: array
+                    listed:
+                      description: The digests of those that a poll still lists, which are never forgotten.
+                      type: string
+                    cursor:
+                      description: What a poll's next check is given, as JSON text.
+                      type: string
+                    checks:
+                      description: How many of its checks have been dealt with.
+                      type: integer
+                    checkedAt:
+                      description: When the latest of them was made.
+                      format: date-time
+                      type: string
+                    trouble:
+                      description: What was wrong with that check.
+                      type: string
+                  type: object
+                description: What each trigger has started a run for.
+                type: object
+              remembered:
+                additionalProperties:
+                  items:
+                    properties:
+                      value:
+                        description: The task's output, as JSON text.
+                        type: string
+                      run:
+                        description: A digest of its run's UID.
+                        type: string
+                      date:
+                        description: That run's logical date, if it was given one.
+                        format: date-time
+                        type: string
+                      asOf:
+                        description: The end of its interval, or when a run with no date saved it.
+                        format: date-time
+                        type: string
+                    type: object
+                  type: array
+                description: The values of each name in `state`, oldest first.
+                type: object
             type: object

@@ -26,6 +26,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A run of {{ $labels.pipeline }} is due and has not started."
+      - alert: DagwrightDatasetOverdue
+        expr: max by (namespace, dataset) (dagwright_dataset_fresh{job="dagwright"}) == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.dataset }} is past its freshWithin. See: dagwright why dataset/{{ $labels.dataset }} -n {{ $labels.namespace }}"
       - alert: DagwrightPipelineInvalid
         expr: max by (namespace, pipeline) (dagwright_pipeline_valid{job="dagwright"}) == 0
         for: 15m

@@ -20,6 +20,13 @@
   unit: s
   queries:
     "{{namespace}}/{{pipeline}}": bottomk(10, dagwright_pipeline_next_run_timestamp_seconds{namespace=~"$namespace"} - time())
+- title: Time since a dataset's last update
+  unit: s
+  queries:
+    "{{namespace}}/{{dataset}}": topk(10, time() - dagwright_dataset_last_update_timestamp_seconds{namespace=~"$namespace"})
+- title: Runs waiting for data
+  queries:
+    "{{namespace}}/{{pipeline}}": dagwright_runs_waiting_for_data{namespace=~"$namespace"} > 0
 - title: Pools
   queries:
     "{{pool}} slots": dagwright_pool_slots{namespace=~"$namespace"}

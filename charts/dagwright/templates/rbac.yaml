@@ -1,11 +1,14 @@
 {{- define "dagwright.rules.controller" -}}
-- {apiGroups: [dagwright.dev], resources: [pipelines, backfills, pools], verbs: [get, list, watch]}
+- {apiGroups: [dagwright.dev], resources: [pipelines, backfills, pools, datasets], verbs: [get, list, watch]}
 # For the annotation that tells an object from its restored copy.
-- {apiGroups: [dagwright.dev], resources: [pipelines, backfills], verbs: [patch]}
+- {apiGroups: [dagwright.dev], resources: [pipelines, backfills, datasets], verbs: [patch]}
+# For the Dataset of what a task produces, and the Pipeline that carries out a poll.
+- {apiGroups: [dagwright.dev], resources: [datasets], verbs: [create]}
+- {apiGroups: [dagwright.dev], resources: [pipelines], verbs: [create, update, delete]}
 # patch is for labels, the finalizer and retrying a child, and delete for pruning history.
 - {apiGroups: [dagwright.dev], resources: [pipelineruns], verbs: [get, list, watch, create, patch, delete]}
-- {apiGroups: [dagwright.dev], resources: [pipelinestates], verbs: [get, list, watch, create, update]}
-- {apiGroups: [dagwright.dev], resources: [pipelines/status, pipelineruns/status, backfills/status, pools/status], verbs: [update]}
+- {apiGroups: [dagwright.dev], resources: [pipelinestates, datasetstates], verbs: [get, list, watch, create, update]}
+- {apiGroups: [dagwright.dev], resources: [pipelines/status, pipelineruns/status, backfills/status, pools/status, datasets/status], verbs: [update]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
 # Large outputs leave a pod through its log.
 - {apiGroups: [""], resources: [pods/log], verbs: [get]}

@@ -1,5 +1,5 @@
 {{- define "dagwright.rules.view" -}}
-- {apiGroups: [dagwright.dev], resources: [pipelines, pipelineruns, backfills, pools, pipelinestates], verbs: [get, list, watch]}
+- {apiGroups: [dagwright.dev], resources: [pipelines, pipelineruns, backfills, pools, pipelinestates, datasets, datasetstates], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [pods, events], verbs: [get, list]}
 # Logs, pinned definitions and log tails.
 - {apiGroups: [""], resources: [pods/log, configmaps], verbs: [get]}
@@ -15,7 +15,7 @@
 {{- define "dagwright.rules.edit" -}}
 {{ include "dagwright.rules.view" . }}
 - apiGroups: [dagwright.dev]
-  resources: [pipelines, pipelineruns, backfills, pools, pipelinestates]
+  resources: [pipelines, pipelineruns, backfills, pools, pipelinestates, datasets, datasetstates]
   verbs: [create, update, patch, delete, deletecollection]
 {{- end }}
 

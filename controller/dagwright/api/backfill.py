@@ -17,8 +17,9 @@ class BackfillSpec(Spec):
     start: str = Field(alias="from", description="The earliest logical date.")
     end: str = Field(alias="to", description="The latest logical date. A date alone includes its whole day.")
     max_active_runs: int | None = Field(None, ge=1, description="How many runs at once. Unset, as in the Pipeline.")
-    rerun: Literal["Missing", "Failed", "All"] = Field(
-        "Missing", description="Which dates run: those that never did, also those that failed, or all."
+    rerun: Literal["Missing", "Failed", "Stale", "All"] = Field(
+        "Missing",
+        description="Which dates run: those that never did, also those that failed, only the stale ones, or all.",
     )
     params: Fragment = Field({}, description="Values for the Pipeline's parameters.")
     cancel: bool = Field(False, description="Set it to start no more runs and to stop those that are active.")

@@ -9,6 +9,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from dagwright.api import names
 from dagwright.api.backfill import BackfillSpec, BackfillStatus
+from dagwright.api.dataset import DatasetSpec, DatasetStateSpec, DatasetStatus
 from dagwright.api.fields import Json, Spec, compact_json, format_duration
 from dagwright.api.pipeline import PipelineSpec, PipelineStatus
 from dagwright.api.pool import PoolSpec, PoolStatus
@@ -41,6 +42,7 @@ class Definition:
     spec_extras: Json
     # `kubectl get dagwright` shows the kinds in this category.
     categories: tuple[str, ...] = ("dagwright",)
+    needs_a_spec: bool = True
 
     @property
     def plural(self) -> str:
@@ -125,9 +127,30 @@ DEFINITIONS = (
         ),
         {"required": ["slots"]},
     ),
-    # This kind has no status, because a backup would not restore it.
+    Definition(
+        "Dataset",
+        "dwd",
+        DatasetSpec,
+        DatasetStatus,
+        (
+            _column("Coverage", ".status.coverage"),
+            _column("Last update", ".status.lastUpdate", "date"),
+            _column("Freshness", ".status.freshness"),
+            _column("Stale from", ".status.stale[0].start"),
+            _column("Version", ".status.version", "integer", wide=True),
+            _column("Producers", ".status.producers", wide=True),
+            _AGE,
+            _column("Message", f"{_READY}.message"),
+        ),
+        {},
+        needs_a_spec=False,
+    ),
+    # These kinds have no status, because a backup would not restore it.
     Definition(
         "PipelineState", "dws", PipelineStateSpec, None, (_column("Last tick", ".spec.position.lastTick"), _AGE), {}
+    ),
+    Definition(
+        "DatasetState", "dwds", DatasetStateSpec, None, (_column("Updates", ".spec.updates", "integer"), _AGE), {}
     ),
     Definition("StorePass", "dwpass", StorePassSpec, None, (_column("Expires", ".spec.expiresAt"), _AGE), {}, ()),
 )
@@ -189,7 +212,7 @@ def _status_schema(model: type[BaseModel]) -> Json:
 
 def custom_resource_definition(definition: Definition) -> Json:
     spec = schema_of(definition.spec) | definition.spec_extras
-    parts = {"spec": spec}
+    parts = {"spec": spec if definition.needs_a_spec else spec | {"default": {}}}
     if definition.status:
         # kstatus takes an object with no status for a healthy one.
         parts["status"] = _status_schema(definition.status) | {"default": {"observedGeneration": -1}}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -19,6 +19,9 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 Json = dict[str, Any]
+# This is an object's namespace and name.
+Key = tuple[str, str]
+_T = TypeVar("_T")
 
 ANY_SCHEMA = WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True})
 _UNITS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
@@ -118,6 +121,10 @@ def _scalar_as_text(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, int | float) else value
 
 
+def _as_a_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [] if value == "" else [value]
+
+
 def is_object_name(name: str) -> bool:
     label = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
     return len(name) <= 253 and re.fullmatch(rf"{label}(\.{label})*", name) is not None
@@ -140,6 +147,8 @@ Text = Annotated[str, BeforeValidator(_scalar_as_text), ANY_SCHEMA]
 Value = Annotated[Any, WithJsonSchema({"x-kubernetes-preserve-unknown-fields": True, "nullable": True})]
 # Part of a Kubernetes object, which the API server checks when the pod is created.
 Fragment = Annotated[Json, WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})]
+# A list, for which its one item may stand. Empty text is the empty list, with which an heir drops what it inherits.
+OneOrMore = Annotated[list[_T], BeforeValidator(_as_a_list), ANY_SCHEMA]
 ObjectName = Annotated[str, value_check(_object_name)]
 TemplatedName = Annotated[str, value_check(_object_name_or_template)]
 

@@ -78,3 +78,29 @@ REQUESTS = 200
 ANSWERS = 10_000
 # A run that is deleted has this long for its teardowns.
 TEARDOWN_AFTER_DELETION = timedelta(minutes=30)
+
+# A pipeline can name this many datasets in `produces`, and as many in `needs` or in a trigger.
+DATASETS = 1000
+NEEDS = 100
+# This many runs of one pipeline can wait for data before no more are made.
+RUNS_WAITING_FOR_DATA = 500
+# A timeline that changes more often than this forgets its oldest part. So do those that pass the sizes below.
+TIMELINE_STEPS = 200_000
+COVERAGE_BYTES = 900 * KIB
+INPUTS_BYTES = 256 * KIB
+# A Dataset's spec can hold this many updates. Past half of that, the oldest that have been answered are taken out.
+UPDATES = 200
+TRIGGERS = 10
+# A pipeline remembers this many ids of events.
+EVENT_IDS = 25_000
+EVENT_ID_CHARACTERS = 1024
+CURSOR_BYTES = 4 * KIB
+WEBHOOK_BYTES = 256 * KIB
+# The webhooks of one pipeline take this many requests at once, and then this many a second, in each replica.
+WEBHOOK_BURST = 100
+WEBHOOK_RATE = 10
+# The receiver gives up on a request after this long.
+WEBHOOK_TIME = timedelta(seconds=20)
+REMEMBERED_NAMES = 16
+REMEMBERED_BYTES = 4 * KIB
+ALL_REMEMBERED_BYTES = 160 * KIB

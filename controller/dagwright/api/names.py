@@ -10,6 +10,7 @@ API_VERSION = f"{GROUP}/{VERSION}"
 
 # Each is a label, which may be shortened, and on pods also an annotation that holds the full name.
 PIPELINE = f"{GROUP}/pipeline"
+DATASET = f"{GROUP}/dataset"
 RUN = f"{GROUP}/run"
 TASK = f"{GROUP}/task"
 
@@ -62,6 +63,15 @@ AWAITED = f"{GROUP}/awaited"
 PARENT_ATTEMPT = f"{GROUP}/parent-attempt"
 # The Pipelines of the runs above it, separated by commas.
 ANCESTORS = f"{GROUP}/ancestors"
+# On the run of an event: its trigger and the digest of its id, and that id for people to read.
+EVENT = f"{GROUP}/event"
+EVENT_ID = f"{GROUP}/event-id"
+# On a run that datasets have started: its trigger, and the version of each.
+UPDATES = f"{GROUP}/updates"
+# On the run that is one check of a poll: its cursor, as JSON text.
+CURSOR = f"{GROUP}/cursor"
+# On the first run after a schedule in Tick mode was edited: the last tick before that.
+SINCE = f"{GROUP}/since"
 # On runs that Elasticsearch and the store have, with their logs.
 ARCHIVED = f"{GROUP}/archived"
 STORED = f"{GROUP}/stored"
@@ -103,10 +113,15 @@ def pod_name(run_name: str, run_uid: str, task: str, attempt: int, salt: str = "
     return f"{readable}-{attempt}-{digest(run_uid, task, attempt, salt)}"
 
 
+def shortened(owner: str) -> str:
+    """Leaves room to add to an object's name."""
+    return owner if len(owner) <= 200 else f"{owner[:189].rstrip('.-')}-{digest(owner)}"
+
+
 def dated_name(owner: str, logical_date: datetime, salt: str = "") -> str:
     """The same date always gets the same name, so the API server refuses a second run for it."""
-    short = owner if len(owner) <= 200 else f"{owner[:189].rstrip('.-')}-{digest(owner)}"
-    return f"{short}-{logical_date.astimezone(UTC):%Y%m%d-%H%M%S}" + (f"-{digest(salt, length=5)}" if salt else "")
+    dated = f"{shortened(owner)}-{logical_date.astimezone(UTC):%Y%m%d-%H%M%S}"
+    return dated + (f"-{digest(salt, length=5)}" if salt else "")
 
 
 def connection_prefix(secret: str) -> str:

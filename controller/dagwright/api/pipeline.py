@@ -3,16 +3,21 @@
 import re
 from datetime import datetime
 from itertools import pairwise
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
+from dagwright.api import limits
 from dagwright.api.code import Code
 from dagwright.api.conditions import Condition, ObjectStatus
-from dagwright.api.fields import Duration, ObjectName, PositiveDuration, Spec, field_check
+from dagwright.api.fields import ANY_SCHEMA, Duration, ObjectName, PositiveDuration, Spec, field_check
+from dagwright.api.needs import Need
 from dagwright.api.params import Param
+from dagwright.api.run import DataInterval
 from dagwright.api.schedule import History, Schedule
 from dagwright.api.task import Callbacks, Quantity, Task, TaskBody, TaskSettings
+from dagwright.api.timeline import NOTHING, Packed
+from dagwright.api.triggers import TriggerSpec
 
 
 class Workspace(Spec):
@@ -52,7 +57,24 @@ class PipelineSpec(Spec):
     description: str | None = Field(None, description="What the pipeline does, in Markdown.")
     extends: ObjectName | None = Field(None, description="Another Pipeline that this one is merged over.")
     schedule: Schedule = Field(default_factory=Schedule, description="When to run. Unset, only when triggered.")
-    paused: bool = Field(False, description="Make no scheduled runs. The annotation `dagwright.dev/paused` does too.")
+    needs: list[Annotated[Need, ANY_SCHEMA]] = Field(
+        [],
+        max_length=limits.NEEDS,
+        description="Datasets that must cover a run's interval before it starts: each a name, or a map of `dataset`, "
+        "`offset` and `timeout`.",
+    )
+    when_stale: Literal["Mark", "Rerun"] = Field(
+        "Mark", description="What happens to an interval when a dataset that it needed is written again."
+    )
+    triggers: list[TriggerSpec] = Field(
+        [], max_length=limits.TRIGGERS, description="What starts runs besides the schedule."
+    )
+    polls_for: ObjectName | None = Field(
+        None, description="The Pipeline whose `poll` this one carries out. The controller sets this."
+    )
+    paused: bool = Field(
+        False, description="Start no runs by schedule or trigger. The annotation `dagwright.dev/paused` does too."
+    )
     max_active_runs: int = Field(16, ge=1, description="How many runs may be running at once. Others queue.")
     history: History = Field(default_factory=History, description="How many finished runs that Dagwright made to keep.")
     max_active_tasks: int = Field(16, ge=1, description="How many tasks of one run may have a pod at once.")
@@ -108,6 +130,11 @@ class PipelineStatus(ObjectStatus):
     )
     next_run: datetime | None = Field(None, description="When the next scheduled run is due.")
     next_logical_date: datetime | None = Field(None, description="Its logical date.")
+    produces: list[str] = Field([], description="The datasets that its tasks write.")
+    needs: list[str] = Field([], description="The datasets that its runs wait for.")
+    triggered_by: list[str] = Field([], description="The datasets whose updates start its runs.")
+    stale: list[DataInterval] = Field([], description="The first 20 stretches whose inputs were written again since.")
+    packed_stale: Packed = Field(NOTHING, description="All of them, packed. `dagwright backfill` reads this.")
     passed_over: int = Field(
         0, description="Intervals that got no run just before the latest, as catchup is off. Counted up to 10,000."
     )

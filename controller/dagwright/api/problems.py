@@ -57,6 +57,10 @@ _SYNONYMS = {
     "sla": "lateAfter",
     "onfailure": "failure",
     "suspend": "paused",
+    "outlets": "produces",
+    "inlets": "needs",
+    "exclude": "except",
+    "token": "tokenSha256",
 }
 
 

@@ -10,6 +10,7 @@ from dagwright.api import limits
 from dagwright.api.code import PinnedCode
 from dagwright.api.conditions import Condition, ObjectStatus
 from dagwright.api.fields import Fragment, ObjectName, Spec, Status
+from dagwright.api.needs import Read
 from dagwright.api.packing import unpacked
 from dagwright.api.requests import Request
 
@@ -31,11 +32,19 @@ class Trigger(StrEnum):
     SCHEDULE = "Schedule"
     BACKFILL = "Backfill"
     PIPELINE = "Pipeline"
+    STALE = "Stale"
+    DATASET = "Dataset"
+    WEBHOOK = "Webhook"
+    POLL = "Poll"
 
     @property
     def label(self) -> str:
         """Returns the value of the run's `dagwright.dev/trigger` label."""
         return self.lower()
+
+
+# These make one run for each interval of a schedule, once it has ended.
+BY_INTERVAL = (Trigger.SCHEDULE, Trigger.BACKFILL, Trigger.STALE)
 
 
 class Phase(StrEnum):
@@ -78,6 +87,7 @@ class Attempt(Status):
 class Awaited(Status):
     pipeline: str | None = Field(None, description="A Pipeline that is missing, or whose run is waited for.")
     date: datetime | None = Field(None, description="The logical date of that run.")
+    dataset: str | None = Field(None, description="A dataset. `date` is then the first instant that it lacks.")
     run: str | None = Field(None, description="A PipelineRun.")
     task: str | None = Field(None, description="A task.")
     preparation: str | None = Field(None, description="The run's code, or one of its environments.")
@@ -227,6 +237,27 @@ class WorkspaceExpiry(Status):
     free_at: datetime | None = Field(None, description="When it is freed in any case, if the run has succeeded.")
 
 
+class Writing(Status):
+    is_active: bool = Field(False, description="Whether a task that produces it is under way.")
+    is_open: bool = Field(False, description="Whether one has begun, and they have not all passed since.")
+    succeeded: list[str] = Field([], description="Those whose success has been counted.")
+
+
+class Change(Status):
+    number: int = Field(description="Its place among the run's changes, from 1.")
+    dataset: str = Field(description="The dataset.")
+    is_written: bool = Field(False, description="Whether the writing has succeeded. If not, it has begun.")
+    at: datetime = Field(description="When that was.")
+    interval: DataInterval | None = Field(None, description="The time that is written, if the run covers any.")
+
+
+class Recalled(Status):
+    value: str = Field("null", description="The value, as JSON text.")
+    follows: str | None = Field(
+        None, description="The entry that this run's own would follow. Unset, the run does not move the value."
+    )
+
+
 class PipelineRunStatus(ObjectStatus):
     """How the run is going."""
 
@@ -285,6 +316,12 @@ class PipelineRunStatus(ObjectStatus):
     outdated_workspace: str | None = Field(None, description="That claim, if the definition now asks for another.")
     workspace_freed_at: datetime | None = Field(None, description="When it was freed, until a clear needs a new one.")
     freed_workspaces: list[str] = Field([], description="The latest claims of the run that were freed.")
+    waiting_since: datetime | None = Field(None, description="Since when the run has waited for its datasets.")
+    reads: list[Read] = Field([], description="The datasets that it needed, as they were when it started.")
+    writes: dict[str, Writing] = Field({}, description="How far it is with each dataset that it produces.")
+    changes: int = Field(0, description="How many changes it has made to those.")
+    outbox: list[Change] = Field([], description="The changes that the datasets may not have yet.")
+    state: dict[str, Recalled] = Field({}, description="What earlier runs have remembered, as this one reads it.")
     requests: dict[str, str] = Field({}, description="The answer to each request, by its id.")
 
     @model_validator(mode="before")

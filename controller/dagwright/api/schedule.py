@@ -5,12 +5,29 @@ from typing import Literal
 
 from pydantic import Field
 
-from dagwright.api.fields import Duration, PositiveDuration, Spec, Text, model_check
+from dagwright.api.fields import Duration, OneOrMore, PositiveDuration, Spec, Text, model_check
+
+
+class Except(Spec):
+    holidays: OneOrMore[Text] = Field(
+        [],
+        max_length=20,
+        description="Public holidays: a country such as `GB`, a region such as `GB-ENG`, or a market such as `XNYS`. "
+        "It may be a list.",
+    )
+    dates: OneOrMore[Text] = Field([], max_length=2000, description="Days in `timeZone`, such as `2027-03-01`.")
 
 
 class Schedule(Spec):
-    cron: str | None = Field(None, description="Five fields, or a preset such as `@daily`. Read in `timeZone`.")
+    cron: OneOrMore[str] | None = Field(
+        None,
+        max_length=20,
+        description="Five fields, or a preset such as `@daily`, or a list of those. Read in `timeZone`.",
+    )
     every: PositiveDuration | None = Field(None, description="Elapsed time between ticks, counted from `startDate`.")
+    except_: Except | None = Field(
+        None, alias="except", description="Days that have no tick. An interval stretches over them."
+    )
     time_zone: str = Field("UTC", description="The IANA zone of `cron`, of dates with no offset, and of `ds`.")
     start_date: Text | None = Field(None, description="No logical date is earlier than this.")
     end_date: Text | None = Field(None, description="No logical date is later. A date alone includes its whole day.")

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from dagwright.api.fields import Json, Status
+from dagwright.api.needs import Input
 from dagwright.api.problems import parse
 from dagwright.api.run import Phase
 
@@ -65,6 +66,28 @@ class Span(Status):
         return self.children is not None
 
 
+class SeenIds(Status):
+    until: Moment = Field(description="When they are forgotten.")
+    digests: str = Field(description="A digest of each, separated by spaces.")
+
+
+class TriggerState(Status):
+    versions: dict[str, int] = Field({}, description="The version of each dataset that the latest run was started by.")
+    ids: list[SeenIds] = Field([], description="The events that have started a run, oldest first.")
+    listed: str = Field("", description="The digests of those that a poll still lists, which are never forgotten.")
+    cursor: str | None = Field(None, description="What a poll's next check is given, as JSON text.")
+    checks: int = Field(0, description="How many of its checks have been dealt with.")
+    checked_at: Moment | None = Field(None, description="When the latest of them was made.")
+    trouble: str | None = Field(None, description="What was wrong with that check.")
+
+
+class Remembered(Status):
+    value: str = Field(description="The task's output, as JSON text.")
+    run: str = Field(description="A digest of its run's UID.")
+    date: Moment | None = Field(None, description="That run's logical date, if it was given one.")
+    as_of: Moment = Field(description="The end of its interval, or when a run with no date saved it.")
+
+
 class PipelineStateSpec(Status):
     """A pipeline's place in its schedule, and how each logical date went. Only the controller writes it."""
 
@@ -73,6 +96,10 @@ class PipelineStateSpec(Status):
     horizon: Moment | None = Field(None, description="Outcomes before this are unknown.")
     task_names: list[str] = Field([], description="The names of the tasks that past runs had.")
     ended_children: list[EndedChildren] = Field([], description="The child runs that ended lately, newest first.")
+    inputs: list[Input] = Field([], description="The versions of the datasets that past runs were made from.")
+    reruns: int = Field(0, description="How often stale intervals have been given a run.")
+    triggers: dict[str, TriggerState] = Field({}, description="What each trigger has started a run for.")
+    remembered: dict[str, list[Remembered]] = Field({}, description="The values of each name in `state`, oldest first.")
 
 
 def spec_of_state(state: Json) -> PipelineStateSpec:

@@ -22,6 +22,7 @@ from dagwright.api.fields import (
     model_check,
     value_check,
 )
+from dagwright.api.needs import OwnDataset
 from dagwright.api.problems import bare_type
 from dagwright.api.repeats import ForEach, Sensor
 from dagwright.kinds.approval import Approval
@@ -258,10 +259,23 @@ GROUP_SETTINGS = (
 )
 
 
+def _state_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z]\w{0,62}", name, re.ASCII):
+        raise ValueError(f"{name!r:.80} cannot follow `state.`; use letters, digits and '_', as in last_id")
+
+
 class TaskBody(TaskSettings):
     """A task without its name and edges."""
 
     extends: str | None = Field(None, description="An entry of `spec.templates` that this is merged over.")
+    produces: list[OwnDataset] = Field(
+        default_factory=list,
+        max_length=limits.DATASETS,
+        description="The datasets that it writes. Its success covers the run's interval in each.",
+    )
+    remember: Annotated[str, value_check(_state_name)] | None = Field(
+        None, description="Save the output under this name on success. Later runs read it as `state.NAME`."
+    )
 
     container: Container | None = Field(None, description="Run a program in any image.")
     bash: Bash | None = Field(None, description="Run a script.")

@@ -12,8 +12,8 @@ _WITH_GIT = ", with --git"
 
 def built(bundle: Bundle, source: Path, output: Path | None, *, git: bool) -> dict[Path, str]:
     root, documents = source if source.is_dir() else source.parent, dict[Path, list[str]]()
-    for pipeline in bundle.pipelines:
-        documents.setdefault(pipeline.document.file, []).append(to_yaml(pipeline.document.data))
+    for document in bundle.documents:
+        documents.setdefault(document.file, []).append(to_yaml(document.data))
     wanted = {}
     for file, texts in documents.items():
         header = f"{BUILT_HEADER}{file.name}{_WITH_GIT * git}; edit that.\n"

@@ -16,21 +16,25 @@ from pydantic import ConfigDict, Field
 from dagwright.api import limits, names
 from dagwright.api.backfill import BackfillSpec
 from dagwright.api.crds import DEFINITIONS
-from dagwright.api.fields import Json, ObjectName, Spec, compact_json
+from dagwright.api.dataset import DatasetSpec
+from dagwright.api.fields import Json, Key, ObjectName, Spec, compact_json
 from dagwright.api.pool import PoolSpec
 from dagwright.api.problems import MOST_PROBLEMS, FieldPath, Invalid, Named, Problem, parse, parse_part, suggestion
 from dagwright.api.run import PipelineRunSpec
 from dagwright.authoring.allowance import Allowance
 from dagwright.authoring.code_checks import code_warnings
+from dagwright.authoring.dataset_checks import problems_between
 from dagwright.authoring.documents import Document, Unreadable, content_of, read_documents
 from dagwright.authoring.imports import names_taken, parsed
 from dagwright.authoring.writing import BuildOptions, is_built, text_in
 from dagwright.engine import effort
+from dagwright.engine.datasets.report import spec_of
+from dagwright.engine.datasets.updates import time_written
 from dagwright.engine.definition.compile import Definition, define
 from dagwright.engine.definition.extends import flatten
 from dagwright.engine.definition.lint import warnings_of
 from dagwright.engine.definition.params import resolve_params
-from dagwright.engine.schedule.backfill import date_range
+from dagwright.engine.schedule.backfill import check_rerun, date_range
 from dagwright.engine.schedule.dates import parse_date
 from dagwright.engine.schedule.run_dates import given_date
 
@@ -188,6 +192,8 @@ class Bundle:
     secrets: dict[str, dict[str, str]] = field(default_factory=dict)
     config_maps: dict[str, dict[str, str]] = field(default_factory=dict)
     pools: dict[str, int] = field(default_factory=dict)
+    # A resource with no namespace has the empty one here.
+    datasets: dict[Key, DatasetSpec] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     # This counts Dagwright's resources, valid or not.
     resources: int = 0
@@ -205,7 +211,18 @@ class Bundle:
         bundle = cls(_build=build)._load(dict.fromkeys(files))
         for written in sorted(bundle._written, key=lambda each: each.kind != "Pipeline"):
             bundle._check(written)
+        documents = {(each.namespace or "", each.name): each.document for each in bundle.pipelines}
+        for key, problem in problems_between(bundle.definitions, bundle.datasets):
+            bundle.report(documents[key], [problem], cluster_only=True)
         return bundle
+
+    @property
+    def definitions(self) -> dict[Key, Definition]:
+        return {(each.namespace or "", each.name): each.definition for each in self.pipelines}
+
+    @property
+    def documents(self) -> list[Document]:
+        return [each.document for each in self._written]
 
     def _load(self, files: Iterable[Path]) -> "Bundle":
         for file in files:
@@ -264,13 +281,14 @@ class Bundle:
         self.secrets[str(found.metadata.name)] = dict(_decoded(found.data)) | found.string_data
 
     def _add_resource(self, document: Document, seen: dict[tuple[Any, ...], int]) -> None:
-        manifest = parse_part(_Manifest, document.data, at=())
+        has_no_spec = document.data.get("kind") == "Dataset" and document.data.get("spec") is None
+        manifest = parse_part(_Manifest, document.data | {"spec": {}} if has_no_spec else document.data, at=())
         kind, name, namespace = manifest.kind, manifest.metadata.name, manifest.metadata.namespace
         if manifest.api_version != names.API_VERSION:
             raise Invalid([Problem(("apiVersion",), f"must be {names.API_VERSION}")])
         if kind not in _KINDS:
             raise Invalid([Problem(("kind",), f"unknown kind {kind!r}{suggestion(kind, _KINDS)}")])
-        if name is None and (kind == "Pipeline" or manifest.metadata.generate_name is None):
+        if name is None and (kind in ("Pipeline", "Dataset") or manifest.metadata.generate_name is None):
             raise Invalid([Problem(("metadata", "name"), "is required")])
         line = document.line_at(())
         if name and (first := seen.get((kind, namespace, name))):
@@ -299,6 +317,8 @@ class Bundle:
                 self.pools[written.name] = parse(PoolSpec, written.spec).slots
             elif written.kind == "Backfill":
                 self._check_backfill(written)
+            elif written.kind == "Dataset":
+                self._check_dataset(written)
         except Invalid as invalid:
             self.report(written.document, invalid.problems)
 
@@ -352,9 +372,15 @@ class Bundle:
         if definition:
             resolve_params(definition.spec.params, spec.params)
 
+    def _check_dataset(self, written: _Resource) -> None:
+        spec = self.datasets[written.namespace or "", written.name] = spec_of({"spec": written.spec})
+        for name, update in spec.updates.items():
+            time_written(update, spec.time_zone, datetime.now(UTC), ("spec", "updates", name))
+
     def _check_backfill(self, written: _Resource) -> None:
         spec = parse(BackfillSpec, written.spec)
         if definition := self._definition_for(written, spec.pipeline):
+            check_rerun(spec, definition.spec.needs)
             date_range(spec, definition.timetable, datetime.now(UTC))
             resolve_params(definition.spec.params, spec.params)
         else:

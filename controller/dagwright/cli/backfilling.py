@@ -1,7 +1,7 @@
 """Does the work of `dagwright backfill`."""
 
-import asyncio
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import click
 from rich import progress
@@ -10,36 +10,84 @@ from rich.console import Console
 from dagwright.api import names
 from dagwright.api.backfill import BackfillStatus
 from dagwright.api.fields import Json
+from dagwright.api.needs import reference_from
 from dagwright.api.problems import Invalid
 from dagwright.api.run import RunPhase
 from dagwright.cli.cluster import waiting
 from dagwright.cli.pipelines import in_flags
 from dagwright.cli.progress import paused
 from dagwright.kube.client import BACKFILLS, ApiError, Client
-from dagwright.remote.pipelines import new_backfill, outline_in, past_of
-from dagwright.remote.session import Session
+from dagwright.remote.downstream import Step, steps_after
+from dagwright.remote.pipelines import NewBackfill, new_backfill, outline_in, past_of
+from dagwright.remote.session import Session, advice
 
 
-async def run_backfill(session: Session, pipeline: str, dry_run: bool, wait: bool, **fields: Any) -> bool:
+class _Created(NamedTuple):
+    session: Session
+    body: Json
+    total: int
+
+
+def _preview(step: Step) -> None:
+    dates = list(step.backfill.dates(step.past))
+    click.secho(f"{'LOGICAL DATE':27}{'SO FAR':11}ACTION", bold=True)
+    lines = (f"{date.isoformat():27}{outcome:11}{'run' if runs else 'pass over'}" for date, outcome, runs in dates)
+    click.echo("\n".join([*lines, f"{sum(runs for *_, runs in dates)} of {len(dates)} would run"]))
+
+
+async def _create(session: Session, backfill: NewBackfill, home: str) -> _Created:
+    body = await session.client.create(BACKFILLS, session.namespace, backfill.manifest)
+    where = f" in {session.namespace}" * (session.namespace != home)
+    click.echo(f"backfill.{names.GROUP}/{body['metadata']['name']} created{where}")
+    return _Created(session, body, backfill.status.total)
+
+
+async def _carry_out(session: Session, backfill: NewBackfill, steps: Sequence[Step], wait: bool) -> bool:
+    """All are created at once. Each later one waits by itself for those before it."""
+    going, is_whole = [await _create(session, backfill, session.namespace)], True
+    try:
+        for step in steps:
+            try:
+                going.append(await _create(step.session, step.backfill, session.namespace))
+            except ApiError as error:
+                if not error.refused:
+                    raise
+                click.echo(f"Left out: {step.pipeline}, as {advice(error)}", err=True)
+                is_whole = False
+        while wait and going:
+            has_succeeded = await _follow(waiting(session).client, going[0].body, going[0].total)
+            del going[0]
+            if not has_succeeded:
+                return False
+        going.clear()
+        return is_whole
+    finally:
+        for each in going:
+            name = each.body["metadata"]["name"]
+            click.echo(
+                f"The backfill goes on. To stop it: dagwright cancel backfill/{name}{each.session.flags}", err=True
+            )
+
+
+async def run_backfill(
+    session: Session, pipeline: str, dry_run: bool, wait: bool, downstream: bool, **fields: Any
+) -> bool:
     outline = await outline_in(session, pipeline)
     try:
         backfill = new_backfill(pipeline, outline, **fields)
     except Invalid as invalid:
         raise in_flags(invalid) from None
-    if dry_run:
-        dates = list(backfill.dates(await past_of(session, pipeline)))
-        click.secho(f"{'LOGICAL DATE':27}{'SO FAR':11}ACTION", bold=True)
-        lines = (f"{date.isoformat():27}{outcome:11}{'run' if runs else 'pass over'}" for date, outcome, runs in dates)
-        click.echo("\n".join([*lines, f"{sum(runs for *_, runs in dates)} of {len(dates)} would run"]))
-        return True
-    created = await session.client.create(BACKFILLS, session.namespace, backfill.manifest)
-    name = created["metadata"]["name"]
-    click.echo(f"backfill.{names.GROUP}/{name} created")
-    try:
-        return not wait or await _follow(waiting(session).client, created, backfill.status.total)
-    except (asyncio.CancelledError, ApiError):
-        click.echo(f"The backfill goes on. To stop it: dagwright cancel backfill/{name}{session.flags}", err=True)
-        raise
+    first = Step(session, pipeline, backfill, await past_of(session, pipeline)) if dry_run or downstream else None
+    steps, notes = await steps_after(first) if first and downstream else ([], [])
+    for note in notes:
+        click.echo(f"Left out: {note}", err=True)
+    if not (first and dry_run):
+        return await _carry_out(session, backfill, steps, wait)
+    _preview(first)
+    for step in steps:
+        click.secho(f"\nThen {reference_from(session.namespace, (step.session.namespace, step.pipeline))}", bold=True)
+        _preview(step)
+    return True
 
 
 async def _follow(client: Client, backfill: Json, total: int) -> bool:

@@ -11,14 +11,14 @@ def _completer(kind: str) -> Completer:
     def complete(context: click.Context, _: click.Parameter, start: str) -> list[str]:
         from dagwright.api.packing import tasks_in
         from dagwright.cli.cluster import against_cluster
-        from dagwright.kube.client import PIPELINES, RUNS
+        from dagwright.kube.client import DATASETS, PIPELINES, RUNS
         from dagwright.remote.runs import find_run
         from dagwright.remote.session import Session
 
         async def look(session: Session) -> list[str]:
             if kind == "tasks":
                 return list(tasks_in((await find_run(session, context.params["run"])).run["status"]))
-            return await session.names_of(RUNS if kind == "runs" else PIPELINES)
+            return await session.names_of({"runs": RUNS, "datasets": DATASETS}.get(kind, PIPELINES))
 
         try:
             found = against_cluster(context.params.get("context"), context.params.get("namespace"), look)
@@ -29,4 +29,4 @@ def _completer(kind: str) -> Completer:
     return complete
 
 
-runs, pipelines, tasks = map(_completer, ("runs", "pipelines", "tasks"))
+runs, pipelines, datasets, tasks = map(_completer, ("runs", "pipelines", "datasets", "tasks"))

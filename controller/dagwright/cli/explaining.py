@@ -8,6 +8,7 @@ from rich.text import Text
 
 from dagwright import archive
 from dagwright.api.fields import Json
+from dagwright.api.needs import reference_from
 from dagwright.cli.cluster import waiting
 from dagwright.cli.display import console, verdict
 from dagwright.cli.options import backfill_named
@@ -63,6 +64,8 @@ async def _findings(session: Session, name: str, task: str | None) -> AsyncItera
         if task:
             raise click.UsageError("a backfill has no tasks; name one of its runs")
         return Inquiry(session).of_backfill(await session.existing(BACKFILLS, backfill))
+    if (parts := name.partition("/"))[0] in ("dataset", "dwd") and parts[2] and not task:
+        return Inquiry(session).of_dataset(parts[2])
     found = await _run_meant(session, name)
     if found.is_stored:
         click.echo(f"({note_on(found)})", err=True)
@@ -75,7 +78,7 @@ async def why(session: Session, name: str, task: str | None) -> None:
         if isinstance(finding, Fix):
             fixes.append(finding)
         elif isinstance(finding, Verdict):
-            screen.print(verdict(finding.run, finding.status))
+            screen.print(verdict(reference_from(session.namespace, (finding.namespace, finding.run)), finding.status))
         elif isinstance(finding, Culprit):
             entry = finding.entry
             screen.print(Text(f"  {finding.path} is {entry.phase}" + f": {entry.message}" * bool(entry.message)))

@@ -15,7 +15,7 @@ from dagwright.cli.cluster import waiting
 from dagwright.cli.display import Cell, console, phase_cell, subtree, table, task_tree, verdict
 from dagwright.cli.run_list import Filters
 from dagwright.engine.task.path import Path
-from dagwright.kube.client import BACKFILLS, PIPELINES, POOLS, RUNS, Resource
+from dagwright.kube.client import BACKFILLS, DATASETS, PIPELINES, POOLS, RUNS, Resource
 from dagwright.remote.edges import edges_of
 from dagwright.remote.history import Choice, Listed, Page, cells_of, page_of, run_in
 from dagwright.remote.runs import FoundRun, find_run, note_on, stored_run
@@ -29,6 +29,7 @@ _KINDS = {
         (RUNS, "runs run pipelineruns pipelinerun dwr"),
         (BACKFILLS, "backfills backfill dwb"),
         (POOLS, "pools pool"),
+        (DATASETS, "datasets dataset dwd"),
     )
     for word in words.split()
 }

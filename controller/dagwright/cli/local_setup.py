@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid, suggestion
 from dagwright.authoring.project.checkouts import named_tree, working_tree
 from dagwright.authoring.project.ignoring import CannotShip
 from dagwright.cli.files import choose_pipeline, read_files
+from dagwright.cli.local_poll import poller_of
 from dagwright.engine.definition.compile import Definition
 from dagwright.engine.definition.params import typed_params
 from dagwright.engine.run.facts import Facts
@@ -47,7 +49,8 @@ def json_options(option: str, given: Mapping[str, str]) -> dict[str, str]:
         try:
             texts[name] = encode_output(json.loads(text))
         except (ValueError, TaskError):
-            raise click.ClickException(f"{option} {name} is not JSON; write text as '{name}=\"{text}\"'") from None
+            given_as, example = f"{option} {name}".strip(), f'{name}{"=" * bool(name)}"{text}"'
+            raise click.ClickException(f"{given_as} is not JSON; write text as '{example}'") from None
     return texts
 
 
@@ -79,6 +82,9 @@ def set_up(
     params: Mapping[str, str],
     extras: Sequence[Path],
     pipeline: str | None,
+    state: Mapping[str, str],
+    poll: str | None = None,
+    cursor: str | None = None,
     code: Path | None = None,
     adapt: Callable[[Definition], None] = lambda _: None,
     replay: "Replay | None" = None,
@@ -86,9 +92,15 @@ def set_up(
     """Reads the files and starts the run. `adapt` may first change the definition."""
     bundle = read_files(file, extras)
     chosen = choose_pipeline(bundle, file, pipeline)
+    if poll is not None:
+        bundle.pipelines.append(chosen := poller_of(chosen, poll))
+    for name in state.keys() - (remembered := set(chosen.definition.remembers.values())):
+        raise click.ClickException(f"--state: no task remembers {name!r}{suggestion(name, remembered)}")
     world = LocalWorld(
         Sources(bundle.secrets, bundle.config_maps), {p.name: p.spec for p in bundle.pipelines}, bundle.pools
     )
+    world.remembered = json_options("--state", state)
+    marks = {names.CURSOR: json_options("--cursor", {"": cursor})[""]} if cursor is not None else {}
     runs = [
         run.model_dump(by_alias=True, exclude_defaults=True, exclude={"requests"})
         for run in bundle.runs
@@ -110,7 +122,7 @@ def set_up(
         if replay:
             return LocalSetup(spec, replay.start(world, spec, adapt), world)
         adapt(world.definition(chosen.name))
-        return LocalSetup(spec, world.admitted({"spec": spec}), world)
+        return LocalSetup(spec, world.admitted({"metadata": {"annotations": marks}, "spec": spec}), world)
     except (Invalid, TaskError, CannotShip) as error:
         message = str(error).replace("spec.params.", "--param ").replace("spec.logicalDate", "--date")
         raise click.ClickException(message) from None

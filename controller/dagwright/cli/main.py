@@ -7,6 +7,7 @@ from dagwright.cli.commands import (
     backfill,
     build,
     controller,
+    datasets,
     history,
     import_airflow,
     lint,
@@ -28,7 +29,7 @@ _SECTIONS: dict[str, list[click.Command]] = {
         build.build,
         import_airflow.import_airflow,
     ],
-    "Looking at a cluster": [looking.get, looking.why, looking.logs, output.output, ui.ui],
+    "Looking at a cluster": [looking.get, looking.why, looking.logs, output.output, datasets.lineage, ui.ui],
     "Acting on it": [
         acting.trigger,
         acting.clear,
@@ -38,6 +39,7 @@ _SECTIONS: dict[str, list[click.Command]] = {
         acting.pause,
         acting.resume,
         backfill.backfill,
+        datasets.dataset,
     ],
 }
 
@@ -62,6 +64,7 @@ def completion(shell: str) -> None:
 _SECTIONS["Setting up"] = [
     controller.controller,
     controller.store,
+    controller.webhooks,
     history.adopt_history,
     history.delete_history,
     controller.release_pods,

@@ -47,6 +47,9 @@ def local_run_options(command: F) -> F:
         click.option("--date", metavar="DATE", help="The logical date, such as 2025-01-05. Default: now."),
         param_option,
         click.option(
+            "--state", metavar="NAME=JSON", multiple=True, callback=pairs, help="A value that was remembered."
+        ),
+        click.option(
             "--with", "extras", type=EXISTING_PATH, multiple=True, help="A file of Secrets, ConfigMaps or bases."
         ),
         pipeline_option,

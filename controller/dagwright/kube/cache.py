@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from dagwright.api.fields import Json
+from dagwright.api.fields import Key as Key
 
 log = logging.getLogger(__name__)
 
-Key = tuple[str, str]
 # Called with the old and the new version, one of which may be None, and whether this process made the change.
 Listener = Callable[[Json | None, Json | None, bool], None]
 
@@ -47,6 +47,34 @@ class Index:
             self._listed[key][new["metadata"]["name"]] = new
 
 
+class Mentions:
+    """Lists the objects whose specs mention a key, which may be of any kind and namespace."""
+
+    def __init__(self, mentioned: Callable[[Json], Iterable[Key]]) -> None:
+        self._mentioned = mentioned
+        self._by_object: dict[Key, tuple[Key, ...]] = {}
+        self._by_key: defaultdict[Key, dict[Key, None]] = defaultdict(dict)
+
+    def __getitem__(self, key: Key) -> list[Key]:
+        return list(self._by_key.get(key, ()))
+
+    def made_by(self, key: Key) -> tuple[Key, ...]:
+        return self._by_object.get(key, ())
+
+    def __call__(self, old: Json | None, new: Json | None, _: bool) -> None:
+        if old and new and old["spec"] == new["spec"]:
+            return
+        own = key_of(new or old or {})
+        for key in self._by_object.pop(own, ()):
+            del self._by_key[key][own]
+            if not self._by_key[key]:
+                del self._by_key[key]
+        if new and (keys := tuple(dict.fromkeys(self._mentioned(new)))):
+            self._by_object[own] = keys
+            for key in keys:
+                self._by_key[key][own] = None
+
+
 class Cache:
     """Holds objects by key. It never goes back to an older version, so a late watch event cannot undo a write."""
 
@@ -57,6 +85,10 @@ class Cache:
     def index(self, name_of: Callable[[Json], str | None]) -> Index:
         self.listeners.append(index := Index(name_of))
         return index
+
+    def mentions(self, mentioned: Callable[[Json], Iterable[Key]]) -> Mentions:
+        self.listeners.append(mentions := Mentions(mentioned))
+        return mentions
 
     def get(self, key: Key) -> Json | None:
         return self._objects.get(key)

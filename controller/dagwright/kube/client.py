@@ -63,6 +63,8 @@ PIPELINES = Resource(names.API_VERSION, "pipelines")
 RUNS = Resource(names.API_VERSION, "pipelineruns")
 STATES = Resource(names.API_VERSION, "pipelinestates")
 STORE_PASSES = Resource(names.API_VERSION, "storepasses")
+DATASETS = Resource(names.API_VERSION, "datasets")
+DATASET_STATES = Resource(names.API_VERSION, "datasetstates")
 POOLS = Resource(names.API_VERSION, "pools")
 BACKFILLS = Resource(names.API_VERSION, "backfills")
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.run import Awaited, PipelineRunStatus, RunPhase
+from dagwright.api.state import PipelineStateSpec, Remembered
+from dagwright.api.timeline import EARLIEST, moment_at
 from dagwright.engine.definition.compile import Definition, define
 from dagwright.engine.definition.outline import Outline, outline_of
 from dagwright.engine.definition.revision import Revision
@@ -37,6 +39,8 @@ class LocalWorld(World):
     working_trees: Mapping[str, Path | None] = field(default_factory=dict)
     # These take the place of what `varsFrom` names.
     variables: Mapping[str, str] | None = None
+    # These are the values of `state`, as JSON text.
+    remembered: Mapping[str, str] = field(default_factory=dict)
     # This stands in for the Python of a task's image.
     python: str | None = None
     # A task's debugger finds the terminal at this address, and with `post_mortem` it stops where the task fails.
@@ -89,6 +93,11 @@ class LocalWorld(World):
                 f"the Pipeline {pipeline} is needed; give its file with --with, or use --mock",
             )
         return self._defined(pipeline)[1]
+
+    def state(self) -> PipelineStateSpec:
+        long_ago = moment_at(EARLIEST)
+        values = {name: [Remembered(value=text, run="local", as_of=long_ago)] for name, text in self.remembered.items()}
+        return PipelineStateSpec(remembered=values)
 
     def run(self, name: str) -> Json | None:
         return self.children.get(name)

@@ -23,10 +23,14 @@ log = logging.getLogger(__name__)
 
 
 @contextlib.asynccontextmanager
-async def _listening(
-    routes: list[web.RouteDef], host: str, port: int, tls: ssl.SSLContext | None = None
+async def listening(
+    routes: list[web.RouteDef],
+    host: str,
+    port: int,
+    tls: ssl.SSLContext | None = None,
+    most_bytes: int = limits.REPORT_BYTES,
 ) -> AsyncIterator[int]:
-    app = web.Application(client_max_size=limits.REPORT_BYTES)
+    app = web.Application(client_max_size=most_bytes)
     app.add_routes(routes)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, keepalive_timeout=75)
     await runner.setup()
@@ -54,7 +58,7 @@ async def serving_metrics(address: tuple[str, int], metrics: Metrics, liveness: 
         return web.Response(body=prometheus_client.generate_latest(metrics.registry), content_type="text/plain")
 
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
-    async with _listening([web.get("/healthz", health), web.get("/metrics", scrape)], *address):
+    async with listening([web.get("/healthz", health), web.get("/metrics", scrape)], *address):
         yield
 
 
@@ -88,7 +92,7 @@ async def serving_reports(address: tuple[str, int], server: str, reports: Report
     tls = server_context(certificate, private_key)
     # An address that was given may be that of a gateway which leads here.
     bound = host if not given else "::" if ":" in given else "0.0.0.0"
-    async with _listening([web.post(REPORT_PATH, receive)], bound, port, tls) as port:
+    async with listening([web.post(REPORT_PATH, receive)], bound, port, tls) as port:
         reports.address = Address(host, port, hash_of(certificate))
         log.info("taking runners' reports at %s, port %s", host, port)
         yield

@@ -16,7 +16,7 @@ from dagwright.api.run import PipelineRunSpec, PipelineRunStatus, TaskStatus
 from dagwright.api.state import PipelineStateSpec
 from dagwright.api.task import Task
 from dagwright.kube.cache import Key
-from dagwright.kube.client import BACKFILLS, PIPELINES, POOLS, RUNS, ApiError, Client
+from dagwright.kube.client import BACKFILLS, DATASETS, PIPELINES, POOLS, RUNS, ApiError, Client
 from dagwright.kube.lease import Lease
 from dagwright.kube.queue import Handler, WorkQueue
 from dagwright.operator.caches.cluster import Cluster
@@ -24,6 +24,7 @@ from dagwright.operator.caches.feed import start_feeding
 from dagwright.operator.endpoints import serving_metrics, serving_reports
 from dagwright.operator.liveness import Liveness
 from dagwright.operator.reconcilers.backfills import BackfillReconciler
+from dagwright.operator.reconcilers.datasets import DatasetReconciler
 from dagwright.operator.reconcilers.pipelines import PipelineReconciler
 from dagwright.operator.reconcilers.pools import PoolReconciler
 from dagwright.operator.reconcilers.runs import RunReconciler
@@ -49,7 +50,7 @@ async def _now_and_then(chore: Callable[[], Awaitable[None]], sooner: asyncio.Ev
             log.exception("housekeeping failed")
 
 
-async def _until_one_ends(tasks: Collection[asyncio.Task[Any]]) -> NoReturn:
+async def until_one_ends(tasks: Collection[asyncio.Task[Any]]) -> NoReturn:
     """Raises as soon as a task has ended, in whatever way. It does not wait for the others, which might hang."""
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -89,6 +90,7 @@ class Controller:
             self._serve(services.pipeline_queue, shown(PIPELINES, cluster.pipelines, PipelineReconciler(services)), 64),
             self._serve(services.backfill_queue, shown(BACKFILLS, cluster.backfills, BackfillReconciler(services)), 16),
             self._serve(services.pool_queue, shown(POOLS, cluster.pools, PoolReconciler(cluster, services.pools)), 16),
+            self._serve(services.dataset_queue, shown(DATASETS, cluster.datasets, DatasetReconciler(services)), 16),
             cluster.events.send_forever(),
             _now_and_then(partial(cluster.in_each_namespace, partial(cluster.watches.drop_vanished, cluster.client))),
             _now_and_then(partial(cluster.in_each_namespace, services.revisions.clean_up)),
@@ -100,7 +102,7 @@ class Controller:
         ]
         services.archiver.begin()
         services.metrics.leading = True
-        await _until_one_ends([asyncio.create_task(job, name=repr(job)) for job in jobs])
+        await until_one_ends([asyncio.create_task(job, name=repr(job)) for job in jobs])
 
 
 def _build_models() -> None:
@@ -133,7 +135,7 @@ async def _lead(cluster: Cluster, controller: Controller, lease: Lease | None) -
     feeding = await start_feeding(cluster.client, cluster.watches)
     # kopf has just put its own handlers in their place.
     _leave_on_signals(lease)
-    await _until_one_ends([*feeding, asyncio.create_task(controller.work(), name="the work")])
+    await until_one_ends([*feeding, asyncio.create_task(controller.work(), name="the work")])
 
 
 async def serve(client: Client, settings: Settings) -> None:

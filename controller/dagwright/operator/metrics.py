@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 from dagwright.api.fields import Json
 from dagwright.api.run import FINAL, PipelineRunStatus
 from dagwright.engine.status.diff import changed_entries
+from dagwright.engine.status.reasons import Reason
 from dagwright.kube.cache import Key, key_of
 from dagwright.kube.queue import WorkQueue
 from dagwright.operator.allocators.pool_slots import Pools
@@ -148,8 +149,32 @@ class Metrics(Collector):
             for key, runs in live.items()
         )
         yield _gauge("late_runs", "Unfinished runs that have passed a lateAfter.", _PIPELINE, late)
+        waiting = ((key, sum(map(_waits_for_data, runs))) for key, runs in live.items())
+        yield _gauge("runs_waiting_for_data", "Queued runs whose datasets do not cover them.", _PIPELINE, waiting)
         stalled = ((key, sum(map(_is_stalled, runs))) for key, runs in live.items())
         yield _gauge("stalled_runs", "Runs that cannot start until something is put right.", _PIPELINE, stalled)
+
+    def _dataset_metrics(self) -> Iterator[Metric]:
+        statuses = {key_of(dataset): dataset.get("status", {}) for dataset in self._cluster.datasets.all()}
+
+        def gauge(name: str, help_text: str, field: str, measure: Callable[[Any], float]) -> Metric:
+            samples = ((key, measure(status[field])) for key, status in statuses.items() if field in status)
+            return _gauge(f"dataset_{name}", help_text, ("namespace", "dataset"), samples)
+
+        yield gauge("last_update_timestamp_seconds", "When it was last updated.", "lastUpdate", _seconds)
+        yield gauge("fresh", "Whether its newest data is within freshWithin.", "freshness", "Fresh".__eq__)
+        yield gauge(
+            "covered_until_timestamp_seconds",
+            "Where its coverage ends.",
+            "covered",
+            lambda each: _seconds(each[-1]["end"]),
+        )
+        yield gauge(
+            "stale_from_timestamp_seconds",
+            "Where its first stale interval starts.",
+            "stale",
+            lambda each: _seconds(each[0]["start"]),
+        )
 
     def collect(self) -> Iterator[Metric]:
         yield _gauge("leader", "Whether this replica is the one at work.", (), [((), self.leading)])
@@ -160,6 +185,7 @@ class Metrics(Collector):
         if not self.leading:
             return
         yield from self._pipeline_metrics()
+        yield from self._dataset_metrics()
         failing = self._errors.counts().items()
         yield _gauge("recurring_errors", "Objects that keep failing to reconcile.", ("namespace", "resource"), failing)
         pools = {key_of(pool): pool["spec"]["slots"] for pool in self._cluster.pools.all()}
@@ -189,6 +215,10 @@ class Metrics(Collector):
             yield _gauge(
                 "archive_backlog", "Pods and runs that wait for the archive.", (), [((), self.archive_backlog())]
             )
+
+
+def _waits_for_data(run: Json) -> bool:
+    return bool(run.get("status", {}).get("reason") == Reason.WAITING_FOR_DATASET)
 
 
 def _is_stalled(run: Json) -> bool:

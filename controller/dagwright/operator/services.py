@@ -12,6 +12,8 @@ from dagwright.operator.allocators.threads import Threads
 from dagwright.operator.archiver.archiver import Archiver
 from dagwright.operator.caches.catalog import Catalog
 from dagwright.operator.caches.cluster import Cluster
+from dagwright.operator.caches.datasets import Datasets
+from dagwright.operator.caches.lineage import Lineage
 from dagwright.operator.caches.platforms import Platforms
 from dagwright.operator.caches.revisions import Revisions
 from dagwright.operator.caches.states import States
@@ -22,6 +24,7 @@ from dagwright.operator.housekeeping.workspaces import Workspaces
 from dagwright.operator.metrics import Metrics
 from dagwright.operator.reconcilers.deletion import Finalizers
 from dagwright.operator.reconcilers.errors import RecurringErrors
+from dagwright.operator.reconcilers.publishing import Publisher
 from dagwright.operator.reports import Reports
 
 
@@ -33,6 +36,9 @@ class Services:
         self.catalog = Catalog(cluster, self.threads)
         self.states = States(cluster)
         self.run_slots = RunSlots(cluster, self.catalog, self.states)
+        self.datasets = Datasets(cluster, self.catalog)
+        self.lineage = Lineage(cluster, self.catalog, self.datasets, self.states, self.run_slots)
+        self.publisher = Publisher(cluster, self.catalog, self.datasets)
         self.preparations = Preparations(cluster)
         self.revisions = Revisions(cluster, self.threads)
         self.platforms = Platforms(cluster)
@@ -42,9 +48,10 @@ class Services:
         self.run_queue = WorkQueue("PipelineRun", cluster.now)
         self._making: WeakValueDictionary[Key, asyncio.Lock] = WeakValueDictionary()
         self.pool_queue = WorkQueue("Pool", cluster.now)
+        self.dataset_queue = WorkQueue("Dataset", cluster.now)
         self.pools = Pools(cluster, self.run_queue.add, self.pool_queue.add)
         self.reports = Reports(cluster, self.run_queue.add)
-        queues = self.pipeline_queue, self.backfill_queue, self.run_queue, self.pool_queue
+        queues = self.pipeline_queue, self.backfill_queue, self.run_queue, self.pool_queue, self.dataset_queue
         self.metrics = Metrics(cluster, self.pools, self.reports, self.errors, queues, self.store)
         self.archiver = Archiver(cluster, self.store, self.catalog, self.revisions, self.run_queue, self.metrics)
         self.finished_pods = FinishedPods(cluster, self.archiver)

@@ -43,11 +43,11 @@ class Posted(BaseModel, strict=True, extra="forbid", defer_build=True):
 
 
 def is_worth_a_report(definition: Definition, instance: Instance, task: Task) -> bool:
-    """Tells whether another task waits for this one. Only then does the token's volume, at 0.3 s, pay.
+    """Tells whether another task or pipeline waits for this one. Only then is the token's volume worth its 0.3 s.
 
     A run's last tasks so end with the kubelet's word, and with it their logs can be read.
     """
-    is_awaited = instance.is_preparation or instance.node in definition.followed_by_work
+    is_awaited = instance.is_preparation or bool(task.produces) or instance.node in definition.followed_by_work
     return task.has_python and not task.sensor and not instance.is_item and is_awaited
 
 

@@ -8,9 +8,11 @@ from datetime import UTC, datetime
 from dagwright.api import names
 from dagwright.api.backfill import BackfillSpec, BackfillStatus
 from dagwright.api.fields import Json
+from dagwright.api.pipeline import PipelineStatus
 from dagwright.api.problems import Invalid, parse
 from dagwright.api.run import Trigger
 from dagwright.api.state import PipelineStateSpec, spec_of_state
+from dagwright.engine.datasets.staleness import Flow
 from dagwright.engine.definition.extends import flatten
 from dagwright.engine.definition.outline import Outline, outline_of
 from dagwright.engine.definition.params import resolve_params, typed_params
@@ -67,8 +69,9 @@ async def past_of(session: Session, pipeline: str) -> engine.Past:
         if "finishedAt" not in status
     }
     spec = spec_of_state(state) if state else PipelineStateSpec()
-    lost = lost_tick(spec, await session.client.get(PIPELINES, session.namespace, pipeline) or {})
-    return engine.Past(spec, lambda start, end: in_progress, lost)
+    body = await session.client.get(PIPELINES, session.namespace, pipeline) or {}
+    flow = Flow(stale=PipelineStatus.model_validate(body.get("status", {})).packed_stale)
+    return engine.Past(spec, lambda start, end: in_progress, lost_tick(spec, body), flow)
 
 
 @dataclass(frozen=True)
@@ -79,9 +82,10 @@ class NewBackfill:
 
     def dates(self, past: engine.Past) -> Iterator[tuple[datetime, str, bool]]:
         """Yields each date, how it has gone so far, and whether it would run."""
+        rerun = self.manifest["spec"]["rerun"]
         for date in engine.remaining(self.status, self.timetable):
-            outcome = past.of(date, self.timetable)
-            yield date.astimezone(self.timetable.zone), outcome, engine.wants(self.manifest["spec"]["rerun"], outcome)
+            outcome = past.as_seen_by(rerun, date, self.timetable)
+            yield date.astimezone(self.timetable.zone), outcome, engine.wants(rerun, outcome)
 
 
 def new_backfill(
@@ -99,6 +103,7 @@ def new_backfill(
     manifest = _manifest("Backfill", pipeline, fields | {k: v for k, v in given.items() if v is not None}, 40)
     spec = parse(BackfillSpec, manifest["spec"])
     resolve_params(outline.params, spec.params)
+    engine.check_rerun(spec, outline.needs)
     status = engine.begun(BackfillStatus(), spec, outline.timetable, datetime.now(UTC))
     assert outline.timetable
     return NewBackfill(manifest, status, outline.timetable)

@@ -57,6 +57,11 @@ class Session:
     # These ConfigMaps came with a stored run, and are read in place of the cluster's.
     stored_maps: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
+    def elsewhere(self, namespace: str) -> "Session":
+        if namespace == self.namespace:
+            return self
+        return Session(self.client, namespace, re.sub(r" -n \S+", "", self.flags) + f" -n {namespace}")
+
     async def names_of(self, resource: Resource) -> list[str]:
         listed = self.client.list(resource, self.namespace, metadata_only=True)
         return [each["metadata"]["name"] async for each in listed]

@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 from dagwright.api import names
 from dagwright.api.fields import Json, compact_json
+from dagwright.api.needs import key_in
 from dagwright.api.packing import unpacked
 from dagwright.api.positions import END, digits_of
 from dagwright.api.run import FINAL, Awaited, Phase, PipelineRunStatus, RunPhase, TaskStatus
 from dagwright.engine.schedule.dates import shown
 from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.path import Path
-from dagwright.kube.client import PIPELINES, POOLS, RUNS
+from dagwright.kube.client import PIPELINES, POOLS, RUNS, ApiError
+from dagwright.remote import missing_data
 from dagwright.remote.attempts import Wanted
 from dagwright.remote.edges import edges_of
 from dagwright.remote.entries import entry_at, path_of
@@ -43,12 +45,14 @@ class Verdict(NamedTuple):
     status: Json
     # This finds the run again, as in `FoundRun`.
     handle: str
+    namespace: str
 
 
 class Culprit(NamedTuple):
     handle: str
     path: str
     entry: TaskStatus
+    namespace: str
 
 
 class Tail(NamedTuple):
@@ -94,18 +98,22 @@ class Inquiry:
         return self._of_run(found.run, task)
 
     async def _of_run(self, run: Json, task: str | None = None) -> Findings:
-        if (name := self._handle(run)) in self._visited or len(self._visited) >= _LONGEST_CHAIN:
+        if (uid := run["metadata"]["uid"]) in self._visited or len(self._visited) >= _LONGEST_CHAIN:
             return
-        self._visited.add(name)
+        self._visited.add(uid)
+        name = self._handle(run)
         is_stored = run["metadata"]["uid"] in self._stored
         run = run if is_stored else await with_error(self._session, run)
         # Parsing all of a large run takes long.
         if is_plain_success(written := unpacked(run["status"])) and not task:
-            yield Verdict(run["metadata"]["name"], run["status"], name)
+            yield Verdict(run["metadata"]["name"], run["status"], name, self._session.namespace)
+            if "reads" in written:
+                async for finding in self._of_leads(missing_data.of_staleness(self._session, run)):
+                    yield finding
             return
         status = PipelineRunStatus.model_validate(written)
         paths = [(await entry_at(self._session, status, path_of(status, task))).path] if task else []
-        yield Verdict(run["metadata"]["name"], run["status"], name)
+        yield Verdict(run["metadata"]["name"], run["status"], name, self._session.namespace)
         if status.error and not is_stored:
             yield self._kubectl("describe", f"dwr/{name}", note="it goes on by itself once that error is put right")
         if status.error and status.phase is None:
@@ -134,7 +142,7 @@ class Inquiry:
     async def of_backfill(self, backfill: Json) -> Findings:
         """Follows its earliest run that is under way, or else its earliest that failed."""
         metadata, status = backfill["metadata"], (await with_error(self._session, backfill))["status"]
-        yield Verdict(name := f"backfill/{metadata['name']}", status, name)
+        yield Verdict(name := f"backfill/{metadata['name']}", status, name, self._session.namespace)
         runs = [
             run
             for run in await self._session.runs_of(backfill["spec"]["pipeline"])
@@ -184,11 +192,44 @@ class Inquiry:
             async for finding in self._of_run(holder):
                 yield finding
 
+    async def _of_leads(self, leads: AsyncIterator[missing_data.Lead]) -> Findings:
+        async for lead in leads:
+            if isinstance(lead, missing_data.Command):
+                yield Fix(shlex.join(lead.words) + self._session.flags, lead.note)
+            elif isinstance(lead, missing_data.Owed):
+                async for finding in self._of_runs_for(Awaited(pipeline=lead.pipeline, date=lead.date), is_owed=True):
+                    yield finding
+            else:
+                yield lead
+
+    def of_dataset(self, name: str) -> Findings:
+        return self._of_leads(missing_data.of_dataset(self._session, name))
+
+    async def _of_missing_data(self, dataset: str, first: datetime) -> Findings:
+        reader = self._session.namespace
+        namespace, name = key_in(reader, dataset)
+        there = Inquiry(self._session.elsewhere(namespace))
+        there._visited = self._visited
+        try:
+            async for finding in there._of_leads(missing_data.leads(there._session, name, reader, first)):
+                yield finding
+        except ApiError as error:
+            if error.code != 403 or namespace == reader:
+                raise
+            yield f"you may not look further in {namespace}; ask its owners about {name} at {shown(first)}"
+
     async def _not_started(self, run: Json, status: PipelineRunStatus) -> Findings:
         name, pipeline, awaited = run["metadata"]["name"], run["spec"]["pipeline"], status.waits_for or Awaited()
         if status.reason in (Reason.WAITING_FOR_RUN_SLOT, Reason.WAITING_FOR_SAME_DATE):
             async for finding in self._of_slot_holders(run, awaited.run):
                 yield finding
+        elif awaited.dataset and awaited.date:
+            async for finding in self._of_missing_data(awaited.dataset, awaited.date):
+                yield finding
+            if status.finished_at:
+                yield self._clear(run, "--all", note="queue it again")
+        elif status.reason == Reason.PAUSED:
+            yield self._ours("resume", pipeline)
         elif awaited.config_map:
             note = "the run then starts by itself"
             yield self._kubectl("create", "configmap", awaited.config_map, "--from-literal=KEY=VALUE", note=note)
@@ -222,7 +263,7 @@ class Inquiry:
                 async for finding in self._of_task(run, status, each):
                     yield finding
             return
-        yield Culprit(name, str(path), entry)
+        yield Culprit(name, str(path), entry, self._session.namespace)
         if entry.phase not in (Phase.PENDING, Phase.SUCCEEDED) and (
             entry.pod or (path.indexes and entry.phase is Phase.FAILED)
         ):
@@ -337,6 +378,14 @@ class Inquiry:
             yield self._kubectl("apply", "-f", "FILE", note=f"with the Pipeline {pipeline} in it")
             yield self._ours("mark", waiter, str(path), "failed", note="if that name is wrong")
             return
+        async for finding in self._of_runs_for(awaited):
+            yield finding
+
+    async def _of_runs_for(self, awaited: Awaited, *, is_owed: bool = False) -> Findings:
+        """With `is_owed`, a dataset lacks what the run of that date was to write."""
+        session, pipeline, date = self._session, awaited.pipeline, awaited.date
+        if not (pipeline and date):
+            return
         every = await session.runs_of(pipeline)
         runs = [
             each
@@ -365,3 +414,6 @@ class Inquiry:
             return
         async for finding in self._of_run(runs[-1]):
             yield finding
+        if is_owed and runs[-1]["status"]["phase"] == RunPhase.SUCCEEDED:
+            yield "that run covered nothing: the task that produces the dataset was skipped or failed, or ran too early"
+            yield self._ours("trigger", pipeline, "--date", shown(date))

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.positions import END, digits_of, position_of, uid_at
-from dagwright.api.run import Trigger
+from dagwright.api.run import BY_INTERVAL
 from dagwright.store.objects import Objects, checked_key
 
 # A position's month, day and hour end after this many digits.
@@ -38,7 +38,7 @@ def _timeline(pipeline: str | None, phase: str) -> str:
 
 def _depth(status: Json) -> int:
     """Chooses how finely a pipeline's folders are divided. A daily pipeline must not cost a folder for each run."""
-    if status.get("trigger") not in (Trigger.SCHEDULE, Trigger.BACKFILL) or "standsUntil" not in status:
+    if status.get("trigger") not in BY_INTERVAL or "standsUntil" not in status:
         return _DAY
     gap = datetime.fromisoformat(status["standsUntil"]) - datetime.fromisoformat(status["logicalDate"])
     return _MONTH if gap >= timedelta(hours=1) else _DAY if gap >= timedelta(minutes=1) else _HOUR

@@ -66,25 +66,32 @@ def ago(value: str | datetime | None) -> Markup:
     return Markup('<time datetime="{}" title="{}">{}</time>').format(_moment(value).isoformat(), date(value), words)
 
 
-def _cron_and_zone(summary: str) -> tuple[str, str]:
-    """Splits a Pipeline's `status.schedule` into the schedule and its time zone."""
-    words, count = summary.split(), 1 if summary.startswith("@") else 2 if summary.startswith("every ") else 5
-    return " ".join(words[:count]), "".join(words[count:]) or "UTC"
+def _parts_of(summary: str) -> tuple[list[str], str, str]:
+    """Splits a Pipeline's `status.schedule` into its crons or its `every`, its time zone, and what it excepts."""
+    ticks, _, excepted = summary.partition(", except ")
+    *others, last = ticks.split("; ")
+    words, count = last.split(), 1 if last.startswith("@") else 2 if last.startswith("every ") else 5
+    return [*others, " ".join(words[:count])], "".join(words[count:]) or "UTC", excepted
 
 
 def zone_in(summary: str | None) -> tzinfo:
-    return parse_zone(_cron_and_zone(summary or "")[1], ())
+    return parse_zone(_parts_of(summary or "")[1], ())
+
+
+def _cron_in_words(cron: str) -> str:
+    try:
+        return cron[1:].capitalize() if cron.startswith("@") else in_words(cron)
+    except ValueError:
+        return cron
 
 
 def schedule_in_words(summary: str | None) -> str:
-    cron, zone = _cron_and_zone(summary or "")
-    if not cron or cron.startswith("every "):
-        return (cron or "when triggered").capitalize()
-    try:
-        description = cron[1:].capitalize() if cron.startswith("@") else in_words(cron)
-    except ValueError:
-        description = cron
-    return f"{description} ({zone})"
+    crons, zone, excepted = _parts_of(summary or "")
+    if not crons[0] or crons[0].startswith("every "):
+        words = (crons[0] or "when triggered").capitalize()
+    else:
+        words = f"{'; '.join(map(_cron_in_words, crons))} ({zone})"
+    return words + f", except {excepted}" * bool(excepted)
 
 
 def markdown(text: str) -> Markup:

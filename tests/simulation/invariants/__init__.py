@@ -15,10 +15,10 @@ from tests.simulation.record import path_of_child
 class Invariants:
     """Tells every check of each thing that happens."""
 
-    def __init__(self, world):
+    def __init__(self, world, instead=()):
         self._world = world
         kinds = Attempts, Runs, Definitions, Inputs, Teardowns, Children, Callbacks, Backfills
-        self._checks = [kind(world) for kind in kinds]
+        self._checks = [kind(world) for kind in instead or kinds]
         world.server.watchers.append(self._changed)
 
     def tell(self, event, *args):

@@ -64,8 +64,10 @@ class TaskFunction(Declared, Generic[F]):
         return self._task(self._name(), ("{{ item }}", *args), kwargs, for_each=for_each_of(items, max_active))
 
     def callback(self, *args: Any, **kwargs: Any) -> Task:
-        """Returns the call as a task with no name, for use in `callbacks`."""
+        """Returns the call as a task with no name, for use in `callbacks` or in a `Poll`."""
         return self._task(None, args, kwargs)
+
+    check = callback
 
 
 @overload

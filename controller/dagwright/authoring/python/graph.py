@@ -38,11 +38,16 @@ class Reading:
     def __init__(self, file: str) -> None:
         self.file = file
         self.pipelines: list[BasePipeline] = []
+        self.datasets: list[BaseDataset] = []
 
     def frames(self) -> Iterator[tuple[str, str, int]]:
         frame: FrameType | None = sys._getframe()
         while frame := frame and frame.f_back:
             yield frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno
+
+    def is_in_the_file(self) -> bool:
+        """Tells whether the file itself is running. What an imported module makes does not belong to it."""
+        return next((file for file, scope, _ in self.frames() if scope == "<module>"), None) == self.file
 
     def line(self) -> int:
         return next((line for file, _, line in self.frames() if file == self.file), 1)
@@ -281,6 +286,14 @@ def _join(upstream: list[Task], downstream: list[Task]) -> None:
             after.graph.pipeline.arrows.append(Edge(before, after, line))
 
 
+class BaseDataset:
+    def __init__(self, name: str, fields: Mapping[str, Any]) -> None:
+        self.name, self.fields, self.line = name, dict(fields), _line()
+        # With no more than a name and a namespace, it only refers to a dataset.
+        if self.fields.keys() - {"namespace"} and (reading := READING.get()) and reading.is_in_the_file():
+            reading.datasets.append(self)
+
+
 class BasePipeline:
     def __init__(self, name: str, fields: Mapping[str, Any]) -> None:
         self.name, self.fields, self.line = name, dict(fields), _line()
@@ -291,10 +304,8 @@ class BasePipeline:
         self.placeholders: dict[str, Output] = {}
         # These functions were given `teardown` at these lines, and have not been called yet.
         self.uncalled_teardowns: dict[object, int] = {}
-        # A pipeline that an imported module makes does not belong to the file that is being read.
-        if reading := READING.get():
-            module = next((file for file, scope, _ in reading.frames() if scope == "<module>"), None)
-            reading.pipelines += [self] * (module == reading.file)
+        if (reading := READING.get()) and reading.is_in_the_file():
+            reading.pipelines.append(self)
 
     def __enter__(self) -> Self:
         self.graph.open()

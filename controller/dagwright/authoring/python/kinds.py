@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from dagwright.authoring.python.graph import BaseGroup, BasePipeline, Task
+from dagwright.authoring.python.graph import BaseDataset, BaseGroup, BasePipeline, Task
 
 # A pod imports this module, perhaps in Python 3.9, and has no use for the types.
 if TYPE_CHECKING:
@@ -89,7 +89,9 @@ if TYPE_CHECKING:
         env: Mapping[str, str | float | Output] | Sequence[EnvVarFields]
         resources: ResourcesFields
         pod_template: Mapping[str, Any]
+        remember: str
         extends: str
+        produces: Sequence[str | Dataset]
         teardown: bool | Node | str | Sequence[Node | str] | TeardownFields
 
     class ContainerFields(TaskFields, total=False):
@@ -199,11 +201,17 @@ if TYPE_CHECKING:
         templating: bool
         max_active: int
         extends: str
+        produces: Sequence[str | Dataset]
         teardown: bool | Node | str | Sequence[Node | str] | TeardownFields
 
+    class ExceptFields(TypedDict, total=False):
+        holidays: Sequence[str | Output]
+        dates: Sequence[str | date]
+
     class ScheduleFields(TypedDict, total=False):
-        cron: str | Output
+        cron: Sequence[str | Output]
         every: str | timedelta
+        except_: ExceptFields
         time_zone: str | Output
         start_date: str | date
         end_date: str | date
@@ -240,7 +248,10 @@ if TYPE_CHECKING:
     class PipelineFields(TypedDict, total=False):
         description: str | Output
         extends: str | Output
-        schedule: ScheduleFields | str | timedelta
+        schedule: ScheduleFields | Sequence[str] | timedelta
+        needs: Sequence[str | Dataset | NeedFields]
+        when_stale: Literal["Mark", "Rerun"]
+        triggers: Sequence[TriggerSpecFields | Poll]
         paused: bool
         max_active_runs: int
         history: HistoryFields
@@ -261,6 +272,41 @@ if TYPE_CHECKING:
         namespace: str
         labels: Mapping[str, str]
         annotations: Mapping[str, str]
+
+    class DatasetFields(TypedDict, total=False):
+        description: str | Output
+        uri: str | Output
+        fresh_within: str | timedelta
+        shared_with: Sequence[str | Output]
+        time_zone: str | Output
+        namespace: str
+        labels: Mapping[str, str]
+        annotations: Mapping[str, str]
+
+    class PollFields(TypedDict, total=False):
+        name: str | Output
+        keep_ids: str | timedelta
+
+    class NeedFields(TypedDict, total=False):
+        dataset: str | Dataset
+        offset: str | timedelta
+        timeout: str | timedelta
+
+    class DatasetsTriggerFields(TypedDict, total=False):
+        all: Sequence[str | Dataset]
+        any: Sequence[str | Dataset]
+
+    class WebhookFields(TypedDict, total=False):
+        token_sha256: Sequence[str | Output]
+        id: str | Output
+        params: Mapping[str, Any]
+
+    class TriggerSpecFields(TypedDict, total=False):
+        name: str | Output
+        datasets: DatasetsTriggerFields
+        webhook: WebhookFields
+        poll: Mapping[str, Any]
+        keep_ids: str | timedelta
 
 
 def _task(kind: str, own: str, fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -374,6 +420,23 @@ class Group(BaseGroup):
 
     def __init__(self, name: str, /, **fields: Unpack[GroupFields]) -> None:
         super().__init__(name, fields)
+
+
+class Dataset(BaseDataset):
+    """Name it in `produces`, `needs` and triggers. If it has fields, it is built as a Dataset too."""
+
+    def __init__(self, name: str, /, **fields: Unpack[DatasetFields]) -> None:
+        super().__init__(name, fields)
+
+
+class Poll(dict[str, Any]):
+    """A trigger that runs a task with no name now and then, and starts a run for each event that it lists."""
+
+    def __init__(self, check: Task, /, *, interval: str | timedelta = "1m", **fields: Unpack[PollFields]) -> None:
+        if not isinstance(check, Task) or check.name is not None:
+            raise TypeError("Poll takes a task with no name, such as Bash(script=...) or function.check(...)")
+        check.fields["interval"] = interval
+        super().__init__(fields, poll=check)
 
 
 class Pipeline(BasePipeline):

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from dagwright.api import names
 from dagwright.api import task as models
+from dagwright.api.dataset import DatasetSpec
 from dagwright.api.fields import Json
 from dagwright.api.pipeline import PipelineSpec
 from dagwright.authoring.project.ignoring import CannotShip
@@ -19,6 +20,7 @@ from dagwright.authoring.python.edges import Parents, parents_of
 from dagwright.authoring.python.files import files_for, given_files
 from dagwright.authoring.python.graph import (
     PLACEHOLDER,
+    BaseDataset,
     BaseGroup,
     BasePipeline,
     Edge,
@@ -33,6 +35,27 @@ from dagwright.authoring.python.values import written
 from dagwright.authoring.writing import BuildOptions
 from dagwright.engine.definition.merge import merge
 from dagwright.runner.functions import Use
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, Path | str):
+        return str(value)
+    raise TypeError(f"a {type(value).__name__} cannot be written in a manifest; pass text, numbers, lists or dicts")
+
+
+def _metadata_of(name: str, fields: Json) -> Json:
+    """Takes the metadata out of the fields."""
+    return {"name": name} | {key: fields.pop(key) for key in ("namespace", "labels", "annotations") if key in fields}
+
+
+def manifest_of_dataset(dataset: BaseDataset) -> Json:
+    """Raises Misuse."""
+    metadata = _metadata_of(dataset.name, fields := dict(dataset.fields))
+    try:
+        spec = written(fields, DatasetSpec, _as_text)
+    except (TypeError, ValueError) as error:
+        raise Misuse(dataset.line, str(error)) from None
+    return {"apiVersion": names.API_VERSION, "kind": "Dataset", "metadata": metadata, "spec": spec}
 
 
 class _Writer:
@@ -65,11 +88,16 @@ class _Writer:
         if isinstance(value, Task) and value.name is None:
             self.bodies.add(value)
             return self.fields(value.fields, models.Task, value.line, reader)
+        if isinstance(value, BaseDataset):
+            namespace = value.fields.get("namespace")
+            return (
+                value.name
+                if namespace in (None, self._pipeline.fields.get("namespace"))
+                else f"{namespace}/{value.name}"
+            )
         if isinstance(value, Output):
             return f"{{{{ {self._expression(value, reader)} }}}}"
-        if isinstance(value, Path | str):
-            return self._text(str(value), reader)
-        raise TypeError(f"a {type(value).__name__} cannot be written in a manifest; pass text, numbers, lists or dicts")
+        return self._text(_as_text(value), reader)
 
     def _text(self, text: str, reader: Reader) -> str:
         # A template that stands alone would keep its type, and an f-string must give text.
@@ -132,7 +160,7 @@ def manifest_of(pipeline: BasePipeline, code: Code, build: BuildOptions | None) 
     for function, line in pipeline.uncalled_teardowns.items():
         raise Misuse(line, f"{function} is meant as a teardown, but is never called; add () to make it a task")
     fields, writer = dict(pipeline.fields), _Writer(pipeline, code)
-    metadata = {key: fields.pop(key) for key in ("namespace", "labels", "annotations") if key in fields}
+    metadata = _metadata_of(pipeline.name, fields)
     given = fields.pop("files", {})
     bodies = {
         task: writer.fields(task.fields, models.Task, task.line, Reader(task)) for task in _every_task(pipeline.graph)
@@ -155,7 +183,7 @@ def manifest_of(pipeline: BasePipeline, code: Code, build: BuildOptions | None) 
     manifest = {
         "apiVersion": names.API_VERSION,
         "kind": "Pipeline",
-        "metadata": {"name": pipeline.name} | metadata,
+        "metadata": metadata,
         "spec": spec | {key: value for key, value in (("files", shipment.files), ("tasks", tasks)) if value},
     }
     return manifest, shipment.warnings

@@ -12,7 +12,7 @@ from dagwright.authoring.project.loading import load
 from dagwright.authoring.python.code import Code
 from dagwright.authoring.python.functions import TaskFunction
 from dagwright.authoring.python.graph import READING, BaseGroup, Graph, Misuse, Reading, Task
-from dagwright.authoring.python.manifests import manifest_of
+from dagwright.authoring.python.manifests import manifest_of, manifest_of_dataset
 from dagwright.authoring.writing import BuildOptions
 from dagwright.runner.functions import USES
 
@@ -63,12 +63,13 @@ def _task_lines(graph: Graph, at: FieldPath) -> Iterator[tuple[FieldPath, int]]:
 
 
 def read_python(file: FilePath, build: BuildOptions | None = None) -> Iterator[Document]:
-    """Runs the file and yields a document for each of its Pipelines. Raises Unreadable."""
+    """Runs the file and yields a document for each of its Datasets and Pipelines. Raises Unreadable."""
     whole = file.resolve()
     token = READING.set(reading := Reading(str(whole)))
     try:
         code = Code(load(Layout.of(whole)), USES)
         manifests = [manifest_of(pipeline, code, build) for pipeline in reading.pipelines]
+        datasets = [(manifest_of_dataset(dataset), _Lines([((), dataset.line)])) for dataset in reading.datasets]
     except Misuse as misuse:
         raise Unreadable(file, misuse.line, str(misuse)) from None
     except (Exception, SystemExit) as error:
@@ -76,6 +77,7 @@ def read_python(file: FilePath, build: BuildOptions | None = None) -> Iterator[D
     finally:
         READING.reset(token)
         USES.clear()
+    yield from (Document(file, manifest, lines.__getitem__, []) for manifest, lines in datasets)
     for pipeline, (manifest, warnings) in zip(reading.pipelines, manifests, strict=True):
         lines = _Lines([((), pipeline.line), *_task_lines(pipeline.graph, ("spec",))])
         yield Document(

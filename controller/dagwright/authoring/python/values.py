@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
 from dagwright.api.fields import format_duration
+from dagwright.api.needs import Need
 from dagwright.api.params import Param
 from dagwright.api.problems import bare_type
 from dagwright.api.schedule import Schedule
@@ -37,8 +38,10 @@ def _in_start_dates_zone(schedule: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _spelt_out(value: Any, wanted: Any) -> Any:
     """Expands a short form, such as `schedule="@daily"`, into the manifest's full form."""
-    if wanted is Schedule and isinstance(value, str | timedelta):
-        return {"cron" if isinstance(value, str) else "every": value}
+    if wanted is Schedule and isinstance(value, str | list | tuple | timedelta):
+        return {"every" if isinstance(value, timedelta) else "cron": value}
+    if wanted is Need and isinstance(value, Mapping) and isinstance(offset := value.get("offset"), timedelta):
+        return {**value, "offset": ("-" if offset < timedelta() else "+") + format_duration(abs(offset))}
     if wanted is Schedule and isinstance(value, Mapping):
         return _in_start_dates_zone(value)
     if wanted is Param and not isinstance(value, Mapping):
@@ -58,7 +61,10 @@ def written(value: Any, annotation: Any, other: Callable[[Any], Any]) -> Any:
     if isinstance(value, Mapping) and isinstance(wanted, type) and issubclass(wanted, BaseModel):
         types = {name: field.annotation for name, field in wanted.model_fields.items()}
         given = ((key, each) for key, each in value.items() if each is not None)
-        return {to_camel(key) if "_" in key else key: written(each, types.get(key, Any), other) for key, each in given}
+        return {
+            to_camel(key.rstrip("_")) if "_" in key else key: written(each, types.get(key, Any), other)
+            for key, each in given
+        }
     if isinstance(value, Mapping):
         if odd := [key for key in value if not isinstance(key, str)]:
             raise TypeError(f"the key {odd[0]!r} is not text, as JSON's keys must be")

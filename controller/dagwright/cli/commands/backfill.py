@@ -13,11 +13,12 @@ from dagwright.cli.options import cluster_options, param_option
 @click.option("--to", "end", metavar="DATE", required=True, help="The latest. A date alone includes its whole day.")
 @click.option(
     "--rerun",
-    type=click.Choice(["missing", "failed", "all"], case_sensitive=False),
+    type=click.Choice(["missing", "failed", "stale", "all"], case_sensitive=False),
     default="missing",
     show_default=True,
-    help="Run the dates that never ran, also those that failed, or all.",
+    help="Run the dates that never ran, also those that failed, only the stale ones, or all.",
 )
+@click.option("--downstream", is_flag=True, help="Then run again all that this makes stale, down the whole lineage.")
 @click.option("--max-active-runs", type=click.IntRange(1), help="How many runs at once. Default: as in the Pipeline.")
 @param_option
 @click.option("--dry-run", is_flag=True, help="Show which dates would run, and create nothing.")

@@ -132,6 +132,28 @@ def store(context: str | None, log_level: str, log_format: str, **options: Any) 
 
 
 @click.command()
+@click.option("--listen", required=True, metavar="HOST:PORT", callback=_address, help="Serve HTTP there.")
+@_namespaces
+@context_option
+@_log_level
+@_log_format
+def webhooks(
+    listen: tuple[str, int], namespaces: tuple[str, ...], context: str | None, log_level: str, log_format: str
+) -> None:
+    """Run the receiver of webhooks."""
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    from dagwright.cli.cluster import against_cluster
+    from dagwright.runner.protocol import TaskError
+    from dagwright.webhooks.main import serve
+
+    _set_up_logging(log_level, log_format)
+    try:
+        against_cluster(context, None, lambda session: serve(session.client, listen, namespaces))
+    except TaskError as error:
+        raise click.ClickException(str(error)) from None
+
+
+@click.command()
 @_namespaces
 @_role_binding
 @click.option(

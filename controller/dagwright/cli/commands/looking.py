@@ -10,7 +10,7 @@ from dagwright.cli.options import cluster_options
 
 @click.command()
 @click.argument(
-    "words", nargs=-1, metavar="[pipelines|runs|backfills|pools] [NAME] [TASK]", shell_complete=completion.runs
+    "words", nargs=-1, metavar="[pipelines|runs|backfills|datasets|pools] [NAME] [TASK]", shell_complete=completion.runs
 )
 @click.option("-o", "--output", type=click.Choice(["json", "yaml"]), help="Print the resources themselves.")
 @click.option("-w", "--watch", is_flag=True, help="Show it again at each change. For one run, until it ends.")
@@ -36,7 +36,7 @@ def get(
     namespace: str | None,
     **chosen: Any,
 ) -> None:
-    """List pipelines, runs, backfills or pools, or show a run's tasks.
+    """List pipelines, runs, backfills, datasets or pools, or show a run's tasks.
 
     A NAME alone is a run, or a Pipeline whose runs to list. TASK is any path in a run, such as customer[3].load.
     Runs that have left the cluster come from the store, where a run's UID also finds it.
@@ -56,7 +56,7 @@ def get(
 def why(run: str, task: str | None, context: str | None, namespace: str | None) -> None:
     """Find the first cause of a failed or stuck run, and its fix.
 
-    RUN may also be a Pipeline, or backfill/NAME. With TASK, it looks only at that path.
+    RUN may also be a Pipeline, backfill/NAME or dataset/NAME. With TASK, it looks only at that path.
     """
     from dagwright.cli import explaining
     from dagwright.cli.cluster import against_cluster

@@ -36,6 +36,10 @@ from dagwright.cli.options import EXISTING_PATH, cluster_options, local_run_opti
     "--from", "origin", metavar="RUN", help="Give the task of --only the inputs that it had in this run of a cluster."
 )
 @cluster_options
+@click.option(
+    "--poll", metavar="[NAME]", is_flag=False, flag_value="", help="Run one check of the poll, and list its events."
+)
+@click.option("--cursor", metavar="JSON", help="The cursor that the check of --poll is given.")
 @click.option("--pdb", is_flag=True, help="Start the debugger where a python task raises an exception.")
 @click.option("--approve", "approved", metavar="TASK", multiple=True, help="Approve an approval task.")
 @click.option(
@@ -107,6 +111,10 @@ def run(
         only = (INDEX.sub("", only[0]),)
     elif context or namespace:
         raise click.UsageError("--namespace and --context are for --from; a local run uses no cluster")
+    if options["cursor"] is not None and options["poll"] is None:
+        raise click.UsageError("--cursor goes with --poll")
+    if origin and (options["state"] or options["poll"] is not None):
+        raise click.UsageError("--from gives the task its state, so it takes no --state or --poll")
     setup = set_up(file, adapt=adapt, code=code, replay=replay, **options)
     paths = (*mocks.keys() - {"*"}, *failures, *approved)
     setup.check_names(*(path if path in setup.facts.view.definition.nodes else INDEX.sub("", path) for path in paths))
@@ -121,6 +129,8 @@ def run(
         endings = dict.fromkeys(narrowing.others(definition, only, endings.keys()), rest) | endings
     if any(task.depends_on_past or task.wait_for_downstream for task in definition.tasks.values()):
         click.echo("note: earlier runs are known only on a cluster, so no task waits for the past here", err=True)
+    if definition.spec.needs:
+        click.echo("note: datasets are known only on a cluster, so the run does not wait for them here", err=True)
     with (
         Progress(list(definition.nodes), stderr=as_json) as progress,
         # With no terminal, a breakpoint would wait for ever.
@@ -132,6 +142,10 @@ def run(
             signal.signal(number, lambda *_: local.interrupt())
         status = local.run()
     progress.summarise(setup.facts.run.pipeline, status.to_json(), drawn_edges(definition.nodes.values()))
+    if (owner := definition.spec.polls_for) and options["poll"] is not None and status.phase == "Succeeded":
+        from dagwright.cli.local_poll import show_events
+
+        show_events(local.outputs(), setup.world.definition(owner), stderr=as_json)
     if kept_in:
         from dagwright.cli.exporting import write_all
 

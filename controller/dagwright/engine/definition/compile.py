@@ -1,6 +1,6 @@
 """Checks a Pipeline's spec in full, and makes it ready to run."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta, tzinfo
 from functools import cached_property
@@ -18,7 +18,9 @@ from dagwright.engine import effort
 from dagwright.engine.code.nodes import builder_of, checkout_of, code_problems
 from dagwright.engine.definition.extends import Layers
 from dagwright.engine.definition.graph import Graph, Node, take_apart
+from dagwright.engine.definition.links import link_problems
 from dagwright.engine.definition.parsing import TASK_STEPS, Parsed, Problems, TaskParser, parse_spec
+from dagwright.engine.definition.poller import POLL_TASK, as_a_poll_problem, poll_body_problems, poller_spec
 from dagwright.engine.definition.sharing import Once
 from dagwright.engine.definition.steps import within_the_limit
 from dagwright.engine.definition.validate import TaskChecks, spec_problems
@@ -42,11 +44,27 @@ class Definition:
     # These tell its size in memory: the values in its spec, and the work that went into merging and parsing them.
     values: int
     steps: int
+    # These are the names that its templates read, unless it was pinned.
+    names_read: Collection[str] = ()
 
     @cached_property
     def tasks(self) -> Mapping[str, Task]:
         """Returns the tasks that `status.tasks` has, which leaves out those within a `forEach`."""
         return {name: node.task for name, node in self.nodes.items() if not node.is_in_an_item}
+
+    @cached_property
+    def produces(self) -> Mapping[str, Sequence[str]]:
+        """Returns the tasks that write each dataset."""
+        found: dict[str, list[str]] = {}
+        for name, task in self.tasks.items():
+            for dataset in dict.fromkeys(task.produces):
+                found.setdefault(dataset, []).append(name)
+        return found
+
+    @cached_property
+    def remembers(self) -> Mapping[str, str]:
+        """Returns the name in `state` of each task that has one."""
+        return {name: task.remember for name, task in self.tasks.items() if task.remember}
 
     @cached_property
     def checkout(self) -> Node | None:
@@ -152,7 +170,8 @@ class _Compiler:
         if self._validating:
             self._check_size()
         self._spec, self._parsed = parse_spec(raw, self._tasks)
-        self._checks, self._templates = TaskChecks(self._spec), SharedTemplates(self._spec)
+        remembered = {each.task.remember for each in _with_members(self._parsed) if each.task.remember}
+        self._checks, self._templates = TaskChecks(self._spec), SharedTemplates(self._spec, remembered)
 
     def _check_size(self) -> None:
         # Each level is a value, so a spec with fewer cannot be too deep.
@@ -210,10 +229,22 @@ class _Compiler:
         _link(nodes)
         return callbacks
 
+    def _poll_problems(self) -> Iterator[Problem]:
+        for index, trigger in enumerate(self._spec.triggers):
+            try:
+                if trigger.poll:
+                    poller = _Compiler(poller_spec(self._raw, "pipeline", trigger)).definition()
+                    yield from poll_body_problems(poller.tasks[POLL_TASK], index)
+                    take_apart(poller.nodes.values())
+            except Invalid as invalid:
+                yield from (as_a_poll_problem(problem, index) for problem in invalid.problems)
+
     def definition(self) -> Definition:
         spec, parsed, problems, graph = self._spec, self._parsed, self._problems, None
         if self._validating:
             problems.add_some(spec_problems(spec, parsed, self._checks))
+            problems.add_some(link_problems(spec, [each.task for each in _with_members(parsed)]))
+            problems.add_some(self._poll_problems())
         with problems.collected():
             timetable = timetable_of(spec.schedule)
         with problems.collected():
@@ -227,7 +258,9 @@ class _Compiler:
             take_apart(nodes)
             raise
         by_name, sizes = {node.name: node for node in nodes}, (self._values, effort.spent() - self._started_at)
-        return Definition(spec, graph, by_name, timetable, zone_of(spec.schedule), callbacks, *sizes)
+        return Definition(
+            spec, graph, by_name, timetable, zone_of(spec.schedule), callbacks, *sizes, self._templates.names_read
+        )
 
 
 def define(raw: Json) -> Definition:

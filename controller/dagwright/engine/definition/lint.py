@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
-from dagwright.api.problems import Problem
+from dagwright.api.problems import Problem, listing
 from dagwright.api.task import UNSET
 from dagwright.engine import effort
 from dagwright.engine.definition.compile import Definition
@@ -18,6 +18,7 @@ from dagwright.runner.protocol import AIRFLOW_CALLABLE, OUTPUT_VARIABLE
 
 _SHORTEST_TTL = 600
 _MOST = 20
+_ONE_DAY = {"ds", "ds_nodash", "logical_date"}
 _A_TEMPLATE = re.compile(r"{{ *(ds|ts|logical_date|data_interval|params\.|outputs|macros)")
 _A_STATEMENT = re.compile(r"{%-? *(if|for|set) ")
 
@@ -30,8 +31,26 @@ def warnings_of(definition: Definition) -> list[Problem]:
         _doomed_joins(definition.graph),
         *(_doomed_joins(node.members) for node in definition.nodes.values() if node.members),
         _habits(definition),
+        _of_intervals(definition),
     )
     return [replace(problem, warning=True) for problem in islice(found, _MOST)]
+
+
+def _of_intervals(definition: Definition) -> Iterator[Problem]:
+    """Finds schedules that leave holes in datasets, and templates that take an interval for a day."""
+    spec, timetable, at = definition.spec, definition.timetable, ("spec", "schedule")
+    if timetable and definition.produces and not timetable.catchup:
+        message = (
+            f"is off, so a missed interval leaves a hole in {listing(definition.produces)} that blocks what needs it"
+        )
+        yield Problem((*at, "catchup"), message)
+    read = set(definition.names_read)
+    if timetable and spec.schedule.except_ and read & _ONE_DAY and not any("data_interval" in name for name in read):
+        remedy = "prev_data_interval_end_success" if timetable.by_tick else "data_interval_start and data_interval_end"
+        message = f"stretches a run over several days, and the tasks use only {min(read & _ONE_DAY)}; use {remedy}"
+        yield Problem((*at, "except"), message)
+    if definition.remembers and spec.max_active_runs > 1 and "max_active_runs" in spec.model_fields_set:
+        yield Problem(("spec", "maxActiveRuns"), "has no effect, as runs that use remember go one at a time")
 
 
 def _is_a_map_with_null(value: Any) -> bool:

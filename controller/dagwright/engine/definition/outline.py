@@ -1,13 +1,15 @@
 """An outline is the part of a definition that is needed between runs. One is in memory for every Pipeline."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta, tzinfo
 
 from dagwright.api import names
 from dagwright.api.fields import Json
+from dagwright.api.needs import Need
 from dagwright.api.params import Param
 from dagwright.api.schedule import History
+from dagwright.api.triggers import TriggerSpec
 from dagwright.engine.definition.compile import Definition, define
 from dagwright.engine.definition.graph import take_apart
 from dagwright.engine.definition.lint import warnings_of
@@ -35,6 +37,20 @@ class Outline:
     warnings: list[str]
     # It takes at most about this many bytes of memory, with what it shares with the Pipeline and its bases.
     size: int
+    needs: Sequence[Need]
+    reruns_stale: bool
+    produces: Sequence[str]
+    triggers: Sequence[TriggerSpec]
+    # Runs that read and save `state` go one at a time, also those of backfills.
+    has_state: bool
+
+    @property
+    def triggered_by(self) -> list[str]:
+        return list(dict.fromkeys(name for trigger in self.triggers for name in trigger.dataset_names))
+
+    @property
+    def needed(self) -> list[str]:
+        return list(dict.fromkeys(need.dataset for need in self.needs))
 
 
 def outline_of(spec: Json, definition: Definition | None = None) -> Outline:
@@ -48,7 +64,7 @@ def outline_of(spec: Json, definition: Definition | None = None) -> Outline:
         spec,
         definition.timetable if definition.tasks else None,
         definition.zone,
-        parsed.max_active_runs,
+        1 if definition.remembers else parsed.max_active_runs,
         parsed.history,
         parsed.params,
         parsed.vars_from,
@@ -58,6 +74,11 @@ def outline_of(spec: Json, definition: Definition | None = None) -> Outline:
         min(filter(None, (parsed.late_after, *definition.late_after.values())), default=None),
         warnings,
         2000 + _BYTES_PER_VALUE * (definition.values + len(definition.nodes)) + _BYTES_PER_PARAM * len(parsed.params),
+        parsed.needs if definition.tasks else (),
+        parsed.when_stale == "Rerun",
+        tuple(definition.produces),
+        parsed.triggers if definition.tasks else (),
+        bool(definition.remembers),
     )
 
 

@@ -110,6 +110,31 @@ class _Renames:
         return body
 
 
+def dataset_name(written: str, kustomize: Json) -> str:
+    """Renames a dataset as Kustomize renames a Dataset. One that is written with its namespace stays as it is."""
+    return (
+        written
+        if "/" in written
+        else f"{kustomize.get('namePrefix') or ''}{written}{kustomize.get('nameSuffix') or ''}"
+    )
+
+
+def _with_datasets_renamed(spec: Json, kustomize: Json) -> Json:
+    def renamed(given: Any, at: FieldPath) -> Any:
+        if isinstance(given, list):
+            return [renamed(each, at) for each in given]
+        return dataset_name(given, kustomize) if isinstance(given, str) else _changed(given, ["dataset"], at, renamed)
+
+    def of_body(body: Json, at: FieldPath) -> Any:
+        return _changed(body, ["produces"], at, renamed)
+
+    for steps in (["needs"], ["triggers", "datasets", "*"]):
+        spec = _changed(spec, steps, (), renamed)
+    for steps in (["tasks"], ["templates", "*"]):
+        spec = _changed(spec, steps, (), lambda each, at: _in_bodies(each, at, of_body))
+    return spec
+
+
 def follow_renames(spec: Json) -> Json:
     """Takes one Pipeline's own spec. Raises Invalid."""
     if kustomize := spec.get("kustomize") or {}:
@@ -117,8 +142,9 @@ def follow_renames(spec: Json) -> Json:
     renames = _Renames(parse(Kustomize, kustomize, ("spec", "kustomize")))
     if kustomize:
         spec = _changed(spec, ["templates", "*"], ("spec",), lambda each, at: _in_bodies(each, at, renames.of_secrets))
+        spec = _with_datasets_renamed(spec, kustomize)
     if renames.problems:
         raise Invalid(renames.problems[:MOST_PROBLEMS])
-    for steps in (["tasks"], ["defaults"], ["templates", "*"], ["callbacks", "*"]):
+    for steps in (["tasks"], ["defaults"], ["templates", "*"], ["callbacks", "*"], ["triggers", "poll"]):
         spec = _changed(spec, steps, (), lambda each, at: _in_bodies(each, at, renames.of_variables))
     return spec

@@ -29,7 +29,7 @@ from dagwright.kinds.base import PodKind, RunnerKind
 from dagwright.kinds.container import Container
 from dagwright.runner.protocol import EXEC_STRING_BYTES
 
-_FOR_CALLBACKS = {
+FOR_ONE_POD = {
     *POD_KINDS,
     *POD_SETTINGS,
     "name",
@@ -44,7 +44,7 @@ _FOR_CALLBACKS = {
     "trust_output",
     "timeout",
 }
-_FOR_GROUPS = {*KINDS, *GROUP_SETTINGS, "name", "extends", "depends_on", "teardown"}
+_FOR_GROUPS = {*KINDS, *GROUP_SETTINGS, "name", "extends", "depends_on", "teardown", "produces"}
 _PLAIN_NAME = re.compile(r"[^./\[\]]+")
 
 
@@ -82,6 +82,8 @@ def _kind_problems(task: Task, kinds: list[str]) -> Iterator[Problem]:
         yield Problem(("exitCodes",), f"is for {', '.join(PROGRAM_KINDS)} tasks; {kinds[0]} runs no program of yours")
     elif task.output_format == "File" and (cause := _why_no_file(task)):
         yield Problem(("outputFormat",), f"cannot be File {cause}")
+    if task.remember and kinds and not task.group and (not task.has_pod or task.output_format == "File"):
+        yield Problem(("remember",), f"needs a small output, and this {kinds[0]} task has none")
     if task.branch and task.short_circuit:
         yield Problem(("shortCircuit",), "cannot be set together with branch")
 
@@ -149,7 +151,7 @@ class TaskChecks:
 
     def of_callback(self, task: Task) -> Iterator[Problem]:
         yield from self.of_task(task)
-        for field in sorted(task.model_fields_set - _FOR_CALLBACKS):
+        for field in sorted(task.model_fields_set - FOR_ONE_POD):
             yield Problem((to_camel(field),), "has no meaning in a callback, which is one pod and changes no outcome")
 
 
@@ -175,7 +177,10 @@ def _placement_problems(task: Task, groups: Sequence[Task]) -> Iterator[Problem]
     elif any(group.for_each for group in groups):
         yield from refused(WAITS_FOR_THE_PAST, "cannot be set within a group that has forEach; set it on that group")
     if any(group.for_each for group in groups):
-        yield from refused(("late_after",), "cannot be set within a group that has forEach; set it on that group")
+        message = "cannot be set within a group that has forEach; set it on that group"
+        yield from refused(("late_after", "produces"), message)
+    if any(each.for_each for each in (task, *groups)):
+        yield from refused(("remember",), "would have a value for each item; put it on a task that follows them")
 
 
 def _count(parsed: Sequence[Parsed]) -> int:
@@ -195,7 +200,7 @@ def _graph_problems(
         seen.add(task.name)
         effort.spend(len(task.teardown.of) // 8 if task.teardown else 0)
         yield from map(locate, checks.of_task(task))
-        if groups or task.group or task.teardown:
+        if groups or task.group or task.teardown or task.remember:
             effort.spend(10)
             yield from map(locate, _placement_problems(task, groups))
         if group_names and (outer := re.split(r"[.\[]", task.name)[0]) in group_names and outer != task.name:
@@ -221,6 +226,8 @@ def spec_problems(spec: PipelineSpec, parsed: Sequence[Parsed], checks: TaskChec
     for name, param in spec.params.items():
         if param.default is None and parsed and (spec.schedule.cron or spec.schedule.every):
             yield Problem(("spec", "params", name), "needs a default, as scheduled runs give no parameters")
+        elif param.default is None and parsed and any(trigger.datasets for trigger in spec.triggers):
+            yield Problem(("spec", "params", name), "needs a default, as datasets give their runs no parameters")
         if problem := declaration_problem(param, ("spec", "params", name)):
             yield problem
     yield from _graph_problems(parsed, ("spec", "tasks"), checks, [])

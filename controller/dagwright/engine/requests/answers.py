@@ -33,7 +33,7 @@ def _is_over(status: PipelineRunStatus) -> bool:
 
 
 def _queued_again(status: PipelineRunStatus, now: datetime) -> PipelineRunStatus:
-    status = status.model_copy(update={"stopping": None, "reopened": status.reopened + 1})
+    status = status.model_copy(update={"stopping": None, "waiting_since": None, "reopened": status.reopened + 1})
     return in_phase(status, RunPhase.QUEUED, Reason.REOPENED, "waiting to go on", now)
 
 

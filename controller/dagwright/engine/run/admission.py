@@ -1,24 +1,31 @@
 """Decides whether a queued run starts, stays queued, or fails before it has started."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
 
-from dagwright.api.fields import Json, compact_json
+from dagwright.api import names
+from dagwright.api.fields import Json, compact_json, format_duration
 from dagwright.api.params import Param
 from dagwright.api.problems import Invalid, listing, parse
-from dagwright.api.run import PipelineRunSpec, PipelineRunStatus, RunPhase
+from dagwright.api.run import Phase, PipelineRunSpec, PipelineRunStatus, RunPhase
 from dagwright.engine import effort
 from dagwright.engine.code.clearing import forgotten
+from dagwright.engine.datasets.needs import lacks, reads_of
+from dagwright.engine.datasets.windows import stands_for_its_interval, time_of_run
+from dagwright.engine.definition.compile import Definition
 from dagwright.engine.definition.outline import Outline
 from dagwright.engine.definition.params import resolve_params, safe_params
 from dagwright.engine.run.callbacks import without_undefined
 from dagwright.engine.run.facts import Decision, Facts, Pinned, Reservations
 from dagwright.engine.run.needs import NeedsPin, NeedsWorkspace
+from dagwright.engine.run.remembering import recalled
 from dagwright.engine.run.workspace import awaits_a_new_one
 from dagwright.engine.schedule.run_dates import dated, previous_success
 from dagwright.engine.status.phases import in_phase
-from dagwright.engine.status.reasons import Hold, Reason
+from dagwright.engine.status.reasons import OUT_OF_LINE, Hold, Reason
 from dagwright.engine.task.entries import new_entry
+from dagwright.engine.templating.checks import names_read_by
 
 # ConfigMaps are not watched, so a run that lacks one looks again this often.
 _RECHECK = timedelta(seconds=5)
@@ -56,7 +63,7 @@ def for_callbacks(facts: Facts, status: PipelineRunStatus, outline: Outline) -> 
 
 
 def _queued(facts: Facts, status: PipelineRunStatus, outline: Outline, hold: Hold, now: datetime) -> Decision:
-    if holders := facts.world.deadlock():
+    if hold.reason not in OUT_OF_LINE and (holders := facts.world.deadlock()):
         message = f"it could never start: {hold.message}, and {listing(holders)} cannot end before it has"
         return Decision(in_phase(status, RunPhase.FAILED, Reason.DEADLOCK, message, now))
     status = in_phase(status, RunPhase.QUEUED, hold.reason, hold.message, now, awaited=hold.awaited)
@@ -72,6 +79,50 @@ def _stalled(status: PipelineRunStatus, hold: Hold, now: datetime) -> Decision:
     return Decision(status, wake_at=now + _RECHECK if hold.recheck else None)
 
 
+def _for_datasets(facts: Facts, status: PipelineRunStatus, outline: Outline, now: datetime) -> Decision | None:
+    """Keeps the run queued until all that it needs is covered. One that was cleared waits with no timeout."""
+    if not (outline.needs and outline.timetable):
+        return None
+    time = time_of_run(facts.body, status, outline.timetable)
+    if not (lacking := list(lacks(outline.needs, outline.timetable, time, facts.world.coverage))):
+        return None
+    since = status.waiting_since or now
+    for need, hold in () if status.tasks else lacking:
+        if need.timeout and since + need.timeout <= now:
+            message = f"gave up after {format_duration(need.timeout)} of {hold.message}"
+            status = status.model_copy(update={"waiting_since": None})
+            return Decision(
+                in_phase(status, RunPhase.FAILED, Reason.DATASET_TIMEOUT, message, now, awaited=hold.awaited)
+            )
+    decision = _queued(facts, status.model_copy(update={"waiting_since": since}), outline, lacking[0].hold, now)
+    deadlines = [since + need.timeout for need in outline.needs if need.timeout and not status.tasks]
+    coming = (each for each in (decision.wake_at, *deadlines) if each and each > now)
+    return replace(decision, wake_at=min(coming, default=None))
+
+
+def _kept(status: PipelineRunStatus) -> list[str]:
+    return [name for name, entry in status.tasks.items() if entry.phase is Phase.SUCCEEDED or entry.for_each]
+
+
+def with_state(facts: Facts, status: PipelineRunStatus, definition: Definition, now: datetime) -> PipelineRunStatus:
+    """Reads `state` afresh, unless a task that has succeeded has used it."""
+    if not definition.remembers:
+        return status
+    done = (each.task for name in _kept(status) for each in definition.nodes[name].with_members())
+    is_bound = any(task.remember or "state" in names_read_by(task) for task in done)
+    current = recalled(facts.world.state(), definition.remembers.values(), facts.body, status, now)
+    return status.model_copy(update={"state": current | status.state if is_bound else current})
+
+
+def _with_inputs(facts: Facts, status: PipelineRunStatus, definition: Definition, now: datetime) -> PipelineRunStatus:
+    """Notes the datasets and the state that the run reads. A task that has succeeded binds it to the old ones."""
+    update: Json = {"started_at": now, "waiting_since": None}
+    needs, timetable = definition.spec.needs, definition.timetable
+    if needs and timetable and not _kept(status) and stands_for_its_interval(facts.body, status, now):
+        update["reads"] = reads_of(needs, timetable, time_of_run(facts.body, status, timetable), facts.world.coverage)
+    return with_state(facts, status.model_copy(update=update), definition, now)
+
+
 def _started(facts: Facts, status: PipelineRunStatus, pinned: Pinned, now: datetime) -> Decision:
     definition = pinned.revision.definition
     params = _params(facts, definition.spec.params)
@@ -79,13 +130,12 @@ def _started(facts: Facts, status: PipelineRunStatus, pinned: Pinned, now: datet
     update = {
         "revision": pinned.revision.name,
         "workspace": pinned.workspace,
-        "started_at": now,
         "params": params,
         "previous_success": previous_success(facts.world.state(), status.logical_date, definition.timetable),
         "tasks": {name: new_entry(definition.nodes[name]) for name in definition.tasks},
     }
     status = forgotten(without_undefined(status, definition), now).model_copy(update=update)
-    running = in_phase(status, RunPhase.RUNNING, Reason.RUNNING, "", now)
+    running = in_phase(_with_inputs(facts, status, definition, now), RunPhase.RUNNING, Reason.RUNNING, "", now)
     return Decision(running, pinned.revision, reservations=_TAKES_A_SLOT, is_partial=True)
 
 
@@ -97,7 +147,9 @@ def _resumed(facts: Facts, status: PipelineRunStatus, now: datetime) -> Decision
         if isinstance(facts.new_workspace, Hold):
             return _stalled(status, facts.new_workspace, now)
         status = status.model_copy(update={"workspace": facts.new_workspace})
-    status = in_phase(status.model_copy(update={"started_at": now}), RunPhase.RUNNING, Reason.RUNNING, "", now)
+    if definition := facts.definition:
+        status = _with_inputs(facts, status, definition, now)
+    status = in_phase(status, RunPhase.RUNNING, Reason.RUNNING, "", now)
     return Decision(status, reservations=_TAKES_A_SLOT, is_partial=True)
 
 
@@ -111,6 +163,14 @@ def admit(facts: Facts, now: datetime) -> Decision:
             status = dated(status, facts.body, outline.timetable, outline.zone)
         if not status.tasks:
             _params(facts, outline.params)
+        if (
+            not status.tasks
+            and names.EVENT in facts.body["metadata"].get("annotations", {})
+            and facts.world.is_paused()
+        ):
+            return _queued(facts, status, outline, Hold(Reason.PAUSED, "waiting for its Pipeline to be resumed"), now)
+        if waiting := _for_datasets(facts, status, outline, now):
+            return waiting
         if hold := facts.world.run_slot_hold():
             return _queued(facts, status, outline, hold, now)
         if status.tasks:

@@ -7,6 +7,7 @@ from datetime import datetime
 from dagwright.api.run import PipelineRunStatus, RunPhase, Stop
 from dagwright.engine import effort
 from dagwright.engine.code import preparations
+from dagwright.engine.datasets import writes
 from dagwright.engine.definition.outline import Outline
 from dagwright.engine.definition.revision import Revision
 from dagwright.engine.requests.answers import answer_requests
@@ -30,6 +31,12 @@ def decide(facts: Facts, now: datetime) -> Decision | Need:
         return need
     definition = decision.revision.definition if decision.revision else facts.definition
     status = workspace.with_expiry(facts.status, decision.status, definition)
+    if definition and not is_restored(facts.body):
+        status = writes.with_changes(facts.body, facts.status, status, definition, now)
+    if status.outbox:
+        status = writes.without_published(
+            status, lambda each: is_restored(facts.body) or facts.world.is_published(each)
+        )
     return decision if status is decision.status else replace(decision, status=status)
 
 
@@ -69,6 +76,9 @@ def _decide(facts: Facts, now: datetime) -> Decision:
         return queued
     if revision is None:
         return Decision(verdict.abandoned(queued.status, Reason.REVISION_LOST, str(facts.revision), now))
+    if status.reason == Reason.WAITING_FOR_PAST:
+        # The run that this one waits for may move `state` on.
+        queued = Decision(admission.with_state(facts, status, revision.definition, now))
     moved = _move(facts.after(queued), revision, halt, now, has_just_ended=_has_ended(status, queued.status))
     return replace(moved, wake_at=_earliest(moved.wake_at, queued.wake_at, halts.deletion_deadline(facts.body)))
 

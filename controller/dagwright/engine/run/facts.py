@@ -6,8 +6,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from dagwright.api.fields import Json
-from dagwright.api.run import PipelineRunStatus
+from dagwright.api.run import Change, PipelineRunStatus
 from dagwright.api.state import PipelineStateSpec
+from dagwright.engine.datasets.coverage import EVERYTHING, Coverage
 from dagwright.engine.definition.compile import Definition
 from dagwright.engine.definition.outline import Outline
 from dagwright.engine.definition.revision import Revision
@@ -62,6 +63,17 @@ class World:
     def backfill(self) -> Json | None:
         """Returns the unfinished Backfill that made the run."""
         return None
+
+    def is_paused(self) -> bool:
+        return False
+
+    def coverage(self, dataset: str) -> Coverage | None:
+        """Returns what a dataset covers, or None if it is of another namespace and not shared with this one."""
+        return EVERYTHING
+
+    def is_published(self, change: Change) -> bool:
+        """Tells whether a dataset has taken this change from the run's outbox."""
+        return True
 
     def run_slot_hold(self) -> Hold | None:
         """Returns why the other runs of the pipeline keep this one from going on."""

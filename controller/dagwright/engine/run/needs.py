@@ -39,3 +39,4 @@ class NeedsOutline(Need):
     """`World` raises this for a Pipeline that is too large to check at once. It can answer once that has been done."""
 
     pipeline: str
+    namespace: str

@@ -107,9 +107,10 @@ class RunView:
 
     def _evaluate(self, what: str, instance: Instance, evaluate: Callable[[Scope], Any]) -> Any:
         entry, status, run = self[instance], self.status, self.run
-        dates = status.logical_date, status.data_interval, status.previous_success, status.params, run, self.revision
+        times = status.logical_date, status.data_interval, status.previous_success
+        shared = *times, status.params, status.state, run, self.revision
         base = self.cache.value(
-            "scope", dates, lambda: build_scope(run, status, self.definition.zone, self.revision.variables)
+            "scope", shared, lambda: build_scope(run, status, self.definition.zone, self.revision.variables)
         )
         own = {"task": instance.node.name, "attempt": entry.attempt or 1, **self.item_scope(instance)}
         if about := entry.about:
@@ -122,7 +123,7 @@ class RunView:
         values = {name: self._value(instance.near(reads[name]), source) for name, source in sources.items()}
         effort.spend(100)
         scope = base | own | {"outputs": values | given}
-        version = dates, own, sources, entry.pod
+        version = shared, own, sources, entry.pod
         return self.cache.value((what, instance.path), version, lambda: evaluate(scope), keep=False)
 
     def with_inputs(self, instance: Instance, part: Task | None = None) -> Rendered:

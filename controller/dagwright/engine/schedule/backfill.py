@@ -1,8 +1,8 @@
 """Decides the next steps of a backfill."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sized
+from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
 
@@ -11,6 +11,8 @@ from dagwright.api.backfill import BackfillSpec, BackfillStatus
 from dagwright.api.problems import Invalid, Problem
 from dagwright.api.run import RunPhase
 from dagwright.api.state import PipelineStateSpec
+from dagwright.engine.datasets.staleness import Flow
+from dagwright.engine.datasets.windows import time_of
 from dagwright.engine.schedule import coverage
 from dagwright.engine.schedule.dates import parse_end, parse_start
 from dagwright.engine.schedule.position import first_date_after
@@ -27,6 +29,7 @@ _LEFT_ALONE = {
     "Failed": "had failed and would need rerun: Failed",
     "Cancelled": "had been cancelled and would need rerun: Failed",
     "Unknown": "older than is remembered and would need rerun: All",
+    "Fresh": "not stale",
 }
 
 
@@ -44,6 +47,12 @@ def date_range(spec: BackfillSpec, timetable: Timetable | None, now: datetime) -
             [Problem(("spec", "from"), f"no interval of {timetable.summary} that has ended starts in this range")]
         )
     return first, last
+
+
+def check_rerun(spec: BackfillSpec, needs: Sized) -> None:
+    """Raises Invalid."""
+    if spec.rerun == "Stale" and not needs:
+        raise Invalid([Problem(("spec", "rerun"), f"{spec.pipeline} needs no dataset, so nothing of it can be stale")])
 
 
 def begun(status: BackfillStatus, spec: BackfillSpec, timetable: Timetable | None, now: datetime) -> BackfillStatus:
@@ -67,6 +76,18 @@ class Past:
     in_progress: Callable[[datetime, datetime], Iterable[tuple[datetime, datetime]]]
     # The tick that the schedule had reached, if the state has been deleted since.
     lost_tick: datetime | None = None
+    flow: Flow = field(default_factory=Flow)
+
+    def staleness(self, date: datetime, timetable: Timetable) -> str:
+        """An interval is unsettled while a run of it could be in vain, or while it may yet become stale."""
+        time = time_of(timetable, timetable.interval_from(date))
+        is_stale = bool(self.flow.stale.within(*time))
+        if self.flow.waiting.within(*time) or (is_stale and self.flow.running.within(*time)):
+            return "Unsettled"
+        return "Stale" if is_stale else "Fresh"
+
+    def as_seen_by(self, rerun: str, date: datetime, timetable: Timetable) -> str:
+        return self.staleness(date, timetable) if rerun == "Stale" else self.of(date, timetable)
 
     def of(self, date: datetime, timetable: Timetable) -> str:
         """Returns how the interval of a logical date went. It has succeeded only if successes cover all of it."""
@@ -96,7 +117,9 @@ def _uncovered(
 
 
 def wants(rerun: str, outcome: str) -> bool:
-    return rerun == "All" or outcome == "Missing" or (rerun == "Failed" and outcome in ("Failed", "Cancelled"))
+    return (
+        rerun == "All" or outcome in ("Missing", "Stale") or (rerun == "Failed" and outcome in ("Failed", "Cancelled"))
+    )
 
 
 def remaining(status: BackfillStatus, timetable: Timetable) -> Iterator[datetime]:
@@ -127,9 +150,9 @@ def next_runs(
     due: list[Interval] = []
     passed_over, next_date = Counter(status.passed_over), None
     for looked_at, date in enumerate(remaining(status, timetable)):
-        outcome = past.of(date, timetable)
+        outcome = past.as_seen_by(rerun, date, timetable)
         wanted = date in made or wants(rerun, outcome)
-        if looked_at == _DATES_PER_PASS or (wanted and len(due) >= free):
+        if looked_at == _DATES_PER_PASS or (len(due) >= free if wanted else outcome == "Unsettled"):
             next_date = date
             break
         if wanted:

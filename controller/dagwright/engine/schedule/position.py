@@ -56,6 +56,14 @@ def advanced(timetable: Timetable, position: Position, made: Interval, now: date
     return Position(schedule=position.schedule, last_tick=made.end, next_tick=following, passed_over=missed)
 
 
+def uneven_start(timetable: Timetable, before: Position, after: Position) -> datetime | None:
+    """Returns the last tick before a Tick schedule was edited, as the first run after that goes on from there."""
+    last, tick = before.last_tick, after.last_tick
+    if not (timetable.by_tick and last and tick) or after.passed_over or (timetable.start and timetable.start > last):
+        return None
+    return None if timetable.tick_before(tick) == last else last
+
+
 def moved(
     state: PipelineStateSpec, timetable: Timetable, position: Position, made: list[Interval]
 ) -> PipelineStateSpec:

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 
 from dagwright.api import limits, names
 from dagwright.api.fields import Json
-from dagwright.api.run import FINAL, Trigger
+from dagwright.api.run import BY_INTERVAL, FINAL
 from dagwright.api.schedule import History
 
 # This is the outcome of a sensor's check that found nothing. Its pod stays only until its log has been copied.
@@ -57,15 +57,13 @@ def runs_to_prune(runs: Iterable[Json], history: History) -> list[Json]:
     """Returns the finished runs that `history` has no room for.
 
     Only runs that Dagwright made are pruned: one that is kept in Git would come back and run again. Runs of the
-    schedule and of backfills are counted together, and those of each other trigger apart.
+    schedule, of backfills and of stale intervals are counted together. Each other trigger's are counted apart.
     """
     by_trigger: defaultdict[str, list[Json]] = defaultdict(list)
     for run in runs:
         if (trigger := run["metadata"].get("labels", {}).get(names.TRIGGER)) and "finishedAt" in run.get("status", {}):
             by_trigger[trigger].append(run)
-    dated = _latest_date_first(
-        [*by_trigger.pop(Trigger.SCHEDULE.label, ()), *by_trigger.pop(Trigger.BACKFILL.label, ())]
-    )
+    dated = _latest_date_first([run for each in BY_INTERVAL for run in by_trigger.pop(each.label, ())])
     surplus: list[Json] = []
     for ordered in (dated, *map(_latest_finished_first, by_trigger.values())):
         surplus += [run for run in ordered if run["status"]["phase"] == "Succeeded"][history.succeeded :]

@@ -15,7 +15,7 @@ _LOGICAL_DATE = ("spec", "logicalDate")
 _TRIGGERS = {trigger.label: trigger for trigger in Trigger}
 
 
-def run_for(pipeline: str, name: str, interval: Interval, trigger: Trigger) -> Json:
+def _run(pipeline: str, name: str, trigger: Trigger, annotations: Json, **spec: str) -> Json:
     labels = {
         names.PIPELINE: names.label_value(pipeline),
         names.RUN: names.label_value(name),
@@ -24,9 +24,19 @@ def run_for(pipeline: str, name: str, interval: Interval, trigger: Trigger) -> J
     return {
         "apiVersion": names.API_VERSION,
         "kind": "PipelineRun",
-        "metadata": {"name": name, "labels": labels, "annotations": {names.INTERVAL: str(interval)}},
-        "spec": {"pipeline": pipeline, "logicalDate": interval.start.isoformat()},
+        "metadata": {"name": name, "labels": labels, "annotations": annotations},
+        "spec": {"pipeline": pipeline} | spec,
     }
+
+
+def run_for(pipeline: str, name: str, interval: Interval, trigger: Trigger) -> Json:
+    return _run(pipeline, name, trigger, {names.INTERVAL: str(interval)}, logicalDate=interval.start.isoformat())
+
+
+def undated_run(pipeline: str, cause: str, trigger: Trigger, annotations: Json) -> Json:
+    """Returns a run whose name follows from its cause."""
+    name = f"{names.shortened(pipeline)}-{names.digest(pipeline, cause, length=16)}"
+    return _run(pipeline, name, trigger, annotations)
 
 
 def given_date(text: str, timetable: Timetable | None, zone: tzinfo, at: FieldPath = _LOGICAL_DATE) -> datetime:

@@ -62,6 +62,8 @@ class RunQueue:
         # Runs that cover an interval, by its length. In each list the starts and the ends have the same order.
         self._by_length: _Lists[timedelta] = _Lists()
         self._admitted: dict[str, Sibling] | None = None
+        # These count the runs by their backfill and by whether they are out of line.
+        self._counts: Counter[tuple[str, bool]] = Counter()
         for run in runs:
             self.put(run)
 
@@ -86,14 +88,24 @@ class RunQueue:
             (lists.add if add else lists.remove)(key, run)
 
         self._admitted = None
-        change(self._running if run.running else self._queued, run.group)
-        if not run.running:
+        self._counts[run.backfill, run.is_out_of_line] += 1 if add else -1
+        if run.running:
+            change(self._running, run.group)
+        elif not run.is_out_of_line:
+            change(self._queued, run.group)
             change(self._queued_by_date, (run.group, run.date, run.parent if run.claims_date else None))
         if run.stands_until:
             change(self._by_length, run.stands_until - run.date)
 
-    def count_in_backfills(self) -> int:
-        return sum(len(runs) for lists in (self._running, self._queued) for group, runs in lists.items() if group)
+    def count_out_of_line(self, backfill: str = "") -> int:
+        return self._counts[backfill, True]
+
+    def has_any_out_of_line(self) -> bool:
+        return any(count for (_, is_out_of_line), count in self._counts.items() if is_out_of_line)
+
+    def count_apart(self) -> int:
+        """Returns how many runs are of backfills or out of line. They do not keep the pipeline from making others."""
+        return len(self._runs) - self._counts["", False]
 
     def _all_running(self) -> list[Sibling]:
         return sorted((run for runs in self._running.values() for run in runs), key=_order)

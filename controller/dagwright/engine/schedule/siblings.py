@@ -33,6 +33,10 @@ class Sibling:
     # A run that was cleared has its workspace while it is queued. Another may have been refused one.
     has_workspace: bool = False
     lacks_workspace: bool = False
+    # It is queued for something else than a slot, such as data, and so is not in line for one.
+    is_out_of_line: bool = False
+    # This is the UID of its backfill, which is also its group unless all runs go one at a time.
+    backfill: str = ""
 
 
 @dataclass(frozen=True)

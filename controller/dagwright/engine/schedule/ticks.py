@@ -6,7 +6,7 @@ the cron runs every hour.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from typing import Protocol
@@ -35,11 +35,32 @@ class Every:
         return moment - (moment - self.origin) % self.step
 
 
+@dataclass(frozen=True)
+class AnyOf:
+    """Ticks whenever one of several schedules does, and once if they coincide."""
+
+    parts: Sequence[Ticks]
+
+    def after(self, moment: datetime) -> datetime:
+        return min(each.after(moment) for each in self.parts)
+
+    def at_or_before(self, moment: datetime) -> datetime:
+        return max(each.at_or_before(moment) for each in self.parts)
+
+
 class Cron:
     def __init__(self, expression: str, zone: tzinfo) -> None:
         """Reads a cron expression. Raises ValueError."""
         self._cron = cron.read(expression)
         self._zone = zone
+
+    @property
+    def runs_every_hour(self) -> bool:
+        return len(self._cron.hours) == 24
+
+    def has_time(self, wall: datetime) -> bool:
+        """Tells whether the expression names this time of day."""
+        return wall.hour in self._cron.hours and wall.minute in self._cron.minutes
 
     def after(self, moment: datetime) -> datetime:
         return self._nearest(moment + timedelta(microseconds=1), 1)
@@ -65,7 +86,7 @@ class Cron:
 
     def _instants(self, wall: datetime) -> list[datetime]:
         before, after = (wall.replace(tzinfo=self._zone, fold=fold).astimezone(UTC) for fold in (0, 1))
-        return [before, after] if before < after and len(self._cron.hours) == 24 else [max(before, after)]
+        return [before, after] if before < after and self.runs_every_hour else [max(before, after)]
 
     def _offsets(self, moment: datetime, direction: int) -> list[timedelta]:
         """Returns the zone's offsets around the moment, in the order that the search meets their wall-clock times."""

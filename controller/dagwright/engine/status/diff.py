@@ -12,6 +12,7 @@ from dagwright.engine.task.path import SECTIONS, Path
 _UNKNOWN = TaskStatus.model_construct(phase=Phase.WAITING)
 _NOTHING_SPENT = Spent.model_construct()
 _BLOCK = 64
+_URGENT = ("phase", "stopping", "requests", "revision", "changes")
 
 
 class Notice(NamedTuple):
@@ -51,7 +52,7 @@ def retried_attempt(before: TaskStatus, after: TaskStatus) -> Attempt | None:
 
 def is_urgent(old: PipelineRunStatus, new: PipelineRunStatus) -> bool:
     """Tells whether anything waits for this change to be recorded, or it could not be worked out again."""
-    if any(getattr(old, field) != getattr(new, field) for field in ("phase", "stopping", "requests", "revision")):
+    if any(getattr(old, field) != getattr(new, field) for field in _URGENT):
         return True
     return (old.reason != new.reason and Reason.WAITING_FOR_PAST in (old.reason, new.reason)) or any(
         (before.phase != after.phase and after.phase is not Phase.RUNNING)

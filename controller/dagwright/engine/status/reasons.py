@@ -76,6 +76,8 @@ class Reason(StrEnum):
     # A run is queued.
     WAITING_FOR_RUN_SLOT = "WaitingForRunSlot"
     WAITING_FOR_SAME_DATE = "WaitingForSameDate"
+    WAITING_FOR_DATASET = "WaitingForDataset"
+    PAUSED = "Paused"
     PIPELINE_NOT_FOUND = "PipelineNotFound"
     PIPELINE_INVALID = "PipelineInvalid"
     VARS_NOT_FOUND = "VarsNotFound"
@@ -92,6 +94,7 @@ class Reason(StrEnum):
     SUCCEEDED = "Succeeded"
     TASK_FAILED = "TaskFailed"
     INVALID_SPEC = "InvalidSpec"
+    DATASET_TIMEOUT = "DatasetTimeout"
     DEADLOCK = "Deadlock"
     REVISION_LOST = "RevisionLost"
 
@@ -102,6 +105,8 @@ ROUTINE = frozenset(
 )
 # A task with one of these is ready, and lacks only a slot.
 FOR_A_SLOT = frozenset({Reason.WAITING_FOR_SLOT, Reason.WAITING_FOR_POOL, Reason.POOL_NOT_FOUND})
+# A run that is queued for one of these is not in line for a slot.
+OUT_OF_LINE = frozenset({Reason.WAITING_FOR_DATASET, Reason.PAUSED})
 # A task that is stopped for one of these runs again.
 RESTARTS = frozenset({Reason.CLEARED, Reason.SET_UP_CLEARED})
 # A task that is stopped for one of these ends in that phase.

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
+from dagwright.api import limits
 from dagwright.api.fields import format_duration
 from dagwright.api.repeats import Sensor
 from dagwright.api.run import Phase, TaskStatus
@@ -80,6 +81,10 @@ def _results(draft: Draft, instance: Instance, ended: Ended) -> dict[str, Any]:
         results["chosen"] = branch_choice(instance.node, choice)
     elif instance.task.short_circuit and isinstance(body, PodKind):
         results["short_circuited"] = not is_true(body.answer(_deciding(instance.task, ended)))
+    if instance.task.remember and ended.output:
+        if ended.has_parts or len(ended.output.encode()) > limits.REMEMBERED_BYTES:
+            raise TaskError(f"remember takes at most {limits.REMEMBERED_BYTES // limits.KIB} KiB of JSON, and no file")
+        return results | {"output": ended.output}
     if ended.has_parts:
         results["output_in_store"] = parts.in_words(_output(ended))
     return results if ended.output is None else results | saving.keep_output(draft, ended.output)

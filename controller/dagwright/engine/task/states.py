@@ -1,7 +1,7 @@
 """This is the state machine that every instance goes through. One visit moves it as far as it can go."""
 
 from dagwright.api.problems import Invalid
-from dagwright.api.run import FINAL, OPEN, Phase, Stop, Trigger
+from dagwright.api.run import BY_INTERVAL, FINAL, OPEN, Phase, Stop
 from dagwright.engine import effort
 from dagwright.engine.code import preparations
 from dagwright.engine.requests.clear import clear_whole
@@ -134,6 +134,6 @@ def _mock(draft: Draft, instance: Instance) -> Ended | None:
 
 def _is_latest(draft: Draft) -> bool:
     status, timetable = draft.status, draft.definition.timetable
-    if status.trigger not in (Trigger.SCHEDULE, Trigger.BACKFILL) or timetable is None or status.data_interval is None:
+    if status.trigger not in BY_INTERVAL or timetable is None or status.data_interval is None:
         return True
     return timetable.ticks.after(status.data_interval.end) > draft.now

@@ -1,13 +1,14 @@
 """Checks before a run that a task's templates parse and read only what they may, and finds what they read."""
 
 from collections import ChainMap
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 from dagwright.api.fields import VALIDATING
 from dagwright.api.pipeline import PipelineSpec
 from dagwright.api.problems import MOST_PROBLEMS, FieldPath, Named, Problem, suggestion
+from dagwright.api.task import Task
 from dagwright.engine import effort
 from dagwright.engine.definition.graph import Node
 from dagwright.engine.definition.sharing import Once
@@ -91,8 +92,10 @@ def _counted_parse(source: str) -> Expression:
 class SharedTemplates:
     """Remembers what has been found in the values that the tasks of one definition share."""
 
-    def __init__(self, spec: PipelineSpec) -> None:
-        self.spec, self.finder = spec, SlotFinder()
+    def __init__(self, spec: PipelineSpec, remembered: Collection[str]) -> None:
+        self.spec, self.remembered, self.finder = spec, remembered, SlotFinder()
+        # These are the names that any of their templates reads.
+        self.names_read: set[str] = set()
         # For each value that has been checked, these are its uses of outputs, which depend on the task's place.
         self.output_uses: dict[tuple[Any, ...], list[_Use]] = {}
         self.parse = cache(_counted_parse)
@@ -116,6 +119,8 @@ class TemplateChecks:
             self._absent = dict.fromkeys(_ITEM, "exists only in the callbacks of the tasks in a group with forEach")
         self._absent |= {} if spec.vars_from else {"vars": "is empty, as spec.varsFrom names no ConfigMap"}
         self._absent |= {} if spec.workspace else {"workspace": "needs spec.workspace"}
+        self._absent |= {} if shared.remembered else {"state": "is empty, as no task has `remember`"}
+        self._absent |= {} if spec.polls_for else {"cursor": "exists only in a poll"}
         self._absent |= {} if is_callback else {"error": "exists only in a callback"}
         if task.for_each and task.templating:
             self._check_field("forEach", task.for_each.items)
@@ -188,6 +193,7 @@ class TemplateChecks:
                 self.reads[name] = beside.graph.nodes[name]
         if not self._validating or len(self.problems) >= MOST_PROBLEMS:
             return
+        self._shared.names_read.update(each.name for each in expression.references)
         if expression.is_too_deep:
             self.problems.append(Problem(path, NESTED_TOO_DEEPLY, near=expression.source))
             return
@@ -214,6 +220,8 @@ class TemplateChecks:
             return f"{name} {self._absent[name]}"
         if name == "outputs" and key is None:
             return "outputs must be followed by a task's name, as in outputs.extract or outputs['load-data']"
+        if name == "state" and key is not None and key not in self._shared.remembered:
+            return f"no task remembers {key!r}{suggestion(key, self._shared.remembered)}"
         if name not in ("params", "outputs") or (name == "params" and key in self._params):
             return None
         tasks = ChainMap(*(each.graph.nodes for each in self._node.with_groups()))
@@ -269,7 +277,19 @@ class TemplateChecks:
         return None
 
 
+def _names_in(texts: Iterable[str]) -> set[str]:
+    parts = (part for text in texts if "{{" in text for part in parse_template(text))
+    return {each.name for part in parts if isinstance(part, Expression) for each in part.references}
+
+
 def mentions_item(*texts: str) -> bool:
     """Tells whether any of these texts has a template that reads the item."""
-    parts = (part for text in texts if "{{" in text for part in parse_template(text))
-    return any(each.name in _ITEM for part in parts if isinstance(part, Expression) for each in part.references)
+    return not _names_in(texts).isdisjoint(_ITEM)
+
+
+def names_read_by(task: Task) -> set[str]:
+    """Takes a task that is valid."""
+    finder = SlotFinder()
+    fields = [*finder.fields(task), ("forEach", task.for_each and task.for_each.items)]
+    found = _names_in(slot.text for field, value in fields for slot in finder.slots(task, value, (field,)))
+    return found | {each.name for each in (parse_condition(task.when).references if task.when else ())}

@@ -50,7 +50,7 @@ DATES_AND_IDS = frozenset(
         "workspace",
     }
 )
-DATA = frozenset({"params", "outputs", "vars", "item", "error"})
+DATA = frozenset({"params", "outputs", "vars", "item", "error", "state", "cursor"})
 
 Scope = dict[str, Any]
 
@@ -70,13 +70,16 @@ class RunIdentity:
     depth: int = 0
     # Templates see these in place of the run's own values, when a task is run with the inputs of another run.
     given: Mapping[str, Any] = field(default_factory=dict)
+    # A check of a poll is given this, as JSON text.
+    cursor: str = "null"
 
     @classmethod
     def of(cls, run: Json, url: str) -> "RunIdentity":
         metadata, depth = run["metadata"], run["metadata"].get("annotations", {}).get(names.DEPTH, "")
         created_at = datetime.fromisoformat(metadata["creationTimestamp"])
         known = run["spec"]["pipeline"], metadata["name"], metadata["uid"], created_at, url
-        return cls(*known, depth=int(depth) if depth.isdecimal() else 0)
+        cursor = metadata.get("annotations", {}).get(names.CURSOR, "null")
+        return cls(*known, depth=int(depth) if depth.isdecimal() else 0, cursor=cursor)
 
 
 class Rendered(NamedTuple):
@@ -98,6 +101,14 @@ def cannot_fetch(task: Task) -> str:
     if task.bash:
         return "bash in your own image has no runner to fetch that; use Dagwright's image, or a python task"
     return f"a task of the kind {task.kinds[0]} has no runner to fetch that"
+
+
+def _cursor(text: str) -> Any:
+    """Whoever can create a run can write any text in the annotation."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 def build_scope(run: RunIdentity, status: PipelineRunStatus, zone: tzinfo, variables: Mapping[str, str]) -> Scope:
@@ -122,6 +133,8 @@ def build_scope(run: RunIdentity, status: PipelineRunStatus, zone: tzinfo, varia
         "workspace": run.workspace,
         "params": json.loads(status.params or "{}"),
         "vars": variables,
+        "state": {name: json.loads(each.value) for name, each in status.state.items()},
+        "cursor": _cursor(run.cursor),
     }
 
 

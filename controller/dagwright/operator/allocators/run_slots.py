@@ -16,7 +16,7 @@ from dagwright.engine.schedule.run_dates import dated
 from dagwright.engine.schedule.run_queue import RunQueue
 from dagwright.engine.schedule.siblings import Previous, Sibling, previous_of
 from dagwright.engine.schedule.timetable import Timetable
-from dagwright.engine.status.reasons import Hold, Reason
+from dagwright.engine.status.reasons import OUT_OF_LINE, Hold, Reason
 from dagwright.kube.cache import Key, key_of
 from dagwright.operator.caches.catalog import Catalog
 from dagwright.operator.caches.cluster import Cluster, annotations, is_open, is_unfinished, pipeline_key
@@ -49,6 +49,8 @@ class RunSlots:
         self._cluster, self._catalog, self._states = cluster, catalog, states
         # Runs that have been given a slot, until the cache shows it.
         self._reserved: set[Key] = set()
+        # Runs that were out of line and have what they waited for, until the cache shows it.
+        self._readied: set[Key] = set()
         # Each queue with the outline that it was built under. One that is dropped is built again from the cache.
         self._queues: dict[Key, tuple[Outline | None, RunQueue]] = {}
         # Runs to wake when anything happens to a pipeline's runs or state.
@@ -93,7 +95,8 @@ class RunSlots:
             return None
         status, reserved = run.get("status", {}), key_of(run) in self._reserved
         running = status.get("phase") == "Running"
-        group, limit = _grouping(self._cluster.backfill_of(run)) or ("", None)
+        backfill, limit = _grouping(self._cluster.backfill_of(run)) or ("", None)
+        group, limit = ("", 1) if outline and outline.has_state else (backfill, limit)
         return Sibling(
             run["metadata"]["name"],
             run["metadata"]["creationTimestamp"],
@@ -108,6 +111,8 @@ class RunSlots:
             parent=annotations(run).get(names.PARENT_UID, ""),
             has_workspace="workspace" in status,
             lacks_workspace=status.get("reason") == Reason.WORKSPACE_REFUSED,
+            is_out_of_line=status.get("reason") in OUT_OF_LINE and key_of(run) not in self._readied,
+            backfill=backfill,
         )
 
     def queue(self, pipeline: Key) -> RunQueue:
@@ -129,11 +134,27 @@ class RunSlots:
         if run := self._cluster.runs.get(key):
             self._update(run)
 
-    def release(self, key: Key) -> None:
-        if key in self._reserved:
-            self._reserved.remove(key)
+    def put_in_line(self, run: Json) -> bool:
+        """Gives a run its place in line until `release`. Returns False if it has one."""
+        if run.get("status", {}).get("reason") not in OUT_OF_LINE or key_of(run) in self._readied:
+            return False
+        self._readied.add(key_of(run))
+        self._update(run)
+        return True
+
+    def release(self, key: Key) -> bool:
+        """Returns whether the run was put in line, and so may have kept others waiting."""
+        was_readied = key in self._readied
+        if was_readied or key in self._reserved:
+            self._reserved.discard(key)
+            self._readied.discard(key)
             if run := self._cluster.runs.get(key):
                 self._update(run)
+        return was_readied
+
+    def count_active(self, pipeline: Key) -> int:
+        """Returns how many runs count when `maxActiveRuns` decides whether to make another."""
+        return self._cluster.open_runs.count(pipeline) - self.queue(pipeline).count_apart()
 
     def hold_on(self, run: Json) -> Hold | None:
         """Returns what keeps a queued or blocked run from going on."""

@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import MutableMapping
+from collections.abc import Awaitable, Callable, MutableMapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
@@ -21,6 +21,8 @@ from dagwright.kube.cache import Key, key_of
 from dagwright.kube.lookup import with_bases
 from dagwright.operator.allocators.threads import Threads
 from dagwright.operator.caches.cluster import Cluster
+
+T = TypeVar("T")
 
 _INHERITED_BYTES = 64 * limits.MIB
 _MOST_SUGGESTED_FROM = 1000
@@ -66,6 +68,12 @@ class Catalog:
             waiting += heirs
         return list(family)
 
+    def with_bases(self, key: Key) -> list[Json]:
+        chain: dict[Key, Json] = {}
+        while key not in chain and (found := self._cluster.pipelines.get(key)):
+            chain[key], key = found, (key[0], found["spec"].get("extends", ""))
+        return list(chain.values())
+
     def _neighbours(self, namespace: str) -> list[str]:
         # A thread may call this, so the cache is copied in one step.
         keys = map(key_of, list(self._cluster.pipelines.all()))
@@ -94,7 +102,7 @@ class Catalog:
                 kept[key] = self._checked(pipeline)
         if key not in kept:
             self._slow.setdefault(key, object())
-            raise NeedsOutline(key[1])
+            raise NeedsOutline(key[1], key[0])
         return kept[key].outline
 
     def _is_ready(self, key: Key) -> bool:
@@ -115,6 +123,14 @@ class Catalog:
         """Returns once the other methods can answer about the Pipeline, which they then can until the next await."""
         while not self._is_ready(key):
             await self._threads.in_turn(key[0], lambda: self._check_in_a_thread(key))
+
+    async def outcome_of(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Does work that asks about any Pipelines. It starts again once it has met a large one and that is checked."""
+        while True:
+            try:
+                return await work()
+            except NeedsOutline as need:
+                await self.check((need.namespace, need.pipeline))
 
     def find(self, key: Key) -> Outline | None:
         outline = self.outline(pipeline) if (pipeline := self._cluster.pipelines.get(key)) else None

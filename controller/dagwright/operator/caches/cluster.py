@@ -8,12 +8,25 @@ from datetime import UTC, datetime
 
 from dagwright.api import names
 from dagwright.api.fields import Json
+from dagwright.engine.datasets.mentions import may_read, may_write
 from dagwright.engine.requests.listing import unanswered
 from dagwright.engine.requests.restore import is_restored
 from dagwright.engine.schedule.retention import is_calling
 from dagwright.engine.templating.rendering import RunIdentity
 from dagwright.kube.cache import Cache, key_of
-from dagwright.kube.client import BACKFILLS, PIPELINES, PODS, POOLS, RUNS, STATES, ApiError, Client, Resource
+from dagwright.kube.client import (
+    BACKFILLS,
+    DATASET_STATES,
+    DATASETS,
+    PIPELINES,
+    PODS,
+    POOLS,
+    RUNS,
+    STATES,
+    ApiError,
+    Client,
+    Resource,
+)
 from dagwright.kube.events import Events
 from dagwright.operator.caches.watches import Watches
 from dagwright.operator.settings import Settings
@@ -50,10 +63,16 @@ def is_open(run: Json) -> bool:
     return is_unfinished(run) and not is_restored(run)
 
 
+def has_outbox(run: Json) -> bool:
+    """Tells whether a run has changes that its datasets may lack. Those of a copy from a backup do not count."""
+    return "outbox" in run.get("status", {}) and not is_restored(run)
+
+
 def needs_work(run: Json) -> bool:
-    """Tells whether a run must be reconciled. One that has ended may still have callbacks, requests or a finalizer."""
+    """Tells whether a run must be reconciled. One that has ended may still have callbacks or requests, say."""
     status = run.get("status", {})
     busy = "finishedAt" not in status or is_calling(run) or bool(unanswered(run["spec"], status.get("requests", {})))
+    busy = busy or "outbox" in status
     return has_teardown_finalizer(run) or (busy and "deletionTimestamp" not in run["metadata"])
 
 
@@ -82,29 +101,45 @@ def _root_of_descendant(run: Json) -> str | None:
 
 class Cluster:
     def __init__(
-        self, client: Client, settings: Settings, now: Callable[[], datetime] = lambda: datetime.now(UTC)
+        self,
+        client: Client,
+        settings: Settings,
+        now: Callable[[], datetime] = lambda: datetime.now(UTC),
+        *,
+        only: Resource | None = None,
     ) -> None:
+        """With `only`, that kind alone is watched."""
         self.client, self.settings, self.now = client, settings, now
         # None stands for all of them.
         self.namespaces: tuple[str | None, ...] = tuple(dict.fromkeys(settings.namespaces)) or (None,)
         self.events = Events(client)
         self.pipelines, self.states, self.backfills, self.pools, self.runs, self.pods = (Cache() for _ in range(6))
+        self.datasets, self.dataset_states = Cache(), Cache()
         kinds = (
             (PIPELINES, self.pipelines, ""),
             (STATES, self.states, ""),
             (BACKFILLS, self.backfills, ""),
             (POOLS, self.pools, ""),
+            (DATASETS, self.datasets, ""),
+            (DATASET_STATES, self.dataset_states, ""),
             (RUNS, self.runs, ""),
             (PODS, self.pods, names.ACTIVE),
         )
-        self.watches = Watches(self.namespaces, kinds)
+        self.watches = Watches(self.namespaces, (each for each in kinds if only in (None, each[0])))
+        self._caches = {resource: cache for resource, cache, _ in kinds}
 
         self.heirs = self.pipelines.index(lambda pipeline: pipeline["spec"].get("extends"))
+        self.pollers = self.pipelines.index(lambda pipeline: pipeline["spec"].get("pollsFor"))
+        self.writers, self.readers = self.pipelines.mentions(may_write), self.pipelines.mentions(may_read)
         self.open_backfills = self.backfills.index(lambda b: b["spec"]["pipeline"] if is_unfinished(b) else None)
         self.open_runs = self.runs.index(lambda run: run["spec"]["pipeline"] if is_open(run) else None)
         # The finished runs that Dagwright made, which are the only ones that it prunes.
         self.prunable_runs = self.runs.index(
             lambda run: run["spec"]["pipeline"] if names.TRIGGER in labels(run) and not is_unfinished(run) else None
+        )
+        self.runs_with_outbox = self.runs.index(lambda run: run["spec"]["pipeline"] if has_outbox(run) else None)
+        self.runs_for_updates = self.runs.index(
+            lambda run: run["spec"]["pipeline"] if names.UPDATES in annotations(run) else None
         )
         # Grandchildren and deeper, by the UID of their first ancestor.
         self.descendants = self.runs.index(_root_of_descendant)
@@ -136,7 +171,7 @@ class Cluster:
         metadata = {"labels": wanted_labels or {}, "annotations": {names.OWN_UID: uid}, "resourceVersion": version}
         if (patched := await self.client.patch(resource, *key_of(body), {"metadata": metadata})) is None:
             raise ApiError(409, "it was deleted meanwhile")
-        {RUNS: self.runs, PIPELINES: self.pipelines, BACKFILLS: self.backfills}[resource].refresh(patched)
+        self._caches[resource].refresh(patched)
         return patched
 
     def backfill_of(self, run: Json) -> Json | None:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from dagwright.api import names
+from dagwright.api import limits, names
 from dagwright.api.backfill import BackfillSpec, BackfillStatus
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid, parse
@@ -11,7 +11,7 @@ from dagwright.engine.definition.params import resolve_params
 from dagwright.engine.requests.restore import WHY_HELD, is_restored
 from dagwright.engine.run.needs import NeedsOutline
 from dagwright.engine.schedule import backfill as engine
-from dagwright.engine.schedule.dates import SECOND
+from dagwright.engine.schedule.dates import SECOND, shown
 from dagwright.engine.schedule.position import lost_tick
 from dagwright.engine.schedule.run_dates import run_for
 from dagwright.engine.schedule.timetable import Interval
@@ -22,7 +22,7 @@ from dagwright.kube.cache import Key, key_of
 from dagwright.kube.client import BACKFILLS, RUNS, ApiError
 from dagwright.operator.caches.catalog import Held
 from dagwright.operator.caches.cluster import annotations, is_unfinished, pipeline_key
-from dagwright.operator.reconcilers.scheduler import AFTER_REFUSAL, ensure_run
+from dagwright.operator.reconcilers.scheduler import AFTER_REFUSAL, make_run
 from dagwright.operator.services import Services
 
 _RUNS_PER_PASS = 32
@@ -74,9 +74,9 @@ class BackfillReconciler:
                 await self._services.catalog.check(pipeline_key(backfill))
                 async with self._services.making_runs(pipeline_key(backfill)):
                     status, again_at = await self._advance(backfill, spec, status, now)
-            status = engine.summarised(status, spec, self._waiting(key[0], status), now)
-        except NeedsOutline:
-            # The Pipeline has changed meanwhile.
+            status = engine.summarised(status, spec, self._waiting(key[0], spec, status), now)
+        except NeedsOutline as need:
+            await self._services.catalog.check((need.namespace, need.pipeline))
             return now
         except Invalid as invalid:
             status = in_phase(status, RunPhase.FAILED, Reason.INVALID_SPEC, str(invalid), now)
@@ -113,7 +113,9 @@ class BackfillReconciler:
         run = self._cluster.runs.get(key) or await self._cluster.client.get(RUNS, *key)
         return RunPhase(run.get("status", {}).get("phase", "Queued")) if run else None
 
-    def _waiting(self, namespace: str, status: BackfillStatus) -> str | None:
+    def _waiting(self, namespace: str, spec: BackfillSpec, status: BackfillStatus) -> str | None:
+        if spec.rerun == "Stale" and status.next_date and not status.active:
+            return f"{shown(status.next_date)} waits until nothing that it needs is stale, missing or being written"
         oldest = self._cluster.runs.get((namespace, status.active[0])) if status.active else None
         told = (oldest or {}).get("status", {})
         held = told.get("phase") == "Queued" or told.get("reason") == Reason.WAITING_FOR_PAST
@@ -128,6 +130,7 @@ class BackfillReconciler:
 
         def begun() -> BackfillStatus:
             resolve_params(outline.params, spec.params)
+            engine.check_rerun(spec, outline.needs)
             return engine.begun(status, spec, outline.timetable, now)
 
         return await self._services.threads.run_if_slow(pipeline[0], begun)
@@ -141,10 +144,12 @@ class BackfillReconciler:
             raise Held(Hold(Reason.PIPELINE_INVALID, f"the Pipeline {spec.pipeline} no longer has a schedule"))
         own = [run for run in self._cluster.backfill_runs[key_of(backfill)] if self._cluster.backfill_of(run)]
         made = {datetime.fromisoformat(run["spec"]["logicalDate"]) for run in own}
-        free = (spec.max_active_runs or outline.max_active_runs) - len(status.active)
+        queue = services.run_slots.queue(pipeline)
+        waiting = min(queue.count_out_of_line(backfill["metadata"]["uid"]), limits.RUNS_WAITING_FOR_DATA)
+        free = (spec.max_active_runs or outline.max_active_runs) - len(status.active) + waiting
         state = services.states.cached(pipeline)
         lost = lost_tick(state, self._cluster.pipelines.get(pipeline) or {})
-        past = engine.Past(state, services.run_slots.queue(pipeline).intervals_in, lost)
+        past = engine.Past(state, queue.intervals_in, lost, services.lineage.flow(pipeline))
         first = not (status.active or status.dealt_with)
         moved, due = engine.next_runs(status, spec.rerun, min(free, _RUNS_PER_PASS), outline.timetable, past, made)
         runs = [_run(backfill, spec, each, first=first and each.start == status.next_date) for each in due]
@@ -155,8 +160,7 @@ class BackfillReconciler:
 
     async def _make(self, namespace: str, run: Json) -> None:
         try:
-            if not await ensure_run(self._cluster, namespace, run):
-                raise ApiError(403, f"another run is named {run['metadata']['name']}")
+            await make_run(self._cluster, namespace, run)
         except ApiError as error:
             if not error.refused:
                 raise

@@ -1,38 +1,35 @@
 """Reconciles a Pipeline: checks its definition, makes the runs that are due, passes on run slots, and prunes."""
 
-import asyncio
-import contextlib
-from datetime import UTC, datetime, timedelta
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from functools import partial
 
-from dagwright.api import names
+from dagwright.api import limits
 from dagwright.api.conditions import updated_conditions
 from dagwright.api.fields import Json
 from dagwright.api.pipeline import PipelineStatus
-from dagwright.api.schedule import History
+from dagwright.api.timeline import Timeline, latest_part
+from dagwright.engine.datasets.report import first_stretches
 from dagwright.engine.definition.outline import Outline, is_paused
-from dagwright.engine.run.needs import NeedsOutline
 from dagwright.engine.schedule import coverage
-from dagwright.engine.schedule.retention import runs_to_prune
 from dagwright.engine.task.attempts import clipped
+from dagwright.engine.triggers import events
 from dagwright.kube.cache import Key, key_of
-from dagwright.kube.client import PIPELINES, RUNS, ApiError
-from dagwright.operator.caches.cluster import annotations, is_unfinished, labels, needs_work
+from dagwright.kube.client import PIPELINES, ApiError
+from dagwright.operator.allocators.waiting_runs import line_up
+from dagwright.operator.housekeeping.pruning import Pruning
+from dagwright.operator.reconcilers.polls import Polls
+from dagwright.operator.reconcilers.reruns import Reruns
 from dagwright.operator.reconcilers.scheduler import AFTER_REFUSAL, Scheduler, Standing
+from dagwright.operator.reconcilers.triggers import DatasetTriggers, EventIds
 from dagwright.operator.services import Services
-
-_PRUNED_PER_PASS = 50
-# One at a time would fall behind a backfill, which makes them as fast as that.
-_PRUNED_AT_ONCE = 10
-_LONG_AGO = datetime.min.replace(tzinfo=UTC)
-# A relative in another pipeline can end without this one being told, so a run that is kept for it is looked at again.
-_RELATIVES_RECHECK = timedelta(seconds=30)
 
 
 def _message(outline: Outline, standing: Standing | None, paused: bool) -> str:
     if not outline.tasks:
         return "has no tasks, so it is only a base for others"
     if standing is None:
-        return "runs when triggered"
+        return "paused" if paused and outline.triggers else "runs when triggered"
     if standing.state_deleted:
         return str(standing.obstacle)
     if paused or standing.next is None:
@@ -42,7 +39,12 @@ def _message(outline: Outline, standing: Standing | None, paused: bool) -> str:
 
 
 def _status(
-    pipeline: Json, previous: PipelineStatus, outline: Outline | str, standing: Standing | None, now: datetime
+    pipeline: Json,
+    previous: PipelineStatus,
+    outline: Outline | str,
+    standing: Standing | None,
+    stale: Timeline,
+    now: datetime,
 ) -> PipelineStatus:
     paused, valid = is_paused(pipeline), isinstance(outline, Outline)
     message = _message(outline, standing, paused) if isinstance(outline, Outline) else outline
@@ -65,56 +67,81 @@ def _status(
         "schedule": outline.timetable and outline.timetable.summary,
         "next_run": upcoming and upcoming.end,
         "next_logical_date": upcoming and upcoming.start,
+        "produces": list(outline.produces),
+        "needs": outline.needed,
+        "triggered_by": outline.triggered_by,
+        "stale": first_stretches(stale),
+        "packed_stale": latest_part(stale, limits.INPUTS_BYTES),
         "passed_over": standing.position.passed_over if standing else 0,
     }
     return status.model_copy(update=details)
 
 
-def _date_of(run: Json) -> datetime:
-    """Returns the date of a scheduled or backfilled run. Its status has none if it was cancelled at once."""
-    with contextlib.suppress(ValueError):
-        date = datetime.fromisoformat(run["status"].get("logicalDate") or run["spec"].get("logicalDate", ""))
-        return date if date.tzinfo else _LONG_AGO
-    # Someone else has made this run, with Dagwright's marks.
-    return _LONG_AGO
-
-
-def _is_ahead(run: Json, standing: Standing | None) -> bool:
-    """Tells whether a crash left this scheduled run ahead of the position. Once pruned, it would be made again."""
-    is_scheduled = labels(run).get(names.TRIGGER) == "schedule"
-    return bool(is_scheduled and standing and not standing.has_passed(_date_of(run)))
-
-
 class PipelineReconciler:
     def __init__(self, services: Services) -> None:
         self._services, self._cluster = services, services.cluster
-        self._scheduler = Scheduler(services)
+        self._scheduler, self._reruns, self._polls = Scheduler(services), Reruns(services), Polls(services)
+        self._event_ids, self._dataset_triggers = EventIds(services), DatasetTriggers(services)
+        self._pruning = Pruning(services, self._event_ids)
 
     async def __call__(self, key: Key) -> datetime | None:
-        await self._services.catalog.check(key)
+        return await self._services.catalog.outcome_of(partial(self._reconcile, key))
+
+    async def _reconcile(self, key: Key) -> datetime | None:
+        services, now = self._services, self._cluster.now()
         if (pipeline := self._cluster.pipelines.get(key)) is None or "deletionTimestamp" in pipeline["metadata"]:
+            self._event_ids.forget(key)
             return None
-        outline, standing, now = self._services.catalog.outline(pipeline), None, self._cluster.now()
+        outline, standing = services.catalog.outline(pipeline), None
         if isinstance(outline, Outline):
-            for run in self._services.run_slots.next_in_line(key):
-                self._services.run_queue.add(run)
-            await self._stamp_task_names(key, outline.tasks)
-            if outline.timetable:
-                limit = outline.max_active_runs
-                try:
-                    pipeline, standing = await self._scheduler.catch_up(pipeline, outline.timetable, limit, now)
-                except NeedsOutline:
-                    # The Pipeline has changed meanwhile.
-                    return now
+            outline = services.lineage.obstacle(pipeline, outline) or outline
+        if isinstance(outline, str):
+            await self._report(pipeline, outline, None, now)
+            return None
+        line_up(services, key)
+        for run in services.run_slots.next_in_line(key):
+            services.run_queue.add(run)
+        await self._stamp_task_names(key, outline.tasks)
+        if timetable := outline.timetable:
+            pipeline, standing = await self._scheduler.catch_up(pipeline, timetable, outline.max_active_runs, now)
+        elif (outline.produces or outline.triggers or outline.has_state) and not services.lineage.missing_states(
+            key, outline
+        ):
+            # After a restore, it then waits for those states. The scheduler does this for a Pipeline with a schedule.
+            pipeline = await self._cluster.stamped(PIPELINES, pipeline)
+        moments, troubles = await self._make_other_runs(pipeline, outline, standing, now)
         await self._report(pipeline, outline, standing, now)
-        prune_at = await self._prune(key, outline.history, standing, now) if isinstance(outline, Outline) else None
+        moments.append(await self._pruning.prune(key, outline.history, standing, now))
         # What is due and held back is looked at again when a run ends or the Pipeline changes.
-        due_at = standing.next.end if standing and standing.next and not standing.obstacle else None
-        if standing and standing.refused:
+        moments.append(standing.next.end if standing and standing.next and not standing.obstacle else None)
+        if troubles := [str(standing.obstacle)] if standing and standing.refused else troubles:
             # This comes last, as pruning may be what makes room. It shows in `status.error`.
-            self._services.pipeline_queue.retry_by(key, min(filter(None, (prune_at, now + AFTER_REFUSAL))))
-            raise ApiError(403, str(standing.obstacle))
-        return min(filter(None, (prune_at, due_at)), default=None)
+            services.pipeline_queue.retry_by(key, min(filter(None, (*moments, now + AFTER_REFUSAL))))
+            raise ApiError(403, "; ".join(troubles))
+        return min(filter(None, moments), default=None)
+
+    async def _make_other_runs(
+        self, pipeline: Json, outline: Outline, standing: Standing | None, now: datetime
+    ) -> tuple[list[datetime | None], list[str]]:
+        """Makes the runs of triggers and stale intervals. Returns when to look again, and what is in their way."""
+        key, moments, troubles = key_of(pipeline), list[datetime | None](), list[str]()
+        await self._event_ids.record(key, outline, now)
+        steps: list[Callable[[], Awaitable[datetime | None]]] = [partial(self._polls.remove_others, key, outline)]
+        for trigger in outline.triggers:
+            if trigger.datasets:
+                steps.append(partial(self._dataset_triggers.catch_up, pipeline, outline, trigger))
+            elif trigger.poll:
+                steps.append(partial(self._polls.catch_up, pipeline, outline, trigger, now))
+        if outline.reruns_stale and not is_paused(pipeline) and standing and not standing.state_deleted:
+            steps.append(partial(self._reruns.catch_up, key, outline, now))
+        for step in steps:
+            try:
+                moments.append(await step())
+            except ApiError as error:
+                if not error.refused:
+                    raise
+                troubles.append(str(error))
+        return moments, [*troubles, *events.troubles(self._services.states.cached(key), outline.triggers, now)]
 
     async def _stamp_task_names(self, key: Key, tasks: tuple[str, ...]) -> None:
         """Gives the Pipeline's current tasks to the outcomes that an earlier release stored without any."""
@@ -124,7 +151,8 @@ class PipelineReconciler:
 
     async def _report(self, pipeline: Json, outline: Outline | str, standing: Standing | None, now: datetime) -> None:
         cluster, previous = self._cluster, PipelineStatus.model_validate(pipeline.get("status", {}))
-        if (status := _status(pipeline, previous, outline, standing, now)) == previous:
+        stale = self._services.lineage.flow(key_of(pipeline)).stale
+        if (status := _status(pipeline, previous, outline, standing, stale, now)) == previous:
             return
         cluster.pipelines.refresh(await cluster.client.put_status(PIPELINES, pipeline, status.to_json()))
         ready = status.conditions[0]
@@ -136,37 +164,3 @@ class PipelineReconciler:
             cluster.events.post(
                 pipeline, "PassedOver", f"{status.passed_over:,} intervals got no run, as catchup is off"
             )
-
-    def _is_counted(self, run: Json) -> bool:
-        """Tells whether a run's callbacks have ended, it is archived, and what made it has seen how it ended."""
-        if needs_work(run) or ((parent := self._cluster.parent_of(run)) and is_unfinished(parent)):
-            return False
-        if self._services.archiver.holds_back(run):
-            return False
-        if (backfill := self._cluster.backfill_of(run)) is None:
-            return True
-        status = backfill.get("status", {})
-        reached = "nextDate" not in status or _date_of(run) < datetime.fromisoformat(status["nextDate"])
-        return reached and "total" in status and run["metadata"]["name"] not in status.get("active", ())
-
-    def _has_open_relatives(self, run: Json) -> bool:
-        root = annotations(run).get(names.ROOT_UID)
-        return root is not None and self._cluster.open_families.count((run["metadata"]["namespace"], root)) > 0
-
-    async def _delete(self, run: Json) -> None:
-        # The version keeps a run that has come back to life from being pruned.
-        await self._cluster.client.delete(RUNS, *key_of(run), resourceVersion=run["metadata"]["resourceVersion"])
-        self._cluster.runs.remove(run)
-
-    async def _prune(self, key: Key, history: History, standing: Standing | None, now: datetime) -> datetime | None:
-        """Deletes the runs that `history` has no room for, and returns when to look again."""
-        surplus = runs_to_prune(self._cluster.prunable_runs[key], history)
-        free = [run for run in surplus if not self._has_open_relatives(run)]
-        doomed = [run for run in free if self._is_counted(run) and not _is_ahead(run, standing)]
-        for start in range(0, min(len(doomed), _PRUNED_PER_PASS), _PRUNED_AT_ONCE):
-            batch = map(self._delete, doomed[start : start + _PRUNED_AT_ONCE])
-            for error in filter(None, await asyncio.gather(*batch, return_exceptions=True)):
-                raise error
-        if len(doomed) > _PRUNED_PER_PASS:
-            return now
-        return now + _RELATIVES_RECHECK if len(free) < len(surplus) else None

@@ -9,7 +9,8 @@ from functools import partial
 
 from dagwright.api import names
 from dagwright.api.fields import Json
-from dagwright.api.run import PipelineRunStatus, Trigger
+from dagwright.api.run import BY_INTERVAL, PipelineRunStatus, Trigger
+from dagwright.engine.definition.compile import Definition
 from dagwright.engine.definition.revision import Revision
 from dagwright.engine.requests.listing import unanswered
 from dagwright.engine.requests.restore import is_restored
@@ -17,9 +18,9 @@ from dagwright.engine.run.cache import RunCache
 from dagwright.engine.run.decide import decide
 from dagwright.engine.run.facts import Decision, Facts
 from dagwright.engine.run.halts import deletion_deadline, needs_finalizer
+from dagwright.engine.run.memory import change_to_state
 from dagwright.engine.run.needs import Need
-from dagwright.engine.schedule.coverage import with_outcome
-from dagwright.engine.status.diff import ends_its_date, is_urgent, notices
+from dagwright.engine.status.diff import is_urgent, notices
 from dagwright.engine.status.encode import StatusWriter
 from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.instance import Instance, open_attempts
@@ -27,7 +28,7 @@ from dagwright.engine.task.outputs import OUTPUT_KEY, Stored
 from dagwright.engine.task.path import Path
 from dagwright.kube.cache import Key, key_of
 from dagwright.kube.client import RUNS, ApiError
-from dagwright.operator.caches.cluster import has_teardown_finalizer, labels, needs_work, pipeline_key
+from dagwright.operator.caches.cluster import has_outbox, has_teardown_finalizer, labels, needs_work, pipeline_key
 from dagwright.operator.housekeeping.sweep import Sweep
 from dagwright.operator.reconcilers.attempts import Attempts, store
 from dagwright.operator.reconcilers.children import Children
@@ -47,6 +48,8 @@ _LONGEST_UNRECORDED = timedelta(seconds=2)
 _CHECK_ANCHOR_EVERY = timedelta(seconds=10)
 # Outputs that were read and parsed are dropped this often, so that a long run does not hold them all.
 _FORGET_EVERY = timedelta(minutes=1)
+# The controller has made these runs from the Pipeline that it knows, so that need not be read afresh.
+_MADE_FROM_THE_CACHE = {trigger.label for trigger in (*BY_INTERVAL, Trigger.DATASET, Trigger.POLL)}
 
 
 @dataclass
@@ -106,7 +109,8 @@ class RunReconciler:
                 await self._let_go_if_overdue(key)
                 raise
         self._broken_off.discard(key)
-        self._services.run_slots.release(key)
+        if self._services.run_slots.release(key) and run:
+            self._services.pipeline_queue.add(pipeline_key(run))
         self._services.pools.release_reservation(key)
         if is_idle := (run := self._cluster.runs.get(key)) is None or not needs_work(run):
             self._live.pop(key, None)
@@ -153,10 +157,7 @@ class RunReconciler:
 
     async def _gather(self, run: Json, live: _Live, world: ClusterWorld) -> Facts:
         status, services = live.status, self._services
-        if status.phase is None and labels(run).get(names.TRIGGER) not in (
-            Trigger.SCHEDULE.label,
-            Trigger.BACKFILL.label,
-        ):
+        if status.phase is None and labels(run).get(names.TRIGGER) not in _MADE_FROM_THE_CACHE:
             await services.catalog.catch_up(pipeline_key(run))
         revision: Revision | str | None = (
             live.revision if live.revision and live.revision.name == status.revision else None
@@ -214,14 +215,20 @@ class RunReconciler:
             # That fails the task whose output it is, which calls for a new decision.
             before = replace(before, refused={**before.refused, **refused})
         live.stored = facts.stored
-        run, write_at = await self._record_if_due(run, live, decision)
+        run, write_at = await self._record_if_due(run, live, decision, facts.definition)
         if live.status is decision.status:
             live.revision, live.open = revision, None if decision.open is None else list(decision.open)
+        try:
+            # No pod may write a dataset before that is no longer covered.
+            await self._services.publisher.publish(run)
+        except Exception:
+            await self._act(facts, replace(decision, create=[]), live)
+            raise
         await self._act(facts, decision, live)
         if not is_held and has_teardown_finalizer(run):
             live.anchor = live.check_at = None
             await self._finalizers.release(run, decision.status)
-        if decision.create or decision.is_partial:
+        if decision.create or decision.is_partial or (has_outbox(run) and not write_at):
             return self._cluster.now()
         return min(filter(None, (decision.wake_at, live.attempts.look_again_at, write_at, live.check_at)), default=None)
 
@@ -237,7 +244,9 @@ class RunReconciler:
                 return {name: str(error)}
         return {}
 
-    async def _record_if_due(self, run: Json, live: _Live, decision: Decision) -> tuple[Json, datetime | None]:
+    async def _record_if_due(
+        self, run: Json, live: _Live, decision: Decision, definition: Definition | None
+    ) -> tuple[Json, datetime | None]:
         """Returns the run, and when to write a change that has been put off."""
         status, now = decision.status, self._cluster.now()
         # A create is always preceded by a write, even of nothing new: its version check shows the facts are current.
@@ -247,8 +256,8 @@ class RunReconciler:
             if live.written_at and now < live.written_at + _COALESCE and status.phase == "Running":
                 return run, live.written_at + _COALESCE
         # The outcome must outlive the run, so it is written before the phase that lets the run be pruned.
-        if ends_its_date(run, live.status, status):
-            await self._services.states.change(pipeline_key(run), lambda state: with_outcome(state, status, run))
+        if change := change_to_state(run, live.status, status, definition, now):
+            await self._services.states.change(pipeline_key(run), change)
         written = await self._cluster.client.put_status(RUNS, run, live.writer.json_of(status))
         self._cluster.runs.refresh(written)
         for notice in notices(live.status, status):

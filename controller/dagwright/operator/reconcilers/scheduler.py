@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from dagwright.api import names
+from dagwright.api import limits, names
 from dagwright.api.fields import Json
 from dagwright.api.run import Trigger
 from dagwright.api.state import PipelineStateSpec, Position
 from dagwright.engine.definition.outline import is_paused
 from dagwright.engine.requests.restore import WHY_HELD, is_restored
 from dagwright.engine.schedule.dates import shown
-from dagwright.engine.schedule.position import adopted, advanced, lost_tick, moved, next_interval, resumed
+from dagwright.engine.schedule.position import adopted, advanced, lost_tick, moved, next_interval, resumed, uneven_start
 from dagwright.engine.schedule.run_dates import run_for
 from dagwright.engine.schedule.timetable import Interval, Timetable
 from dagwright.kube.cache import Key, key_of
@@ -40,10 +40,8 @@ class Standing:
 
 
 def _is_same(run: Json, wanted: Json) -> bool:
-    return (
-        run["spec"]["pipeline"] == wanted["spec"]["pipeline"]
-        and annotations(wanted).items() <= annotations(run).items()
-    )
+    marks = {key: value for key, value in annotations(wanted).items() if key not in (names.SINCE, names.UPDATES)}
+    return run["spec"]["pipeline"] == wanted["spec"]["pipeline"] and marks.items() <= annotations(run).items()
 
 
 async def ensure_run(cluster: Cluster, namespace: str, wanted: Json) -> Json | None:
@@ -57,6 +55,12 @@ async def ensure_run(cluster: Cluster, namespace: str, wanted: Json) -> Json | N
                 raise
         cluster.runs.put(run)
     return run if _is_same(run, wanted) else None
+
+
+async def make_run(cluster: Cluster, namespace: str, wanted: Json) -> None:
+    """Raises ApiError, also if another run has its name."""
+    if not await ensure_run(cluster, namespace, wanted):
+        raise ApiError(403, f"another run is named {wanted['metadata']['name']}")
 
 
 def _candidates(pipeline: str, interval: Interval) -> list[Json]:
@@ -91,10 +95,10 @@ class Scheduler:
                 return None
         if is_paused(pipeline):
             return "paused"
-        active = (
-            cluster.open_runs.count((namespace, name)) - self._run_slots.queue((namespace, name)).count_in_backfills()
-        )
-        return f"the next run is due, and waits as maxActiveRuns is {limit}" if active >= limit else None
+        if self._run_slots.queue((namespace, name)).count_out_of_line() >= limits.RUNS_WAITING_FOR_DATA:
+            return f"the next run is due, and waits as {limits.RUNS_WAITING_FOR_DATA} runs wait for data"
+        is_full = self._run_slots.count_active((namespace, name)) >= limit
+        return f"the next run is due, and waits as maxActiveRuns is {limit}" if is_full else None
 
     def _standing(
         self, pipeline: Json, timetable: Timetable, limit: int, position: Position, now: datetime
@@ -137,7 +141,8 @@ class Scheduler:
         made: list[Interval] = []
         while can_make(standing) and standing.next and len(made) < _RUNS_PER_PASS:
             interval = standing.next
-            if refusal := await self._make(key, interval):
+            position = advanced(timetable, standing.position, interval, now)
+            if refusal := await self._make(key, interval, uneven_start(timetable, standing.position, position)):
                 standing = Standing(
                     standing.position, interval, f"the next run could not be made: {refusal}", refused=True
                 )
@@ -145,9 +150,7 @@ class Scheduler:
             if timetable.ticks.after(interval.end) > now and standing.position.last_tick:
                 self._metrics.schedule_lag.observe((self._cluster.now() - interval.end).total_seconds())
             made.append(interval)
-            standing = self._standing(
-                pipeline, timetable, limit, advanced(timetable, standing.position, interval, now), now
-            )
+            standing = self._standing(pipeline, timetable, limit, position, now)
 
         def move(current: PipelineStateSpec) -> PipelineStateSpec:
             # A state that was deleted during this pass gets no position, so the next pass holds the schedule.
@@ -163,9 +166,10 @@ class Scheduler:
         found = await self._cluster.client.get(PIPELINES, *key_of(pipeline))
         return found is not None and found["metadata"]["uid"] == pipeline["metadata"]["uid"]
 
-    async def _make(self, key: Key, interval: Interval) -> str | None:
+    async def _make(self, key: Key, interval: Interval, since: datetime | None) -> str | None:
         try:
             for wanted in _candidates(key[1], interval):
+                wanted["metadata"]["annotations"] |= {names.SINCE: shown(since)} if since else {}
                 if await ensure_run(self._cluster, key[0], wanted):
                     return None
         except ApiError as error:

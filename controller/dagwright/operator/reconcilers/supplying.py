@@ -29,7 +29,7 @@ class Supplier:
     async def supplied(self, facts: Facts, need: Need) -> Facts:
         namespace = facts.body["metadata"]["namespace"]
         if isinstance(need, NeedsOutline):
-            await self._catalog.check((namespace, need.pipeline))
+            await self._catalog.check((need.namespace, need.pipeline))
             return facts
         if isinstance(need, NeedsPin):
             return replace(facts, latest=await self._pinning.pin(facts.body, to_run=need.to_run))

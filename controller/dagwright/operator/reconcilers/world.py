@@ -5,15 +5,18 @@ from datetime import datetime
 
 from dagwright.api.fields import Json
 from dagwright.api.names import digest
+from dagwright.api.run import Change
 from dagwright.api.state import PipelineStateSpec
-from dagwright.engine.definition.outline import Outline
+from dagwright.engine.datasets.coverage import Coverage, last_published
+from dagwright.engine.definition.outline import Outline, is_paused
 from dagwright.engine.run.facts import Decision, Neighbour, Shared, World
 from dagwright.engine.schedule.dates import shown
 from dagwright.engine.schedule.siblings import Previous
 from dagwright.engine.schedule.timetable import Timetable
-from dagwright.engine.status.reasons import Hold
+from dagwright.engine.status.reasons import OUT_OF_LINE, Hold, Reason
 from dagwright.kube.cache import key_of
 from dagwright.operator.allocators.pool_slots import Rank
+from dagwright.operator.allocators.waiting_runs import line_up
 from dagwright.operator.caches.catalog import Held
 from dagwright.operator.caches.cluster import pipeline_key
 from dagwright.operator.services import Services
@@ -26,9 +29,12 @@ class ClusterWorld(World):
 
     def outline(self, pipeline: str) -> Outline | Hold:
         try:
-            return self._services.catalog.runnable((self._namespace, pipeline))
+            outline = self._services.catalog.runnable(key := (self._namespace, pipeline))
         except Held as held:
             return held.hold
+        if obstacle := self._services.lineage.obstacle(self._cluster.pipelines.get(key) or {}, outline):
+            return Hold(Reason.PIPELINE_INVALID, f"the Pipeline {pipeline} cannot run: {obstacle}", recheck=True)
+        return outline
 
     def neighbour(self, pipeline: str) -> Neighbour:
         key = self._namespace, pipeline
@@ -45,7 +51,20 @@ class ClusterWorld(World):
     def backfill(self) -> Json | None:
         return self._cluster.backfill_of(self._run)
 
+    def is_paused(self) -> bool:
+        return bool((pipeline := self._cluster.pipelines.get(pipeline_key(self._run))) and is_paused(pipeline))
+
+    def coverage(self, dataset: str) -> Coverage | None:
+        return self._services.datasets.coverage(self._namespace, dataset)
+
+    def is_published(self, change: Change) -> bool:
+        state = self._services.datasets.states.cached((self._namespace, change.dataset))
+        return change.number <= last_published(state, self._run["metadata"]["uid"])
+
     def run_slot_hold(self) -> Hold | None:
+        if self._run.get("status", {}).get("reason") in OUT_OF_LINE:
+            self._services.run_slots.put_in_line(self._cluster.runs.get(key_of(self._run)) or {})
+            line_up(self._services, pipeline_key(self._run))
         return self._services.run_slots.hold_on(self._run)
 
     def deadlock(self) -> Sequence[str]:

@@ -1,0 +1,1 @@
+"""Decides what datasets cover, which runs may start, and what is stale."""

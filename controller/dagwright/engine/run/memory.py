@@ -1,0 +1,32 @@
+"""Tells what a step of a run adds to its PipelineState, which is written before the run's own status."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from dagwright.api.fields import Json
+from dagwright.api.run import PipelineRunStatus, RunPhase
+from dagwright.api.state import PipelineStateSpec
+from dagwright.engine.datasets import inputs
+from dagwright.engine.definition.compile import Definition
+from dagwright.engine.run import remembering
+from dagwright.engine.schedule.coverage import with_outcome
+from dagwright.engine.status.diff import ends_its_date
+
+
+def change_to_state(
+    run: Json, old: PipelineRunStatus, new: PipelineRunStatus, definition: Definition | None, now: datetime
+) -> Callable[[PipelineStateSpec], PipelineStateSpec] | None:
+    """Returns None if there is nothing to add. A change that is made twice has the effect of one."""
+    has_read, has_ended = bool(new.reads) and new.reads != old.reads, ends_its_date(run, old, new)
+    values = remembering.to_remember(definition, old, new)
+
+    def change(state: PipelineStateSpec) -> PipelineStateSpec:
+        if has_read:
+            state = inputs.with_start(state, new.reads)
+        if values:
+            state = remembering.with_values(state, values, run, new, now)
+        if has_ended and new.reads and new.phase is RunPhase.SUCCEEDED:
+            state = inputs.with_success(state, new.reads)
+        return with_outcome(state, new, run) if has_ended else state
+
+    return change if has_read or has_ended or values else None

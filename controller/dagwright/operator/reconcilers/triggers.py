@@ -1,0 +1,106 @@
+"""Makes the runs that a Pipeline's triggers start: create the run, then record its cause."""
+
+from collections import defaultdict
+from datetime import datetime
+
+from dagwright.api import limits, names
+from dagwright.api.fields import Json
+from dagwright.api.state import PipelineStateSpec
+from dagwright.api.triggers import TriggerSpec
+from dagwright.engine.definition.outline import Outline, is_paused
+from dagwright.engine.triggers import events, updates
+from dagwright.kube.cache import Key, key_of
+from dagwright.operator.caches.cluster import labels, pipeline_key
+from dagwright.operator.reconcilers.scheduler import make_run
+from dagwright.operator.services import Services
+
+
+class EventIds:
+    """Records the ids of the events whose runs exist, whoever has made those. Until then the runs stand for them."""
+
+    def __init__(self, services: Services) -> None:
+        self._states = services.states
+        # For each pipeline, these are the triggers and keys of the runs that have come since it was last looked at.
+        self._unrecorded: defaultdict[Key, set[tuple[str, str]]] = defaultdict(set)
+        services.cluster.runs.listeners.append(self._run_changed)
+        for run in services.cluster.runs.all():
+            self._run_changed(None, run, False)
+
+    def _run_changed(self, old: Json | None, new: Json | None, _: bool) -> None:
+        if (
+            new
+            and not (old and old["metadata"]["uid"] == new["metadata"]["uid"])
+            and all(event := events.event_in(new))
+        ):
+            self._unrecorded[pipeline_key(new)].add(event)
+
+    def forget(self, key: Key) -> None:
+        self._unrecorded.pop(key, None)
+
+    def must_keep(self, run: Json) -> bool:
+        return events.event_in(run) in self._unrecorded.get(pipeline_key(run), ())
+
+    async def record(self, key: Key, outline: Outline, now: datetime) -> None:
+        seen = set(self._unrecorded.get(key, ()))
+
+        def recorded(state: PipelineStateSpec) -> PipelineStateSpec:
+            for trigger in outline.triggers:
+                keys = (event for title, event in seen if title == trigger.title)
+                if new := events.unknown(events.state_of(state, trigger), keys, now):
+                    room = max(0, events.room_for_ids(state, now) + limits.EVENT_IDS // 10)
+                    state = events.with_ids(state, trigger, sorted(new)[:room], now)
+            return events.tidied(state, outline.triggers, now)
+
+        if (seen or self._states.cached(key).triggers) and recorded(known := self._states.cached(key)) != known:
+            await self._states.change(key, recorded)
+        if left := self._unrecorded.pop(key, seen) - seen:
+            self._unrecorded[key] = left
+
+
+def webhook_lets_go_at(run: Json) -> datetime | None:
+    """A receiver looks for an id and then creates its run. That run must not have come and gone in between."""
+    is_posted = labels(run).get(names.TRIGGER) == "webhook"
+    return datetime.fromisoformat(run["metadata"]["creationTimestamp"]) + 2 * limits.WEBHOOK_TIME if is_posted else None
+
+
+class DatasetTriggers:
+    def __init__(self, services: Services) -> None:
+        self._services, self._cluster, self._states = services, services.cluster, services.states
+
+    def _versions(
+        self, pipeline: Json, trigger: TriggerSpec, state: PipelineStateSpec
+    ) -> tuple[dict[str, int], dict[str, int]]:
+        """Returns the versions that have had their run, and the current ones."""
+        key, metadata = key_of(pipeline), pipeline["metadata"]
+        created_at, current, earlier = datetime.fromisoformat(metadata["creationTimestamp"]), {}, {}
+        for name in trigger.dataset_names:
+            found = self._services.datasets.coverage(key[0], name)
+            current[name] = found.version if found else 0
+            # The controller may have been away while the Pipeline was created and the dataset then updated.
+            is_since = found and found.updated_at and found.updated_at > created_at and metadata["generation"] == 1
+            earlier[name] = current[name] - bool(is_since and trigger.title not in state.triggers)
+        runs = (updates.versions_in(run, trigger) for run in self._cluster.runs_for_updates[key])
+        return updates.taken(events.state_of(state, trigger).versions, current, runs, earlier), current
+
+    async def catch_up(self, pipeline: Json, outline: Outline, trigger: TriggerSpec) -> None:
+        key = key_of(pipeline)
+
+        def wanted(state: PipelineStateSpec) -> Json | None:
+            taken, current = self._versions(pipeline, trigger, state)
+            # Updates that come while there is no room share one run.
+            has_room = self._services.run_slots.count_active(key) < outline.max_active_runs
+            is_due = has_room and not is_paused(pipeline) and updates.is_due(trigger, taken, current)
+            return updates.run_for_updates(key[1], trigger, taken, current) if is_due else None
+
+        def recorded(state: PipelineStateSpec) -> PipelineStateSpec:
+            return events.with_trigger(state, trigger, versions=self._versions(pipeline, trigger, state)[0])
+
+        async def record() -> None:
+            if recorded(known := self._states.cached(key)).triggers != known.triggers:
+                await self._states.change(key, recorded)
+
+        # The next run's name follows from what is recorded. An outdated state would give that of a pruned run.
+        await record()
+        if wanted(self._states.cached(key)) and (run := wanted(await self._states.fresh(key))):
+            await make_run(self._cluster, key[0], run)
+            await record()

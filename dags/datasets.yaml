@@ -34,7 +34,7 @@ apiVersion: dagwright.dev/v1alpha1
 kind: Pipeline
 metadata: {name: monthly-report, namespace: finance}
 spec:
-  schedule: {cron: "@monthly", startDate: "2025-01-01", endDate: "2025-01-01"}
+  schedule: {cron: "@monthly", startDate: "2025-01-01", endDate: "2025-01-01", catchup: true}
   needs: [revenue]
   whenStale: Rerun
   tasks:

@@ -73,7 +73,9 @@ def test_a_dataset_that_is_not_shared_looks_like_one_that_does_not_exist(new_nam
             for verb in ("why", "lineage")
         ]
         state = eventually(lambda name=name: other.get("pipelinestates", name)["spec"].get("triggers"))
-        seen[name] = json.dumps([run["status"]["message"], run["status"]["awaited"], state, told]).replace(name, "NAME")
+        seen[name] = json.dumps([run["status"]["message"], run["status"]["waitsFor"], state, told]).replace(
+            name, "NAME"
+        )
     assert seen["secret"] == seen["absent"]
     assert "you may not look further" in seen["secret"]
     assert len(other.runs()) == 2

@@ -48,7 +48,7 @@ def test_a_local_run_is_given_its_state(run_locally):
     task = bash(
         "add", 'echo $((LAST + 1)) > "$DAGWRIGHT_OUTPUT"', remember="last", env=env(LAST="{{ state.last or 0 }}")
     )
-    assert [output(run_locally(task, args=args), "add") for args in ((), ("--state=last=41",))] == [1, 42]
+    assert [output(run_locally(task, args=args), "add") for args in ((), ("--state=last=41",))] == ["1", "42"]
 
 
 def test_lint_names_a_cycle_and_a_slip(pipeline_file):

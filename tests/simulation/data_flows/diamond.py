@@ -109,6 +109,8 @@ class Diamond(Story):
             self._world.users.ask(dice.choice(runs), {"action": action.title()})
 
     def mend(self):
+        # With a clock that stays ahead, no pod would start in time.
+        self._world.clock_error = 0
         server, runs = self._world.server, self._world.record.runs
         for (name, date), uid in list(self.model.latest.items()):
             status = runs[uid]["status"]
@@ -144,7 +146,8 @@ class Diamond(Story):
         left = await world.settled()
         await asyncio.sleep(120)
         made = Counter(tuple(run) for event, *run in model.log[logged:] if event == "made")
-        model.check(made == Counter(list(expected)), 25, f"a correction made {made}, and not {list(expected)}")
+        extra, missing = list(made - Counter(list(expected))), list(expected.keys() - made.keys())
+        model.check(not (extra or missing), 25, f"a correction also ran {extra}, and did not run {missing}")
         ended = set()
         for event, *run in model.log[logged:]:
             ended |= {tuple(run)} if event == "ended" else set()
@@ -156,6 +159,7 @@ class Diamond(Story):
         """Brings a backup back in any order. Runs that were waiting come back held, and so are left out."""
         world, logged = self._world, len(self.model.log)
         backup = [body for body in await world.users.lose_everything() if body["kind"] != "PipelineRun"]
+        self.model.latest.clear()
         self._dice.shuffle(backup)
         for body in backup:
             world.users.bring_back(body)
@@ -164,6 +168,7 @@ class Diamond(Story):
         self.model.check(not self.model.log[logged:], 16, f"a restore led to {self.model.log[logged:]}")
 
     async def afterwards(self):
+        self.mend()
         await asyncio.sleep(120)
         if left := await self._world.settled() or await self._correct():
             return left

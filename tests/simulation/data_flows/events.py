@@ -170,9 +170,14 @@ class Events(Story):
             await asyncio.sleep(1.5)
             self._world.users.apply(manifest("PipelineRun", name, pipeline=action))
 
+    def mend(self):
+        """With a clock that stays ahead, no pod would start in time."""
+        self._world.clock_error = 0
+
     async def afterwards(self):
         """A restore, in any order, starts nothing again."""
         world = self._world
+        self.mend()
         await asyncio.sleep(60)
         backup = [body for body in await world.users.lose_everything() if body["kind"] != "PipelineRun"]
         self._dice.shuffle(backup)

@@ -27,7 +27,7 @@ def _changed(
 
 
 def with_start(state: PipelineStateSpec, reads: Sequence[Read]) -> PipelineStateSpec:
-    """Notes a run that is about to start. Until it succeeds, its interval is as stale as it was."""
+    """Notes a run that has been made or has started. Until it succeeds, its interval is as stale as it was."""
 
     def started(known: Input, read: Timeline) -> Input:
         versions = known.versions.overlaid(read - known.versions)

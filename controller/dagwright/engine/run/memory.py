@@ -17,16 +17,13 @@ def change_to_state(
     run: Json, old: PipelineRunStatus, new: PipelineRunStatus, definition: Definition | None, now: datetime
 ) -> Callable[[PipelineStateSpec], PipelineStateSpec] | None:
     """Returns None if there is nothing to add. A change that is made twice has the effect of one."""
-    has_read, has_ended = bool(new.reads) and new.reads != old.reads, ends_its_date(run, old, new)
-    values = remembering.to_remember(definition, old, new)
+    has_ended, values = ends_its_date(run, old, new), remembering.to_remember(definition, old, new)
 
     def change(state: PipelineStateSpec) -> PipelineStateSpec:
-        if has_read:
-            state = inputs.with_start(state, new.reads)
         if values:
             state = remembering.with_values(state, values, run, new, now)
-        if has_ended and new.reads and new.phase is RunPhase.SUCCEEDED:
-            state = inputs.with_success(state, new.reads)
+        if has_ended and new.reads:
+            state = (inputs.with_success if new.phase is RunPhase.SUCCEEDED else inputs.with_start)(state, new.reads)
         return with_outcome(state, new, run) if has_ended else state
 
-    return change if has_read or has_ended or values else None
+    return change if has_ended or values else None

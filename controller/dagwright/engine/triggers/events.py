@@ -52,7 +52,7 @@ def run_for_event(pipeline: str, trigger: TriggerSpec, event: Event) -> Json:
 def event_in(run: Json) -> tuple[str, str]:
     """Returns the trigger and the key of the event that a run is for. Both are empty if it is for none."""
     title, _, key = run["metadata"].get("annotations", {}).get(names.EVENT, "").partition("/")
-    return (title, key) if len(key) == _KEY_CHARACTERS and " " not in key else ("", "")
+    return (title, key) if len(key) == _KEY_CHARACTERS and " " not in key and len(title) <= 30 else ("", "")
 
 
 @lru_cache(maxsize=256)

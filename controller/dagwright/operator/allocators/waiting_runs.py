@@ -13,7 +13,7 @@ from dagwright.operator.services import Services
 def _has_come(services: Services, pipeline: Json, status: Json) -> bool:
     if status.get("reason") != Reason.WAITING_FOR_DATASET:
         return status.get("reason") == Reason.PAUSED and not is_paused(pipeline)
-    awaited = status["awaited"]
+    awaited = status["waitsFor"]
     found = services.datasets.coverage(pipeline["metadata"]["namespace"], awaited["dataset"])
     return bool(found and found.covered.at(seconds(datetime.fromisoformat(awaited["date"]))))
 

@@ -10,6 +10,7 @@ from functools import partial
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.run import BY_INTERVAL, PipelineRunStatus, Trigger
+from dagwright.engine.datasets.inputs import with_start
 from dagwright.engine.definition.compile import Definition
 from dagwright.engine.definition.revision import Revision
 from dagwright.engine.requests.listing import unanswered
@@ -263,7 +264,11 @@ class RunReconciler:
         for notice in notices(live.status, status):
             self._cluster.events.post(run, *notice)
         self._services.metrics.recorded(pipeline_key(run), live.status, status)
+        has_read = status.reads != live.status.reads and not status.finished_at
         live.written, live.status, live.written_at = written["status"], status, self._cluster.now()
+        # This comes second, so that only a start that has happened can count as a try. The end notes it again.
+        if has_read:
+            await self._services.states.change(pipeline_key(run), lambda state: with_start(state, status.reads))
         return written, None
 
     async def _act(self, facts: Facts, decision: Decision, live: _Live) -> None:

@@ -19,9 +19,9 @@ class EventIds:
     """Records the ids of the events whose runs exist, whoever has made those. Until then the runs stand for them."""
 
     def __init__(self, services: Services) -> None:
-        self._states = services.states
-        # For each pipeline, these are the triggers and keys of the runs that have come since it was last looked at.
-        self._unrecorded: defaultdict[Key, set[tuple[str, str]]] = defaultdict(set)
+        self._states, self._runs = services.states, services.cluster.runs
+        # For each pipeline, this has the runs that have come since it was last looked at, by their trigger and key.
+        self._unrecorded: defaultdict[Key, dict[tuple[str, str], Key]] = defaultdict(dict)
         services.cluster.runs.listeners.append(self._run_changed)
         for run in services.cluster.runs.all():
             self._run_changed(None, run, False)
@@ -32,19 +32,27 @@ class EventIds:
             and not (old and old["metadata"]["uid"] == new["metadata"]["uid"])
             and all(event := events.event_in(new))
         ):
-            self._unrecorded[pipeline_key(new)].add(event)
+            self._unrecorded[pipeline_key(new)][event] = key_of(new)
 
     def forget(self, key: Key) -> None:
-        self._unrecorded.pop(key, None)
+        """Takes a pipeline that is missing. It may only be late, so the runs that still exist are kept."""
+        if left := {event: run for event, run in self._unrecorded.pop(key, {}).items() if self._runs.get(run)}:
+            self._unrecorded[key] = left
 
     def must_keep(self, run: Json) -> bool:
         return events.event_in(run) in self._unrecorded.get(pipeline_key(run), ())
 
     async def record(self, key: Key, outline: Outline, now: datetime) -> None:
         seen = set(self._unrecorded.get(key, ()))
+        # The receiver may know of a trigger before this process does.
+        others = sorted({title for title, _ in seen} - {trigger.title for trigger in outline.triggers})
+        triggers = [
+            *outline.triggers,
+            *(TriggerSpec.model_construct(name=title) for title in others[: limits.TRIGGERS]),
+        ]
 
         def recorded(state: PipelineStateSpec) -> PipelineStateSpec:
-            for trigger in outline.triggers:
+            for trigger in triggers:
                 keys = (event for title, event in seen if title == trigger.title)
                 if new := events.unknown(events.state_of(state, trigger), keys, now):
                     room = max(0, events.room_for_ids(state, now) + limits.EVENT_IDS // 10)
@@ -53,7 +61,7 @@ class EventIds:
 
         if (seen or self._states.cached(key).triggers) and recorded(known := self._states.cached(key)) != known:
             await self._states.change(key, recorded)
-        if left := self._unrecorded.pop(key, seen) - seen:
+        if left := {event: run for event, run in self._unrecorded.pop(key, {}).items() if event not in seen}:
             self._unrecorded[key] = left
 
 

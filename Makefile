@@ -30,6 +30,9 @@ bench: up ## Time Dagwright beside a bare client, and with BESIDE=COMMIT beside 
 
 soak: up ## Simulate 100,000 histories, take out each guard, strike the real cluster, and apply extreme resources; about two hours
 	$(BIN)/python -m tests.simulation --histories 100000
+	$(BIN)/python -m tests.simulation --histories 5000 --kind lineage
+	$(BIN)/python -m tests.simulation --histories 5000 --kind events
+	$(BIN)/python -m tests.simulation --histories 2000 --kind calendar --no-sweeps
 	$(BIN)/python -m tests.simulation.guards
 	hack/stack run $(BIN)/pytest -q -m soak
 	hack/stack run $(BIN)/pytest -q -s tests/simulation/soak_cluster.py tests/cluster/soak_long_logs.py tests/cluster/soak_code.py

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections import Counter
+from datetime import datetime
 
 import pytest
 
@@ -28,6 +29,10 @@ def has(ns, pipeline, count, **status):
     return eventually(lambda: len(found := runs(ns, pipeline, **status)) >= count and found)
 
 
+def moment(run, field):
+    return datetime.fromisoformat(run["status"][field])
+
+
 def status_of(ns, plural, name, holds):
     return eventually(lambda: (found := ns.get(plural, name)) and holds(found["status"]) and found["status"])
 
@@ -39,14 +44,14 @@ def test_correcting_one_hour_reruns_one_day_and_one_month_in_another_namespace(n
     has(finance, "monthly-report", 1, phase="Succeeded")
     hours, days = runs(sales, "load-orders"), runs(finance, "daily-report")
     assert [len(hours), len(days)] == [26, 2]
-    assert max(run["status"]["tasks"]["load"]["finishedAt"] for run in hours) <= days[1]["status"]["startedAt"]
+    assert max(moment(run, "finishedAt") for run in hours) <= moment(days[1], "startedAt")
     eventually(lambda: "2025-01-30T22:00:00Z to 2025-02-01T00:00:00Z" in sales.kubectl("get", "datasets").stdout)
 
     sales.cli("trigger", "load-orders", "--date", "2025-01-31T09:00", "--wait")
     (month,) = has(finance, "monthly-report", 1, trigger="Stale", phase="Succeeded")
     (day,) = runs(finance, "daily-report", trigger="Stale")
     assert day["status"]["logicalDate"] == "2025-01-31T00:00:00Z"
-    assert day["status"]["finishedAt"] <= month["status"]["startedAt"]
+    assert moment(day, "finishedAt") <= moment(month, "startedAt")
     status_of(finance, "pipelines", "monthly-report", lambda status: "stale" not in status)
     assert Counter(run["spec"]["pipeline"] for run in finance.runs()) == {"daily-report": 3, "monthly-report": 2}
     eventually(lambda: finance.get("datasets", "revenue"))

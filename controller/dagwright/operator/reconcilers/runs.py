@@ -178,7 +178,7 @@ class RunReconciler:
         """Returns the facts after the decision too. Partial decisions are joined while they only start some pods."""
         to_store: dict[str, str] = {}
         to_create: dict[Path, Instance] = {}
-        write_by = self._cluster.now() + _LONGEST_UNRECORDED
+        write_by = (loop := asyncio.get_running_loop()).time() + _LONGEST_UNRECORDED.total_seconds()
         for part in range(_PARTS_PER_WRITE):
             while isinstance(decision := decide(facts, self._cluster.now()), Need):
                 facts = await self._supplier.supplied(facts, decision)
@@ -188,7 +188,7 @@ class RunReconciler:
             only_starts_pods = not (decision.stop or decision.ask) and all(
                 each.node.has_pod for each in decision.create
             )
-            may_wait = len(to_create) < _PODS_PER_WRITE and self._cluster.now() < write_by
+            may_wait = len(to_create) < _PODS_PER_WRITE and loop.time() < write_by
             if not (decision.is_partial and only_starts_pods and may_wait):
                 break
             # Large runs go on one at a time, so that many of them hold up a small one no more than one does.

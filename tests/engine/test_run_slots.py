@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
@@ -26,8 +27,9 @@ def day(number):
 
 def sibling(number, state="queued", name=None, group="", limit=1, parent="", dated=True, days=1):
     until = day(number + days) if dated and days else None
-    running, blocked = state != "queued", state == "blocked"
-    return Sibling(name or f"d{number}", "", day(number), dated, until, group, limit, running, blocked, parent)
+    running, blocked = state in ("running", "blocked"), state == "blocked"
+    run = Sibling(name or f"d{number}", "", day(number), dated, until, group, limit, running, blocked, parent)
+    return replace(run, backfill=group, is_out_of_line=state == "waiting")
 
 
 def hold_by_walking(run, running):
@@ -48,7 +50,7 @@ def holds_by_walking(siblings):
     for run in ordered:
         if run.blocked:
             decided[run.name] = hold_by_walking(run, [other for other in running if other.running])
-        elif not run.running:
+        elif not (run.running or run.is_out_of_line):
             decided[run.name] = hold_by_walking(run, running)
             if decided[run.name] is None:
                 running.append(run)
@@ -79,7 +81,7 @@ def test_which_run_gets_a_slot(siblings, expected):
 
 changes = st.tuples(
     st.sampled_from("abcdefghijkl"),
-    st.sampled_from(["queued", "queued", "queued", "running", "blocked", "gone"]),
+    st.sampled_from(["queued", "queued", "queued", "running", "blocked", "waiting", "gone"]),
     st.integers(0, 3),
     st.sampled_from(["", "", "backfill"]),
     st.sampled_from(["", "p", "p", "q"]),
@@ -103,9 +105,10 @@ def test_the_queue_agrees_with_walking_every_run_after_each_change(changes, own_
             runs[name] = sibling(date, phase, name, group, backfill_limit if group else own_limit, parent, dated, days)
             queue.put(runs[name])
         expected = holds_by_walking(runs.values())
-        assert {name: queue.hold_on(name) for name in runs} == {name: expected.get(name) for name in runs}
+        in_line = [name for name, run in runs.items() if not run.is_out_of_line]
+        assert {name: queue.hold_on(name) for name in in_line} == {name: expected.get(name) for name in in_line}
         assert list(queue.admitted()) == [name for name, hold in expected.items() if not (hold or runs[name].running)]
-        assert queue.count_in_backfills() == sum(bool(run.group) for run in runs.values())
+        assert queue.count_apart() == sum(bool(run.group) or run.is_out_of_line for run in runs.values())
         at = day(date + 1)
         nearest, of_all = (previous_of(at, some, state, None) for some in (queue.nearest_before(at), runs.values()))
         assert reach(nearest, at) == reach(of_all, at)

@@ -171,6 +171,17 @@ def _tasks(name):
         kind("a", "runPipeline", pipeline="missing", params={"x": "{{ ds }}"}, logicalDate="{{ ds }}"),
         kind("a", "approval", message="{{ params.x }}"),
         kind("a", "latestOnly"),
+        empty("a", produces=[name]),
+        bash("a", produces=[name], remember="mark"),
+    ]
+
+
+def _causes(dataset):
+    webhook = {"tokenSha256": "ab" * 32, "id": "{{ body.id }}", "params": {"x": "{{ body.x }}"}}
+    return [
+        {"needs": [{"dataset": dataset, "offset": "-1h", "timeout": "1h"}], "whenStale": "Rerun"},
+        {"triggers": [{"datasets": {"any": [dataset]}}, {"webhook": webhook, "keepIds": "1d"}]},
+        {"triggers": [{"name": "p", "poll": {"interval": "1h", "empty": {}}}]},
     ]
 
 
@@ -178,13 +189,21 @@ def _sound(name, dice):
     task = copy.deepcopy(dice.choice(_tasks(name)))
     tasks = dice.choice([[task], [task, teardown(empty("b"), "a")], [group("g", task, forEach=[1, 2])]])
     schedule = dice.choice(
-        [{"cron": "@daily"}, {"every": "6h", "timeZone": "Europe/Berlin", "startDate": "2025-01-01"}]
+        [
+            {"cron": "@daily"},
+            {"every": "6h", "timeZone": "Europe/Berlin", "startDate": "2025-01-01"},
+            {"cron": ["0 6 * * 1-5", "0 9 * * 6"], "except": {"holidays": "GB", "dates": ["2025-01-03"]}},
+        ]
     )
     run = {"logicalDate": "2025-01-02", "params": {"x": "y"}, "requests": [{"id": "1", "action": "Clear", "task": "a"}]}
     spec = {"params": {"x": {"type": "string", "default": "x"}}, "files": {"job.py": "def run(x): ..."}}
+    spec |= dice.choice([{}, {}, *_causes(f"{name}-in")])
+    dataset = {"freshWithin": "1h", "sharedWith": ["a"], "updates": {"u": {"from": "2025-01-01", "to": "2025-01-02"}}}
     span = {"start": "2025-01-01T00:00:00Z", "end": "2025-01-02T00:00:00Z", "phase": "Succeeded", "had": "0"}
     others = [
         manifest("Pool", name, slots=1),
+        manifest("Dataset", dice.choice([name, f"{name}-in"]), **dataset),
+        manifest("DatasetState", name, origin=1, updates=1, producers={name: {}}),
         manifest("PipelineState", name, outcomes=[span], taskNames=["a"], position={"schedule": "@daily"}),
         manifest("Backfill", name, pipeline=name, **{"from": "2025-01-02", "to": "2025-01-03"}),
     ]

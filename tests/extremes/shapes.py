@@ -210,3 +210,32 @@ def long_past(name, size):
         name, empty("a", dependsOnPast=True), schedule={"cron": "@daily"}, run={"logicalDate": days[9]}
     )
     return [manifest("PipelineState", name, outcomes=spans, taskNames=["a"]), *scheduled]
+
+
+@shape(*around(limits.DATASETS))
+def many_datasets(name, size):
+    schedule = {"cron": "@daily", "startDate": "2025-01-01", "endDate": "2025-01-02", "catchup": True}
+    return with_run(name, empty("a", produces=[f"{name}-{n}" for n in range(size)]), schedule=schedule)
+
+
+@shape(*around(limits.NEEDS))
+def many_needs_that_never_come(name, size):
+    schedule = {"cron": "* * * * *", "startDate": "2025-01-01", "catchup": True}
+    return with_run(name, empty("a"), schedule=schedule, needs=[f"{name}-{n}" for n in range(size)])
+
+
+@shape(3, 200)
+def lineage_in_a_ring(name, size):
+    def link(n):
+        tasks = [empty("a", produces=[f"{name}-{(n + 1) % size}"])]
+        return manifest("Pipeline", f"{name}-{n}", tasks=tasks, schedule={"cron": "@daily"}, needs=[f"{name}-{n}"])
+
+    return [*map(link, range(size))]
+
+
+@shape(*around(limits.UPDATES))
+def many_updates_of_all_time(name, size):
+    updates = {f"u{n}": {"from": f"{1 + n:04}-01-02", "to": f"{2025 - n}-01-01"} for n in range(size)}
+    schedule = {"cron": "* * * * *", "startDate": "2020-01-01", "except": {"holidays": "GB"}}
+    consumer = with_run(name, empty("a"), schedule=schedule, needs=[name], whenStale="Rerun")
+    return [*consumer, manifest("Dataset", name, updates=updates)]

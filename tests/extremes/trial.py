@@ -124,7 +124,7 @@ class Trial:
         for resource in case.resources:
             is_accepted = self._is_accepted(ns, resource)
             self.counts["accepted" if is_accepted else "refused"] += 1
-            accepted += [resource] * (is_accepted and resource["kind"] not in ("ConfigMap", "PipelineState"))
+            accepted += [resource] * (is_accepted and not resource["kind"].endswith(("ConfigMap", "State")))
         unseen = accepted[-3:]
         self._beside_a_neighbour(case.title, lambda: self._all_show(ns, unseen, "conditions"), "it got no status")
         return accepted[-3:]
@@ -153,7 +153,7 @@ class Trial:
                 self.broken.append(f"{title}: get {arguments[0]} failed: {result.stderr[-500:]}")
 
     def _delete(self, ns, title):
-        plurals = "backfills", "pipelines", "pipelineruns", "pools", "pipelinestates"
+        plurals = "backfills", "pipelines", "pipelineruns", "pools", "pipelinestates", "datasets", "datasetstates"
 
         def is_empty():
             for plural in plurals:

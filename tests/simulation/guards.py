@@ -129,7 +129,7 @@ GUARDS = [
         "the outcome goes before the phase",
         "schedule",
         "operator/reconcilers/runs.py",
-        "if ends_its_date(run, live.status, status):",
+        "if change := change_to_state(run, live.status, status, definition, now):",
         "if False:",
     ),
     Guard(
@@ -156,7 +156,7 @@ GUARDS = [
     Guard(
         "only Dagwright's runs are pruned",
         "rivals",
-        "operator/reconcilers/pipelines.py",
+        "operator/housekeeping/pruning.py",
         "self._cluster.prunable_runs[key]",
         "[r | {'metadata': r['metadata'] | {'labels': {names.TRIGGER: 'x'}}} for r in self._cluster.runs.all()]",
     ),
@@ -213,7 +213,7 @@ GUARDS = [
     Guard(
         "a run ahead of the position is kept",
         "early_restore",
-        "operator/reconcilers/pipelines.py",
+        "operator/housekeeping/pruning.py",
         " and not _is_ahead(run, standing)",
         "",
     ),
@@ -305,9 +305,38 @@ GUARDS = [
     Guard(
         "a run is kept until its Backfill has it",
         "cancelled_backfill",
-        "operator/reconcilers/pipelines.py",
+        "operator/housekeeping/pruning.py",
         'return reached and "total"',
         'return "total"',
+    ),
+    Guard(
+        "a run waits for its datasets",
+        "lineage",
+        "engine/run/admission.py",
+        "if waiting := _for_datasets(facts, status, outline, now):",
+        "if False:",
+    ),
+    Guard("a rerun waits for what is upstream", "lineage", "engine/datasets/staleness.py", " - self.waiting", ""),
+    Guard(
+        "a change is taken once",
+        "events",
+        "engine/datasets/coverage.py",
+        " if each.number > numbers.get(run, 0))",
+        ")",
+    ),
+    Guard(
+        "an id outlives its run",
+        "events",
+        "operator/reconcilers/triggers.py",
+        "state = events.with_ids(state, trigger, sorted(new)[:room], now)",
+        "pass",
+    ),
+    Guard(
+        "a value is saved before the phase",
+        "events",
+        "engine/run/memory.py",
+        "remembering.to_remember(definition, old, new)",
+        "{}",
     ),
     Guard("only the leader writes", "takeover", "kube/lease.py", "client.may_write = lambda: self.held", "pass"),
     Guard(

@@ -9,7 +9,7 @@ from tests.simulation.invariants.check import Check
 from tests.simulation.record import OPEN, entries
 
 _SLOWEST_PASS = timedelta(seconds=2)
-_RESOURCES = {"pipelines", "pipelineruns", "pipelinestates", "backfills", "pools"}
+_RESOURCES = {"pipelines", "pipelineruns", "pipelinestates", "backfills", "pools", "datasets", "datasetstates"}
 _RESOURCES |= {"pods", "configmaps", "events", "nodes", "tokenreviews", "leases", "rolebindings"}
 # The empty one is the discovery of an API.
 _RESOURCES |= {"namespaces", ""}

@@ -80,8 +80,27 @@ spec:
                   type: object
                 description: What each Pipeline that produces it has written.
                 type: object
+              former:
+                additionalProperties:
+                  properties:
+                    owes:
+                      description: The time that its schedule is to cover, packed.
+                      type: string
+                    covered:
+                      description: The time that it has written, packed.
+                      type: string
+                    unfinished:
+                      description: The time that it has begun to write with no success, packed.
+                      type: string
+                    goneSince:
+                      description: Since when its Pipeline has been missing.
+                      format: date-time
+                      type: string
+                  type: object
+                description: The same for the last few that have stopped, oldest first.
+                type: object
               others:
-                description: What producers outside and former ones have written, packed.
+                description: What producers outside and earlier ones have written, packed.
                 type: string
               published:
                 description: The latest runs that wrote here, oldest first.

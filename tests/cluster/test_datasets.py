@@ -84,6 +84,7 @@ def test_a_dataset_that_is_not_shared_looks_like_one_that_does_not_exist(new_nam
     assert seen["secret"] == seen["absent"]
     assert "you may not look further" in seen["secret"]
     assert len(other.runs()) == 2
+    assert "secret, which does not exist or is not shared" in other.kubectl("get", "dwp").stdout
     owner.patch("datasets", "secret", {"spec": {"sharedWith": [other.name]}})
     has(other, "secret", 1, trigger="Schedule", phase="Succeeded")
 
@@ -117,7 +118,7 @@ def test_stale_intervals_are_marked_and_backfilled_down_the_lineage_as_previewed
     ns.cli("dataset", "update", "a", "--from", "2025-01-07", "--to", "2025-01-08")
     stale = status_of(ns, "pipelines", "third", lambda status: "stale" in status)["stale"]
     assert stale == [{"start": "2025-01-06T00:00:00Z", "end": "2025-01-13T00:00:00Z"}]
-    assert "its interval is stale" in ns.cli("why", "second-20250107-000000")
+    assert "second is stale for 2025-01-07" in ns.cli("why", "second-20250107-000000")
     fill = "backfill", "second", "--from", "2025-01-06", "--to", "2025-01-19", "--rerun", "stale", "--downstream"
     preview = ns.cli(*fill, "--dry-run")
     assert ["2 of 14 would run" in preview, "Then third" in preview, "1 of 1 would run" in preview] == [True] * 3
@@ -161,3 +162,74 @@ def test_a_dataset_is_overdue_until_it_is_updated_and_an_id_counts_once(ns):
         "dataset", "update", "feed", "--from", "2025-01-02", "--to", "2999-01-01", code=1
     )
     assert "did you mean 'feed'" in ns.cli("dataset", "update", "fed", code=1)
+
+
+def test_a_rerun_that_skips_or_fails_leaves_its_interval_stale_and_why_leads_there(ns):
+    def middle(task):
+        body = scheduled("middle", "@daily", "2025-01-02", "2025-01-02", ["b"], task, needs=["a"], whenStale="Rerun")
+        ns.kubectl("apply", "-f", "-", stdin=json.dumps(body))
+
+    def correct():
+        ns.cli("dataset", "update", "a", "--from", "2025-01-01", "--to", "2025-01-01")
+
+    ns.create(manifest("Dataset", "a", updates={"first": {"from": "2025-01-01", "to": "2025-01-02"}}))
+    middle({"name": "work", "empty": {}})
+    ns.cli("backfill", "middle", "--from", "2025-01-01", "--to", "2025-01-01")
+    ns.create(scheduled("last", "@daily", "2025-01-01", "2025-01-02", needs=["b"], whenStale="Rerun"))
+    has(ns, "last", 2, phase="Succeeded")
+
+    middle({"name": "work", "empty": {}, "when": "false"})
+    correct()
+    (skipped,) = has(ns, "middle", 1, trigger="Stale", phase="Succeeded")
+    status_of(ns, "datasets", "b", lambda status: "stale" in status)
+    assert f"{skipped['metadata']['name']} skipped tasks" in ns.cli("why", "last")
+
+    middle(bash("work", "echo out of order; false"))
+    correct()
+    has(ns, "middle", 1, trigger="Stale", phase="Failed")
+    ns.cli("backfill", "last", "--from", "2025-01-01", "--to", "2025-01-02", "--rerun", "stale", "--no-wait")
+    (waiting,) = eventually(lambda: [each for each in ns.list("backfills") if "waits until" in str(each["status"])])
+    for asked in ("middle", "last", "dataset/b", f"backfill/{waiting['metadata']['name']}"):
+        assert "out of order" in ns.cli("why", asked)
+
+    middle({"name": "work", "empty": {}})
+    correct()
+    status_of(ns, "pipelines", "last", lambda status: "stale" not in status)
+    assert len(runs(ns, "last")) == 3
+
+
+def test_a_date_that_waits_for_data_is_not_overtaken_where_a_value_is_remembered(ns):
+    days = {day: {"from": day, "to": day} for day in ("2025-01-01", "2025-01-03")}
+    ns.create(manifest("Dataset", "a", updates=days))
+    task = bash("work", "echo {{ ds_nodash }} > $DAGWRIGHT_OUTPUT", remember="mark")
+    ns.create(scheduled("load", "@daily", "2025-01-01", "2025-01-03", task=task, needs=["a"]))
+    eventually(lambda: any("lacks 2025-01-02" in run["status"].get("message", "") for run in ns.runs()))
+    ns.cli("dataset", "update", "a", "--from", "2025-01-02", "--to", "2025-01-02")
+    ended = has(ns, "load", 3, phase="Succeeded")
+    assert [run["status"]["state"]["mark"].get("value") for run in ended] == [None, '"20250101"', '"20250102"']
+
+    ns.create(manifest("Pipeline", "undated", tasks=[task | {"bash": {"script": "hostname > $DAGWRIGHT_OUTPUT"}}]))
+    for name in ("one", "two"):
+        ns.cli("trigger", "undated", "--name", name, "--wait")
+    remembered = ns.get("pipelinestates", "undated")["spec"]["remembered"]
+    ns.cli("clear", "one", "--all", "--wait")
+    assert (ns.status("one")["state"], ns.get("pipelinestates", "undated")["spec"]["remembered"]) == (
+        {"mark": {}},
+        remembered,
+    )
+
+
+def test_a_trigger_says_which_update_it_lacks_and_sharing_alone_starts_nothing(new_namespace):
+    owner, ns = new_namespace(), new_namespace()
+    owner.create(manifest("Dataset", "old", updates={"first": {}}))
+    status_of(owner, "datasets", "old", lambda status: status.get("version"))
+    ns.create(manifest("Dataset", "own", updates={"first": {}}))
+    triggers = [{"datasets": {"all": ["own", old := f"{owner.name}/old"]}}]
+    ns.create(manifest("Pipeline", "both", triggers=triggers, tasks=[{"name": "a", "empty": {}}]))
+    status_of(ns, "pipelines", "both", lambda status: "not shared" in str(status.get("awaitedUpdates")))
+    ns.cli("dataset", "update", "own")
+    owner.patch("datasets", "old", {"spec": {"sharedWith": [ns.name]}})
+    status_of(ns, "pipelines", "both", lambda status: status.get("awaitedUpdates") == [old])
+    assert f"waits for an update of {old}" in ns.cli("why", "both", code=1)
+    owner.cli("dataset", "update", "old")
+    has(ns, "both", 1, phase="Succeeded")

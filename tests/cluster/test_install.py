@@ -17,7 +17,7 @@ pytestmark = pytest.mark.stack
         ("create", "pods", "yes"),
         ("get", "secrets", "no"),
         ("create", "pods/exec", "no"),
-        ("delete", "pipelines.dagwright.dev", "no"),
+        ("delete", "datasetstates.dagwright.dev", "no"),
         ("list", "nodes", "no"),
     ],
 )

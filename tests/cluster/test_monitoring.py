@@ -58,6 +58,8 @@ def test_prometheus_sees_what_happens(ns, query, metrics_address):
     ours = f'namespace="{ns.name}"'
     ns.create(manifest("Pool", "db", slots=2))
     ns.create(manifest("Pipeline", "ticking", tasks=[{"name": "a", "empty": {}}], schedule={"every": "5s"}))
+    ns.create(manifest("Dataset", "feed", updates={"first": {}}))
+    ns.create(manifest("Pipeline", "waiting", tasks=[bash("a")], schedule={"cron": "@daily"}, needs=["feed"]))
     ns.start(bash("slow", "sleep 600", pool="db"), lateAfter="1s", name="slow")
     ns.run(bash("good"), bash("bad", "false"))
     for expression, value in {
@@ -78,7 +80,7 @@ def test_prometheus_sees_what_happens(ns, query, metrics_address):
     assert [expression for expression in expressions if not query(expression)] == []
     command("promtool", "check", "metrics", stdin=requests.get(f"http://{metrics_address}/metrics", timeout=30).text)
 
-    ns.kubectl("delete", "dwp,dwpool", "--all")
+    ns.kubectl("delete", "dwp,dwpool,dwd", "--all")
     eventually(lambda: not query(f'count({{__name__=~"dagwright.*",{ours}}})'))
 
 

@@ -18,8 +18,16 @@ from dagwright.api.schedule import Schedule
 from dagwright.api.state import PipelineStateSpec
 from dagwright.api.timeline import NOTHING, Timeline, moment_at
 from dagwright.api.triggers import TriggerSpec, Webhook
-from dagwright.engine.datasets.coverage import Outbox, new_state, with_changes, written_time
+from dagwright.engine.datasets.coverage import (
+    Outbox,
+    coverage_of,
+    new_state,
+    with_changes,
+    with_producers,
+    written_time,
+)
 from dagwright.engine.definition.compile import define
+from dagwright.engine.definition.params import resolve_params
 from dagwright.engine.schedule.timetable import timetable_of
 from dagwright.engine.triggers import events
 from dagwright.engine.triggers.poll import listing_in
@@ -71,6 +79,37 @@ def test_a_change_that_is_offered_again_counts_once():
     state = write(new_state(NOW), [5, 6], "run")
     assert write(state, [5, 6], "run") == state
     assert (state.updates, write(state, [5, 6, 7], "run").updates) == (2, 3)
+
+
+def hours_covered(state, **first_hours):
+    """Returns the state once it has only these producers, and which of the first ten hours then count as covered."""
+    owed = {name: Timeline.of(3600 * hour, 36_000) for name, hour in first_hours.items()}
+    state = with_producers(state, owed, (), list(state.producers), NOW)
+    return state, [hour for hour in range(10) if coverage_of(state).covered.at(3600 * hour)]
+
+
+def test_no_edit_of_the_producers_covers_a_hole_or_loses_what_was_written():
+    state = write(new_state(NOW), [2, 4, 6], "run")
+    assert hours_covered(state, p=2)[1] == hours_covered(state, p=4)[1] == [0, 1, 2, 4, 6]
+    state, covered = hours_covered(state, successor=8)
+    assert covered == hours_covered(state, p=2)[1] == [0, 1, 2, 4, 6]
+
+
+def test_what_a_former_producer_left_half_written_is_a_hole_until_it_is_written():
+    begun = Change(number=1, dataset="d", at=NOW, interval=DataInterval(start=moment_at(0), end=moment_at(3600)))
+    state = with_changes(write(new_state(NOW), [0, 1], "run"), [Outbox("other", "run", "uid", [begun])])
+    state, covered = hours_covered(state, p=0)
+    assert (covered, hours_covered(write(state, [0], "again"), p=0)[1]) == ([1], [0, 1])
+
+
+@pytest.mark.parametrize("zone", ["Asia/Kolkata", "Pacific/Kiritimati", "Pacific/Pago_Pago"])
+def test_holidays_are_refused_only_if_they_leave_no_tick(zone):
+    def timetable(cron, code):
+        return timetable_of(Schedule.model_validate({"cron": cron, "timeZone": zone, "except": {"holidays": code}}))
+
+    assert timetable("0 2 * * *", "IN").ticks.after(NOW) < NOW + timedelta(days=3)
+    with pytest.raises(Invalid, match="would never run"):
+        timetable("0 2 25 12 *", "DE")
 
 
 @pytest.mark.parametrize(("code", "calendar"), [("GB-ENG", holidays.GB(subdiv="ENG")), ("US", holidays.US())])
@@ -135,6 +174,23 @@ CLOUD = {"specversion": "1.0", "id": "7", "source": "/shop"}
 def test_an_event_is_read_from_a_request(mapping, body, headers, expected):
     webhook = Webhook.model_validate({"tokenSha256": DIGEST} | mapping)
     assert event_in_request(webhook, json.dumps(body).encode(), headers) == expected
+
+
+@pytest.mark.parametrize("empty", [None, ""])
+def test_an_id_is_not_made_from_an_empty_value(empty):
+    webhook = Webhook.model_validate({"tokenSha256": DIGEST, "id": "order-{{ body.id }}"})
+    with pytest.raises(Invalid, match="is empty in this request"):
+        event_in_request(webhook, json.dumps({"id": empty}).encode(), {})
+
+
+def test_a_parameter_that_the_api_server_would_round_or_has_rounded_is_refused():
+    types = {name: {"type": name, "default": each} for name, each in (("integer", 0), ("number", 0), ("array", []))}
+    declared = define({"tasks": [bash("a")], "params": types}).spec.params
+    kept = {"integer": 2**63 - 1, "number": 2**70, "array": [10**20, 1.2345678901234568e40, str(2**70)]}
+    assert resolve_params(declared, kept) == kept
+    for params in ({"integer": 2**63}, {"integer": float(2**80)}, {"array": [{"a": -12345678901234567000}]}):
+        with pytest.raises(Invalid, match="rounds a number"):
+            resolve_params(declared, params)
 
 
 def test_a_poll_gives_its_last_id_as_the_cursor_unless_it_names_one():

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import yaml
 
 from tests.support import ROOT, bash, env, manifest, output
@@ -81,3 +82,29 @@ def test_lineage_is_drawn_from_files():
         "[finance/revenue]",
         "finance/monthly-report",
     ]
+
+
+@pytest.mark.parametrize(
+    ("dataset", "report", "message"),
+    [
+        ('Dataset("orders")', 'schedule="@daily", needs=[orders]', "has no namespace"),
+        ('Dataset("orders", shared_with=["finance"])', "", "has no namespace"),
+        ('Dataset("orders", namespace="sales")', "schedule=[orders]", "a Dataset is no schedule"),
+        ('"orders"', 'schedule="@daily", needs=[orders]', "did you mean 'sales/orders'"),
+        ('"orders"', 'schedule=since("2025-01-01"), needs=["sales/orders"]', "will go ahead with none of it"),
+    ],
+)
+def test_lint_finds_a_dataset_that_is_not_the_one_meant(tmp_path, dataset, report, message):
+    (file := tmp_path / "shop.py").write_text(f"""
+from dagwright import Bash, Dataset, Pipeline
+
+def since(day):
+    return dict(cron="@daily", start_date=day, catchup=True)
+
+orders = {dataset}
+with Pipeline("load", namespace="sales", schedule=since("2025-01-02")):
+    Bash("load", script="true", produces=[orders])
+with Pipeline("report", namespace="finance", {report}):
+    Bash("report", script="true")
+""")
+    assert message in dagwright("lint", file).stdout

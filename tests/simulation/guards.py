@@ -129,8 +129,8 @@ GUARDS = [
         "the outcome goes before the phase",
         "schedule",
         "operator/reconcilers/runs.py",
-        "if change := change_to_state(run, live.status, status, definition, now):",
-        "if False:",
+        "await self._services.states.change(pipeline_key(run), change)",
+        "pass",
     ),
     Guard(
         "a run slot is reserved",

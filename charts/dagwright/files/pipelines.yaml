@@ -1743,6 +1743,11 @@ spec:
                 items:
                   type: string
                 type: array
+              awaitedUpdates:
+                description: Up to ten of those that keep a trigger waiting, each with anything that is wrong with it.
+                items:
+                  type: string
+                type: array
               stale:
                 description: The first 20 stretches whose inputs were written again since.
                 items:

@@ -2,7 +2,8 @@
 - {apiGroups: [dagwright.dev], resources: [pipelines], verbs: [list, watch]}
 # The ids that have started a run.
 - {apiGroups: [dagwright.dev], resources: [pipelinestates], verbs: [get]}
-- {apiGroups: [dagwright.dev], resources: [pipelineruns], verbs: [create]}
+# get shows whether the run that has an event's name is of an id that has been forgotten.
+- {apiGroups: [dagwright.dev], resources: [pipelineruns], verbs: [create, get]}
 {{- end }}
 
 {{- /* helm upgrade --reuse-values gives none of the defaults that an earlier release lacked. */}}

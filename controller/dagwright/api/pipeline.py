@@ -133,6 +133,9 @@ class PipelineStatus(ObjectStatus):
     produces: list[str] = Field([], description="The datasets that its tasks write.")
     needs: list[str] = Field([], description="The datasets that its runs wait for.")
     triggered_by: list[str] = Field([], description="The datasets whose updates start its runs.")
+    awaited_updates: list[str] = Field(
+        [], description="Up to ten of those that keep a trigger waiting, each with anything that is wrong with it."
+    )
     stale: list[DataInterval] = Field([], description="The first 20 stretches whose inputs were written again since.")
     packed_stale: Packed = Field(NOTHING, description="All of them, packed. `dagwright backfill` reads this.")
     passed_over: int = Field(

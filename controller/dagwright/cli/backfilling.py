@@ -55,6 +55,8 @@ async def _carry_out(session: Session, backfill: NewBackfill, steps: Sequence[St
                 click.echo(f"Left out: {step.pipeline}, as {advice(error)}", err=True)
                 is_whole = False
         while wait and going:
+            if steps:
+                click.secho(going[0].body["spec"]["pipeline"], bold=True)
             has_succeeded = await _follow(waiting(session).client, going[0].body, going[0].total)
             del going[0]
             if not has_succeeded:
@@ -64,9 +66,8 @@ async def _carry_out(session: Session, backfill: NewBackfill, steps: Sequence[St
     finally:
         for each in going:
             name = each.body["metadata"]["name"]
-            click.echo(
-                f"The backfill goes on. To stop it: dagwright cancel backfill/{name}{each.session.flags}", err=True
-            )
+            told = f"The backfill of {each.body['spec']['pipeline']} may go" if steps else "The backfill goes"
+            click.echo(f"{told} on. To stop it: dagwright cancel backfill/{name}{each.session.flags}", err=True)
 
 
 async def run_backfill(

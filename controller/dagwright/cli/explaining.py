@@ -36,6 +36,8 @@ async def _run_meant(session: Session, name: str) -> FoundRun:
     pipeline = await session.client.get(PIPELINES, session.namespace, name)
     if pipeline and (error := error_of((await with_error(session, pipeline))["status"])):
         console().print(Text(f"For the Pipeline {name}, {error}"))
+    for awaited in pipeline["status"].get("awaitedUpdates", ()) if pipeline else ():
+        console().print(Text(f"A trigger of {name} waits for an update of {awaited}"))
     # Runs that are restored, or that wait for their Pipeline, have no date yet.
     undated = session.client.list(RUNS, session.namespace, labelSelector=of_pipeline(name))
     live = await session.runs_of(name) or [run async for run in undated]

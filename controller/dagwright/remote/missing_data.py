@@ -1,17 +1,16 @@
 """Finds who owes the time that a dataset lacks, for `why`. It reads with the caller's own rights."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from dagwright.api.dataset import DatasetStateSpec, spec_of_dataset_state
-from dagwright.api.fields import Json, compact_json
-from dagwright.api.pipeline import PipelineStatus
-from dagwright.api.run import PipelineRunStatus
+from dagwright.api.fields import compact_json
+from dagwright.api.problems import suggestion
 from dagwright.api.timeline import LATEST, Timeline, moment_at, seconds
 from dagwright.engine.datasets.coverage import coverage_of, lack_of
 from dagwright.engine.datasets.windows import intervals_in
-from dagwright.engine.schedule.dates import SECOND, shown
+from dagwright.engine.schedule.dates import shown
 from dagwright.kube.client import DATASET_STATES, DATASETS, PIPELINES
 from dagwright.remote.pipelines import outline_in
 from dagwright.remote.session import Refusal, Session
@@ -31,7 +30,23 @@ class Owed(NamedTuple):
     date: datetime
 
 
-Lead = str | Command | Owed
+class Stale(NamedTuple):
+    """The latest run of this logical date has left its interval stale."""
+
+    pipeline: str
+    date: datetime
+
+
+class Further(NamedTuple):
+    """The trail goes on in that namespace, with these leads."""
+
+    namespace: str
+    # This says what to ask its owners about.
+    about: str
+    leads: Callable[[Session], AsyncIterator["Lead"]]
+
+
+Lead = str | Command | Owed | Stale | Further
 
 
 async def _of_producer(session: Session, name: str, dataset: str, second: int) -> AsyncIterator[Lead]:
@@ -57,9 +72,13 @@ async def _of_producer(session: Session, name: str, dataset: str, second: int) -
             yield Owed(name, interval.start)
 
 
-async def _state(session: Session, name: str) -> DatasetStateSpec:
+async def state_of(session: Session, name: str) -> DatasetStateSpec:
     state = await session.client.get(DATASET_STATES, session.namespace, name)
     return spec_of_dataset_state(state) if state else DatasetStateSpec()
+
+
+async def _other_names(session: Session, name: str) -> list[str]:
+    return [each for each in await session.names_of(DATASETS) if each != name][:2000]
 
 
 async def leads(session: Session, name: str, reader: str, first: datetime) -> AsyncIterator[Lead]:
@@ -73,7 +92,7 @@ async def leads(session: Session, name: str, reader: str, first: datetime) -> As
                 ("kubectl", "patch", f"dwd/{name}", "--type=merge", "-p", patch), "or do that where it is kept"
             )
         return
-    state, second = await _state(session, name), seconds(first)
+    state, second = await state_of(session, name), seconds(first)
     if (covered := coverage_of(state).covered).at(second):
         yield f"{name} covers {shown(first)} by now"
         return
@@ -82,8 +101,17 @@ async def leads(session: Session, name: str, reader: str, first: datetime) -> As
             async for lead in _of_producer(session, producer, name, second):
                 yield lead
         return
-    if state.producers:
-        yield f"no schedule of {', '.join(state.producers)} has that time in an interval"
+    for producer in (producer for producer, each in state.former.items() if each.unfinished.at(second)):
+        yield f"{producer} began to write that time and never finished, and it no longer produces {name}"
+    for producer, each in list(state.producers.items())[:3]:
+        if not each.owes:
+            yield f"its producer {producer} has no schedule, and so covers no interval"
+        elif not each.owes.at(second):
+            is_over = second > each.owes.bounds[0]
+            edge = shown(moment_at(each.owes.bounds[is_over]))
+            yield f"the schedule of {producer} {'ends' if is_over else 'starts'} at {edge}"
+    if not (state.producers or state.updates) and (hint := suggestion(name, await _other_names(session, name))):
+        yield f"nothing produces {name}{hint}"
     later = covered.within(second, LATEST)
     end = shown(moment_at(later.bounds[0])) if later else "DATE"
     yield Command(
@@ -93,12 +121,10 @@ async def leads(session: Session, name: str, reader: str, first: datetime) -> As
 
 async def of_dataset(session: Session, name: str) -> AsyncIterator[Lead]:
     """Explains the first gap of a dataset, and what comes after the end of its coverage."""
-    status, state = (await session.existing(DATASETS, name))["status"], await _state(session, name)
+    status, state = (await session.existing(DATASETS, name))["status"], await state_of(session, name)
     yield f"{name} covers {status.get('coverage', 'none')}".replace("covers none", "covers nothing")
     if message := status.get("conditions", [{}])[0].get("message"):
         yield f"it {message}" if message.startswith("has ") else message
-    for stale in status.get("stale", ())[:1]:
-        yield f"it is stale from {stale['start']}; dagwright lineage {name} shows what is upstream"
     for producer, each in state.producers.items():
         lacking = lack_of(each).within(each.covered.bounds[0], LATEST) if each.covered else lack_of(each)
         if not lacking:
@@ -110,17 +136,3 @@ async def of_dataset(session: Session, name: str) -> AsyncIterator[Lead]:
                 session, producer, name, second if second > 0 else seconds(datetime.now(UTC))
             ):
                 yield lead
-
-
-async def of_staleness(session: Session, run: Json) -> AsyncIterator[Lead]:
-    """Says so if the interval of a run that has read datasets is stale."""
-    name, interval = run["spec"]["pipeline"], PipelineRunStatus.model_validate(run["status"]).data_interval
-    pipeline = await session.client.get(PIPELINES, session.namespace, name) or {}
-    stale = PipelineStatus.model_validate(pipeline.get("status", {})).packed_stale
-    if interval and stale.at(seconds(interval.end - SECOND)):
-        yield f"its interval is stale, as what it needs has been written again; dagwright lineage {name} shows where"
-        date = shown(interval.start)
-        words = "dagwright", "backfill", name, "--from", date, "--to", date, "--rerun", "stale", "--downstream"
-        yield Command(
-            words[: None if pipeline["status"].get("produces") else -1], "it waits for what is stale upstream"
-        )

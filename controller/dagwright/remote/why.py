@@ -4,20 +4,22 @@ import contextlib
 import shlex
 from collections.abc import AsyncIterator
 from datetime import datetime
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
 from dagwright.api import names
 from dagwright.api.fields import Json, compact_json
 from dagwright.api.needs import key_in
-from dagwright.api.packing import unpacked
+from dagwright.api.packing import tasks_in, unpacked
 from dagwright.api.positions import END, digits_of
 from dagwright.api.run import FINAL, Awaited, Phase, PipelineRunStatus, RunPhase, TaskStatus
+from dagwright.api.timeline import EARLIEST, LATEST
 from dagwright.engine.schedule.dates import shown
 from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.path import Path
 from dagwright.kube.client import PIPELINES, POOLS, RUNS, ApiError
-from dagwright.remote import missing_data
+from dagwright.remote import missing_data, stale_data
 from dagwright.remote.attempts import Wanted
 from dagwright.remote.edges import edges_of
 from dagwright.remote.entries import entry_at, path_of
@@ -108,7 +110,7 @@ class Inquiry:
         if is_plain_success(written := unpacked(run["status"])) and not task:
             yield Verdict(run["metadata"]["name"], run["status"], name, self._session.namespace)
             if "reads" in written:
-                async for finding in self._of_leads(missing_data.of_staleness(self._session, run)):
+                async for finding in self._of_leads(stale_data.of_success(self._session, run)):
                     yield finding
             return
         status = PipelineRunStatus.model_validate(written)
@@ -155,6 +157,10 @@ class Inquiry:
         elif status.get("failed") and (found := await failure_of_backfill(self._session, backfill)):
             async for finding in self.of_found(found):
                 yield finding
+        if not runs and backfill["spec"].get("rerun") == "Stale" and "nextDate" in status:
+            date = datetime.fromisoformat(status["nextDate"])
+            async for finding in self._of_leads(stale_data.of_date(self._session, backfill["spec"]["pipeline"], date)):
+                yield finding
 
     async def _of_other(self, name: str) -> Findings:
         if other := await self._session.client.get(RUNS, self._session.namespace, name):
@@ -199,24 +205,54 @@ class Inquiry:
             elif isinstance(lead, missing_data.Owed):
                 async for finding in self._of_runs_for(Awaited(pipeline=lead.pipeline, date=lead.date), is_owed=True):
                     yield finding
+            elif isinstance(lead, missing_data.Stale):
+                async for finding in self._of_rerun(lead):
+                    yield finding
+            elif isinstance(lead, missing_data.Further):
+                async for finding in self._in_namespace(lead):
+                    yield finding
             else:
                 yield lead
 
-    def of_dataset(self, name: str) -> Findings:
-        return self._of_leads(missing_data.of_dataset(self._session, name))
+    async def _of_rerun(self, stale: missing_data.Stale) -> Findings:
+        """Follows the latest run of a stale date, unless all of its tasks have succeeded."""
+        runs = [
+            each
+            for each in await self._session.runs_of(stale.pipeline)
+            if "standsUntil" in each["status"] and datetime.fromisoformat(each["status"]["logicalDate"]) == stale.date
+        ]
+        if not (run := max(runs, key=lambda each: each["status"].get("startedAt", "later"), default=None)):
+            return
+        if run["status"]["phase"] != RunPhase.SUCCEEDED:
+            async for finding in self._of_run(run):
+                yield finding
+        elif any(each["phase"] == Phase.SKIPPED for each in tasks_in(run["status"]).values()):
+            yield f"{run['metadata']['name']} skipped tasks; an interval stays stale until a run writes it again"
 
-    async def _of_missing_data(self, dataset: str, first: datetime) -> Findings:
-        reader = self._session.namespace
-        namespace, name = key_in(reader, dataset)
-        there = Inquiry(self._session.elsewhere(namespace))
-        there._visited = self._visited
+    async def of_dataset(self, name: str) -> Findings:
+        session = self._session
+        for leads in missing_data.of_dataset(session, name), stale_data.of_producers(session, name, (EARLIEST, LATEST)):
+            async for finding in self._of_leads(leads):
+                yield finding
+
+    async def _in_namespace(self, further: missing_data.Further) -> Findings:
+        if (key := f"{further.namespace}/{further.about}") in self._explained:
+            return
+        self._explained.add(key)
+        there = Inquiry(self._session.elsewhere(further.namespace))
+        there._visited, there._explained = self._visited, self._explained
         try:
-            async for finding in there._of_leads(missing_data.leads(there._session, name, reader, first)):
+            async for finding in there._of_leads(further.leads(there._session)):
                 yield finding
         except ApiError as error:
-            if error.code != 403 or namespace == reader:
+            if error.code != 403 or further.namespace == self._session.namespace:
                 raise
-            yield f"you may not look further in {namespace}; ask its owners about {name} at {shown(first)}"
+            yield f"you may not look further in {further.namespace}; ask its owners about {further.about}"
+
+    def _of_missing_data(self, dataset: str, first: datetime) -> Findings:
+        namespace, name = key_in(reader := self._session.namespace, dataset)
+        leads = partial(missing_data.leads, name=name, reader=reader, first=first)
+        return self._in_namespace(missing_data.Further(namespace, f"{name} at {shown(first)}", leads))
 
     async def _not_started(self, run: Json, status: PipelineRunStatus) -> Findings:
         name, pipeline, awaited = run["metadata"]["name"], run["spec"]["pipeline"], status.waits_for or Awaited()
@@ -250,7 +286,7 @@ class Inquiry:
             yield self._kubectl("apply", "-f", "FILE", note="put the Pipeline right; the run then starts by itself")
 
     async def _of_task(self, run: Json, status: PipelineRunStatus, path: Path) -> Findings:
-        if (key := f"{self._handle(run)}/{path}") in self._explained:
+        if (key := f"{run['metadata']['uid']}/{path}") in self._explained:
             return
         self._explained.add(key)
         found, name = await entry_at(self._session, status, path), self._handle(run)
@@ -415,5 +451,8 @@ class Inquiry:
         async for finding in self._of_run(runs[-1]):
             yield finding
         if is_owed and runs[-1]["status"]["phase"] == RunPhase.SUCCEEDED:
-            yield "that run covered nothing: the task that produces the dataset was skipped or failed, or ran too early"
+            yield (
+                "that run covers nothing: its task was skipped, failed, ran before the interval had ended or did not "
+                "produce the dataset then, or the DatasetState has been deleted since"
+            )
             yield self._ours("trigger", pipeline, "--date", shown(date))

@@ -27,7 +27,7 @@ async def serve(client: Client, listen: tuple[str, int], namespaces: Sequence[st
         is_ready = any(map(cluster.watches.are_current, cluster.namespaces))
         return web.Response(text="ok\n") if is_ready else web.Response(status=503, text="no Pipelines are known\n")
 
-    paths = "/{namespace}/{pipeline}", "/{namespace}/{pipeline}/", "/{namespace}/{pipeline}/{trigger}"
+    paths = (f"/{{namespace}}/{{pipeline}}{end}" for end in ("", "/", "/{trigger}", "/{trigger}/"))
     routes = [web.get("/healthz", health), *(web.post(path, receiver.answer) for path in paths)]
     async with listening(routes, *listen, most_bytes=limits.WEBHOOK_BYTES + 1) as port:
         log.info("taking webhooks on port %s", port)

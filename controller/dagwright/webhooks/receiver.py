@@ -109,21 +109,32 @@ class Receiver:
         except Invalid:
             raise _Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "the PipelineState is damaged") from None
 
-    async def _start(self, hook: _Hook, event: events.Event, run: Json) -> bool:
-        """Returns False if the event has had its run."""
+    async def _other_named_as(self, namespace: str, run: Json) -> Json | None:
+        """Creates the run, unless another has its name."""
+        try:
+            await self._cluster.client.create(RUNS, namespace, run)
+        except ApiError as error:
+            name = run["metadata"]["name"]
+            if error.reason == "AlreadyExists" and (other := await self._cluster.client.get(RUNS, namespace, name)):
+                return other
+            raise
+        return None
+
+    async def _start(self, hook: _Hook, event: events.Event) -> tuple[str, bool]:
+        """Returns the name of the event's run, and whether that is new."""
         state, now = await self._state(hook.key), self._cluster.now()
-        if not events.unknown(events.state_of(state, hook.trigger), [event.key], now):
-            return False
+        known, runs = events.state_of(state, hook.trigger), events.runs_for_event(hook.key[1], hook.trigger, event)
+        run = next(runs)
+        if not events.unknown(known, [event.key], now):
+            return run["metadata"]["name"], False
         await self._threads.run_if_slow(hook.key[0], lambda: resolve_params(hook.outline.params, event.params))
         if events.room_for_ids(state, now) <= 0:
             raise _Refusal(HTTPStatus.SERVICE_UNAVAILABLE, events.why_full(hook.trigger))
-        try:
-            await self._cluster.client.create(RUNS, hook.key[0], run)
-        except ApiError as error:
-            if error.reason != "AlreadyExists":
-                raise
-            return False
-        return True
+        while (other := await self._other_named_as(hook.key[0], run)) and events.is_past(
+            other, hook.trigger, known, now
+        ):
+            run = next(runs)
+        return run["metadata"]["name"], other is None
 
     async def _take(self, request: web.Request) -> web.Response:
         key = request.match_info["namespace"], request.match_info["pipeline"]
@@ -133,8 +144,8 @@ class Receiver:
         headers = {name.lower(): value for name, value in request.headers.items() if name.lower() not in _WITH_SECRETS}
         read = partial(event_in_request, hook.trigger.webhook, await _content_of(request), headers)
         event = await self._threads.run_if_slow(key[0], read)
-        is_new = await self._start(hook, event, run := events.run_for_event(key[1], hook.trigger, event))
-        answer = {"run": run["metadata"]["name"], "id": event.id, "duplicate": not is_new}
+        name, is_new = await self._start(hook, event)
+        answer = {"run": name, "id": event.id, "duplicate": not is_new}
         return web.json_response(answer, status=HTTPStatus.CREATED if is_new else HTTPStatus.OK)
 
     async def answer(self, request: web.Request) -> web.Response:

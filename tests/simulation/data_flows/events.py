@@ -38,6 +38,10 @@ class Ledger(Check):
         for owed in self.owed.values():
             owed.add(dataset)
 
+    def forget(self, *ids):
+        for name in ids:
+            del self._runs[name]
+
     def changed(self, plural, old, new):
         self._has_overlapped |= self.world.overlaps
         if plural != "pipelineruns" or old or self.world.restoring:
@@ -127,6 +131,7 @@ class Events(Story):
         }
         self.objects = [manifest("Pipeline", name, **spec, **_FORGETFUL) for name, spec in specs.items()]
         self.objects.append(manifest("Dataset", "outside"))
+        self._brief = [{"poll": poll, "keepIds": "2m"}, {"webhook": hook, "keepIds": "2m"}]
         self.actions, self.action_counts = ["source", "update", "land", "post", "counter"], [3, 6, 12]
 
     def is_struck_by(self, blow):
@@ -186,4 +191,19 @@ class Events(Story):
             await asyncio.sleep(self._dice.choice([0, 1, 5]))
         await asyncio.gather(*(self._deliver(name, 0) for name in self.posted), *map(self._act, self.actions))
         await asyncio.sleep(20)
-        return await world.settled()
+        return await world.settled() or await self._come_again()
+
+    async def _come_again(self):
+        """An id that has been forgotten starts one more run, even while its earlier runs are kept."""
+        world, self._has_cursor = self._world, False
+        for name, trigger in zip(("files", "hook"), self._brief, strict=True):
+            world.server.patch("pipelines", name, {"spec": {"triggers": [trigger], "history": {"succeeded": 9}}})
+        for _ in range(3):
+            self.files = []
+            await asyncio.sleep(200)
+            self.files, self.posted = ["file-again"], ["post-again"]
+            self.ledger.forget(*self.files, *self.posted)
+            await asyncio.gather(*(self._deliver("post-again", after) for after in (0, 0, 50)))
+            if left := await world.settled():
+                return left
+        return []

@@ -290,8 +290,22 @@ class BaseDataset:
     def __init__(self, name: str, fields: Mapping[str, Any]) -> None:
         self.name, self.fields, self.line = name, dict(fields), _line()
         # With no more than a name and a namespace, it only refers to a dataset.
-        if self.fields.keys() - {"namespace"} and (reading := READING.get()) and reading.is_in_the_file():
+        is_resource = bool(self.fields.keys() - {"namespace"})
+        self._namespaces: set[str | None] = {None} if is_resource else set()
+        if is_resource and (reading := READING.get()) and reading.is_in_the_file():
             reading.datasets.append(self)
+
+    def reference_from(self, namespace: str | None) -> str:
+        """Returns the name by which a Pipeline of that namespace knows it. Raises ValueError."""
+        if (own := self.fields.get("namespace")) is not None:
+            return self.name if own == namespace else f"{own}/{self.name}"
+        self._namespaces.add(namespace)
+        if len(self._namespaces) > 1:
+            raise ValueError(
+                f"the Dataset {self.name} has no namespace, so it would not be the same dataset everywhere; "
+                "give it the namespace of the Pipeline that produces it"
+            )
+        return self.name
 
 
 class BasePipeline:

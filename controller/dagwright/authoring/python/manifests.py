@@ -89,12 +89,7 @@ class _Writer:
             self.bodies.add(value)
             return self.fields(value.fields, models.Task, value.line, reader)
         if isinstance(value, BaseDataset):
-            namespace = value.fields.get("namespace")
-            return (
-                value.name
-                if namespace in (None, self._pipeline.fields.get("namespace"))
-                else f"{namespace}/{value.name}"
-            )
+            return value.reference_from(self._pipeline.fields.get("namespace"))
         if isinstance(value, Output):
             return f"{{{{ {self._expression(value, reader)} }}}}"
         return self._text(_as_text(value), reader)

@@ -14,6 +14,7 @@ from dagwright.api.params import Param
 from dagwright.api.problems import bare_type
 from dagwright.api.schedule import Schedule
 from dagwright.api.task import EnvVar
+from dagwright.authoring.python.graph import BaseDataset
 
 
 def _zone_name(start: datetime) -> str:
@@ -38,6 +39,11 @@ def _in_start_dates_zone(schedule: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _spelt_out(value: Any, wanted: Any) -> Any:
     """Expands a short form, such as `schedule="@daily"`, into the manifest's full form."""
+    listed = value if isinstance(value, list | tuple) else [value]
+    if wanted is Schedule and any(isinstance(each, BaseDataset) for each in listed):
+        raise TypeError(
+            'a Dataset is no schedule; use triggers=[{"datasets": {"all": [...]}}], or a schedule and needs'
+        )
     if wanted is Schedule and isinstance(value, str | list | tuple | timedelta):
         return {"every" if isinstance(value, timedelta) else "cron": value}
     if wanted is Need and isinstance(value, Mapping) and isinstance(offset := value.get("offset"), timedelta):

@@ -20,6 +20,8 @@ from dagwright.engine.datasets.windows import Stretch
 GONE_AFTER = timedelta(minutes=1)
 # This many runs are remembered beyond those whose outbox is still open.
 _RUNS_REMEMBERED = 32
+# This many former producers can come back and go on from what they had written.
+_FORMER_PRODUCERS = 4
 _NEW = Producer.model_construct()
 
 
@@ -47,8 +49,12 @@ def written_time(state: DatasetStateSpec) -> Timeline:
     return _without_lacks(state, _all_written(state))
 
 
+def _writers(state: DatasetStateSpec) -> list[Producer]:
+    return [*state.producers.values(), *state.former.values()]
+
+
 def _all_written(state: DatasetStateSpec) -> Timeline:
-    return reduce(Timeline.__or__, (each.covered for each in state.producers.values()), state.others)
+    return reduce(Timeline.__or__, (each.covered for each in _writers(state)), state.others)
 
 
 def lack_of(producer: Producer) -> Timeline:
@@ -57,14 +63,23 @@ def lack_of(producer: Producer) -> Timeline:
 
 
 def _without_lacks(state: DatasetStateSpec, time: Timeline) -> Timeline:
-    return reduce(Timeline.__sub__, map(lack_of, state.producers.values()), time)
+    return reduce(Timeline.__sub__, map(lack_of, _writers(state)), time)
+
+
+def _before_all(state: DatasetStateSpec) -> Timeline:
+    """Returns the time before the first schedule starts. A hole after anything was written is no part of it."""
+    starts = [each.owes.bounds[0] for each in state.producers.values() if each.owes]
+    return Timeline.of(EARLIEST, min([*starts, *state.versions.bounds[:1]])) if starts else NOTHING
 
 
 def coverage_of(state: DatasetStateSpec) -> Coverage:
     """A second is covered if something has written it, and no producer lacks it. So is the time before all began."""
-    starts = (each.owes.bounds[0] for each in state.producers.values() if each.owes)
-    covered = _without_lacks(state, _all_written(state) | Timeline.of(EARLIEST, min(starts, default=EARLIEST)))
+    covered = _without_lacks(state, _all_written(state) | _before_all(state))
     return Coverage(covered, state.versions, state.version, bool(state.producers or state.updates), state.updated_at)
+
+
+def _producer(state: DatasetStateSpec, name: str) -> Producer:
+    return state.producers.get(name) or state.former.get(name, _NEW)
 
 
 def with_producers(
@@ -79,16 +94,26 @@ def with_producers(
     `owed` has those that produce the dataset. Of the remaining ones that the state knows, the `invalid` stay as they
     were, the `others` are valid and no longer produce it, and the rest have been deleted.
     """
-    producers, former = {}, state.others
+    producers, former = {}, {name: each for name, each in state.former.items() if name not in owed}
     for name in dict.fromkeys([*state.producers, *owed]):
-        producer = state.producers.get(name, _NEW)
+        producer = _producer(state, name)
         if name in owed or name in invalid:
             producers[name] = producer.model_copy(update={"owes": owed.get(name, producer.owes), "gone_since": None})
         elif name not in others and now < (since := producer.gone_since or now.replace(microsecond=0)) + GONE_AFTER:
             producers[name] = producer.model_copy(update={"gone_since": since})
-        else:
-            former = (former | producer.covered) - producer.unfinished
-    return state.model_copy(update={"producers": producers, "others": former})
+        elif producer.covered or producer.unfinished:
+            former[name] = producer.model_copy(update={"owes": NOTHING, "gone_since": None})
+    earlier = state.others
+    for producer in map(former.pop, list(former)[:-_FORMER_PRODUCERS]):
+        earlier = (earlier | producer.covered) - producer.unfinished
+    return state.model_copy(update={"producers": producers, "former": former, "others": earlier})
+
+
+def having_written(producers: Mapping[str, Producer], time: Timeline) -> dict[str, Producer]:
+    return {
+        name: each.model_copy(update={"covered": each.covered | time, "unfinished": each.unfinished - time})
+        for name, each in producers.items()
+    }
 
 
 def with_next_version(state: DatasetStateSpec, time: Timeline) -> DatasetStateSpec:
@@ -104,7 +129,7 @@ def with_next_version(state: DatasetStateSpec, time: Timeline) -> DatasetStateSp
 
 def with_update(state: DatasetStateSpec, time: Stretch | None, by: str, at: datetime) -> DatasetStateSpec:
     """Counts an update. One that only goes back over older intervals does not make the dataset fresh."""
-    written = (state.others, *(each.covered for each in state.producers.values()))
+    written = (state.others, *(each.covered for each in _writers(state)))
     is_newest = time is None or all(each.bounds[-1] <= time[1] for each in written if each)
     at = max(at.replace(microsecond=0), state.updated_at or at.replace(microsecond=0))
     update = {"updates": state.updates + 1, "updated_at": at, "updated_by": by}
@@ -113,15 +138,20 @@ def with_update(state: DatasetStateSpec, time: Stretch | None, by: str, at: date
 
 def _changed(state: DatasetStateSpec, pipeline: str, run: str, change: Change) -> DatasetStateSpec:
     time = (seconds(change.interval.start), seconds(change.interval.end)) if change.interval else None
-    producer, whole = state.producers.get(pipeline, _NEW), Timeline.of(*time) if time else NOTHING
+    producer, whole = _producer(state, pipeline), Timeline.of(*time) if time else NOTHING
+    former = {name: each for name, each in state.former.items() if name != pipeline}
     # A success gives a version too, if something else has covered the interval since the writing began.
     state = with_next_version(state, whole - producer.unfinished)
     if change.is_written:
-        state = with_update(state, time, run, change.at)
-        parts = {"covered": producer.covered | whole, "unfinished": producer.unfinished - whole}
+        state, own = with_update(state, time, run, change.at), having_written({pipeline: producer}, whole)
+        # This takes the place of what a former producer has left half written.
+        former = {
+            name: each.model_copy(update={"unfinished": each.unfinished - whole}) for name, each in former.items()
+        }
     else:
         parts = {"covered": producer.covered - whole, "unfinished": producer.unfinished | whole}
-    return state.model_copy(update={"producers": state.producers | {pipeline: producer.model_copy(update=parts)}})
+        own = {pipeline: producer.model_copy(update=parts)}
+    return state.model_copy(update={"producers": state.producers | own, "former": former})
 
 
 @dataclass(frozen=True)
@@ -157,21 +187,25 @@ def with_changes(state: DatasetStateSpec, outboxes: Collection[Outbox]) -> Datas
 
 def within_limits(state: DatasetStateSpec) -> DatasetStateSpec:
     """Forgets the oldest intervals of a state that is too large. They are then no longer covered."""
-    producers = state.producers.values()
-    timelines = [state.versions, state.others, *(part for p in producers for part in (p.covered, p.unfinished))]
+    timelines = [state.versions, state.others, *(part for p in _writers(state) for part in (p.covered, p.unfinished))]
     room = limits.COVERAGE_BYTES // len(timelines)
     horizon = max((kept.bounds[0] for each in timelines if (kept := latest_part(each, room)) is not each), default=None)
     if horizon is None:
         return state
     recent = Timeline.of(horizon, LATEST)
+
+    def cut(producers: Mapping[str, Producer]) -> dict[str, Producer]:
+        return {
+            name: each.model_copy(update={"covered": each.covered & recent, "unfinished": each.unfinished & recent})
+            for name, each in producers.items()
+        }
+
     update = {
         "versions": state.versions & recent,
         # A forgotten interval must get a version that no consumer has read.
         "first_version": max(state.versions.values) + 1,
         "others": state.others & recent,
-        "producers": {
-            name: each.model_copy(update={"covered": each.covered & recent, "unfinished": each.unfinished & recent})
-            for name, each in state.producers.items()
-        },
+        "producers": cut(state.producers),
+        "former": cut(state.former),
     }
     return state.model_copy(update=update)

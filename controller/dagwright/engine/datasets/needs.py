@@ -22,11 +22,16 @@ class Lack(NamedTuple):
     hold: Hold
 
 
-def _hold(need: Need, found: Coverage | None, first: datetime, end: datetime, timetable: Timetable) -> Hold:
+def trouble_with(found: Coverage | None) -> str:
+    """Returns the words to put after the name of a dataset from which nothing may ever come."""
     if found is None:
-        message = f"waiting for {need.dataset}, which does not exist or is not shared with this namespace"
-    elif not found.has_producer:
-        message = f"waiting for {need.dataset}, which nothing produces"
+        return ", which does not exist or is not shared with this namespace"
+    return "" if found.has_producer else ", which nothing produces"
+
+
+def _hold(need: Need, found: Coverage | None, first: datetime, end: datetime, timetable: Timetable) -> Hold:
+    if trouble := trouble_with(found):
+        message = f"waiting for {need.dataset}{trouble}"
     else:
         times = (shown(each, timetable.zone) for each in (end, first))
         message = "waiting for {} to be covered until {}; it lacks {}".format(need.dataset, *times)

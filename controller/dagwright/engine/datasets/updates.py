@@ -30,12 +30,9 @@ def time_written(update: Update, zone_name: str, now: datetime, at: FieldPath) -
 
 def _covering(state: DatasetStateSpec, time: Timeline) -> DatasetStateSpec:
     """Whoever makes an update vouches for the whole dataset, so it also fills what a pipeline has left out."""
-    producers = {
-        name: each.model_copy(update={"covered": each.covered | time, "unfinished": each.unfinished - time})
-        for name, each in state.producers.items()
-    }
+    producers, former = (coverage.having_written(each, time) for each in (state.producers, state.former))
     state = coverage.with_next_version(state, time)
-    return state.model_copy(update={"producers": producers, "others": state.others | time})
+    return state.model_copy(update={"producers": producers, "former": former, "others": state.others | time})
 
 
 def _key(name: str, update: Update) -> str:
@@ -55,7 +52,7 @@ def with_updates(state: DatasetStateSpec, spec: DatasetSpec, now: datetime) -> D
         try:
             time = time_written(update, spec.time_zone, now, ())
         except Invalid as invalid:
-            text = f"refused: {invalid}"
+            text = f"refused: {invalid!s:.150}; send it again under a new id"
         else:
             state = coverage.with_update(state, time, f"update/{name:.200}", now)
             state = _covering(state, Timeline.of(*time)) if time else state

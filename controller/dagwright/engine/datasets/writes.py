@@ -6,7 +6,8 @@ A change is put in the run's outbox by the same write as its cause, and stays th
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 
-from dagwright.api.fields import Json
+from dagwright.api.dataset import DatasetStateSpec
+from dagwright.api.fields import Json, Key
 from dagwright.api.run import Change, DataInterval, Phase, PipelineRunStatus, TaskStatus, Writing
 from dagwright.api.timeline import moment_at
 from dagwright.engine.datasets.windows import stands_for_its_interval, time_of_run
@@ -69,3 +70,15 @@ def with_changes(
 def without_published(status: PipelineRunStatus, is_published: Callable[[Change], bool]) -> PipelineRunStatus:
     left = [change for change in status.outbox if not is_published(change)]
     return status if len(left) == len(status.outbox) else status.model_copy(update={"outbox": left})
+
+
+def leaves_old_data(
+    run: Json, status: PipelineRunStatus, definition: Definition, datasets: Callable[[Key], DatasetStateSpec]
+) -> bool:
+    """Tells whether the run has passed over a dataset in which an earlier run has written its interval."""
+    if not definition.timetable:
+        return False
+    time, namespace = time_of_run(run, status, definition.timetable), run["metadata"]["namespace"]
+    passed_over = (name for name in definition.produces if not status.writes.get(name, _NOT_BEGUN).succeeded)
+    own = (datasets((namespace, name)).producers.get(run["spec"]["pipeline"]) for name in passed_over)
+    return any(producer.covered.within(*time) for producer in own if producer)

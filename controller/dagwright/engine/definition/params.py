@@ -3,12 +3,13 @@
 import contextlib
 import json
 from collections.abc import Hashable, Iterator, Mapping
+from decimal import MAX_PREC, Context, Decimal
 from functools import cache
 from itertools import islice
 from typing import Any
 
 from dagwright.api import limits
-from dagwright.api.fields import Json
+from dagwright.api.fields import Json, compact_json
 from dagwright.api.params import Param
 from dagwright.api.problems import (
     MOST_PROBLEMS,
@@ -28,6 +29,7 @@ _AT = ("spec", "params")
 _MOST_UNKNOWN_REPORTED = 20
 _MOST_CHOICES_SHOWN = 20
 _SAFE_BYTES = 4096
+_EXACT = Context(prec=MAX_PREC)
 
 
 def _comparable(value: Any) -> Hashable:
@@ -129,6 +131,15 @@ def declaration_problem(param: Param, at: FieldPath) -> Problem | None:
     return Problem((*at, "default"), message) if message else None
 
 
+def _rounded(param: Param, value: Any) -> int | float | None:
+    """Returns a whole number in the value that the API server cannot keep, as it makes a float of one past 64 bits."""
+    numbers: list[int | float] = [value] if param.value_type == "integer" else []
+    if param.value_type in ("array", "object"):
+        json.loads(compact_json(value), parse_int=lambda text: numbers.append(int(text)))
+    is_long = (each for each in numbers if not -(2**63) <= each < 2**63)
+    return next((each for each in is_long if len(Decimal(repr(each)).normalize(_EXACT).as_tuple().digits) > 15), None)
+
+
 def _problems(declared: Mapping[str, Param], given: Json) -> Iterator[Problem]:
     for name in islice((name for name in given if name not in declared), _MOST_UNKNOWN_REPORTED):
         effort.spend(len(declared))
@@ -140,6 +151,8 @@ def _problems(declared: Mapping[str, Param], given: Json) -> Iterator[Problem]:
             yield Problem((*_AT, name), "is required, as it has no default")
         elif given.get(name) is not None and (message := complaint(param, given[name])):
             yield Problem((*_AT, name), message)
+        elif given.get(name) is not None and (number := _rounded(param, given[name])):
+            yield Problem((*_AT, name), f"Kubernetes rounds a number as long as {number!r:.40}; pass it as text")
 
 
 def _too_much() -> Invalid:

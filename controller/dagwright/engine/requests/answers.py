@@ -81,7 +81,9 @@ def _carry_out(facts: Facts, request: Request, now: datetime) -> tuple[Decision,
     if request.action == "Cancel":
         return _stop_run(status, _stop(Reason.CANCELLED, "cancelled", request, now), now), "cancelled the run"
     if request.action == "Mark" and request.task is None:
-        return _stop_run(status, marked, now), f"marked the run as {request.phase}"
+        is_producer = facts.definition and facts.definition.produces
+        note = "; to change what its datasets cover, mark the tasks that produce them" * bool(is_producer)
+        return _stop_run(status, marked, now), f"marked the run as {request.phase}{note}"
     if not status.tasks:
         if request.task is None and _is_over(status):
             return Decision(_queued_again(status, now)), "queued the run again"

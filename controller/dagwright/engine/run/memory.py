@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from datetime import datetime
 
-from dagwright.api.fields import Json
+from dagwright.api.dataset import DatasetStateSpec
+from dagwright.api.fields import Json, Key
 from dagwright.api.run import PipelineRunStatus, RunPhase
 from dagwright.api.state import PipelineStateSpec
-from dagwright.engine.datasets import inputs
+from dagwright.engine.datasets import inputs, writes
 from dagwright.engine.definition.compile import Definition
 from dagwright.engine.run import remembering
 from dagwright.engine.schedule.coverage import with_outcome
@@ -14,16 +15,23 @@ from dagwright.engine.status.diff import ends_its_date
 
 
 def change_to_state(
-    run: Json, old: PipelineRunStatus, new: PipelineRunStatus, definition: Definition | None, now: datetime
+    run: Json,
+    old: PipelineRunStatus,
+    new: PipelineRunStatus,
+    definition: Definition | None,
+    datasets: Callable[[Key], DatasetStateSpec],
+    now: datetime,
 ) -> Callable[[PipelineStateSpec], PipelineStateSpec] | None:
     """Returns None if there is nothing to add. A change that is made twice has the effect of one."""
     has_ended, values = ends_its_date(run, old, new), remembering.to_remember(definition, old, new)
+    is_made_anew = has_ended and new.reads and new.phase is RunPhase.SUCCEEDED
+    is_made_anew = is_made_anew and not (definition and writes.leaves_old_data(run, new, definition, datasets))
 
     def change(state: PipelineStateSpec) -> PipelineStateSpec:
         if values:
             state = remembering.with_values(state, values, run, new, now)
         if has_ended and new.reads:
-            state = (inputs.with_success if new.phase is RunPhase.SUCCEEDED else inputs.with_start)(state, new.reads)
+            state = (inputs.with_success if is_made_anew else inputs.with_start)(state, new.reads)
         return with_outcome(state, new, run) if has_ended else state
 
     return change if has_ended or values else None

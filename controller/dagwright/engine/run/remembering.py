@@ -41,6 +41,9 @@ def _recalled(entries: Sequence[Remembered], run: Json, status: PipelineRunStatu
         if is_future or status.trigger is Trigger.BACKFILL or _is_overtaken(entries, status, date):
             earlier = [each for each in entries if each.as_of <= date and each.date != date]
             return Recalled(value=earlier[-1].value) if earlier else Recalled()
+    savers = [each.run for each in entries[:-1]]
+    if (own := digest(run["metadata"]["uid"])) in savers:
+        return Recalled(value=entries[savers.index(own) - 1].value) if savers[0] != own else Recalled()
     entries = _without_own(entries, run, date)
     return Recalled(value=entries[-1].value, follows=entries[-1].run) if entries else Recalled(follows="")
 

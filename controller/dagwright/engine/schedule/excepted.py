@@ -97,6 +97,6 @@ def excepting(ticks: Ticks, given: Except, zone: tzinfo, at: FieldPath) -> Excep
     calendars = tuple(dict.fromkeys(_calendar(each, (*at, "holidays")) for each in given.holidays))
     dates = frozenset(_day(each, (*at, "dates", index)) for index, each in enumerate(given.dates))
     by_holidays = Excepting(ticks, zone, calendars, frozenset())
-    if calendars and by_holidays.after(datetime(_SAMPLE_YEARS[0], 1, 1, tzinfo=zone)).year not in _SAMPLE_YEARS:
+    if calendars and by_holidays.after(datetime(_SAMPLE_YEARS[0], 1, 1, tzinfo=zone)).year > _SAMPLE_YEARS[-1]:
         raise Invalid([Problem((*at, "holidays"), "has every tick of the schedule, so it would never run")])
     return Excepting(ticks, zone, calendars, dates)

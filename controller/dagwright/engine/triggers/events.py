@@ -2,9 +2,10 @@
 
 import base64
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
+from itertools import count
 from typing import Any, NamedTuple
 
 from dagwright.api import limits, names
@@ -42,11 +43,23 @@ def event_of(given_id: Any, params: Any, at: FieldPath = ()) -> Event:
     return Event(str(given_id), params or {})
 
 
-def run_for_event(pipeline: str, trigger: TriggerSpec, event: Event) -> Json:
-    """The same id always gets the same name, so the API server refuses a second run for it."""
+def runs_for_event(pipeline: str, trigger: TriggerSpec, event: Event) -> Iterator[Json]:
+    """Yields the event's run under one name after another. Each is for when a past run still has the one before.
+
+    The same id always gets the same names, so the API server refuses a second run for it.
+    """
     kind, mark = Trigger.WEBHOOK if trigger.webhook else Trigger.POLL, f"{trigger.title}/{event.key}"
-    run = undated_run(pipeline, mark, kind, {names.EVENT: mark, names.EVENT_ID: event.id})
-    return run | {"spec": run["spec"] | ({"params": event.params} if event.params else {})}
+    for repeat in count():
+        run = undated_run(pipeline, f"{mark}/{repeat}", kind, {names.EVENT: mark, names.EVENT_ID: event.id})
+        yield run | {"spec": run["spec"] | ({"params": event.params} if event.params else {})}
+
+
+def is_past(run: Json, trigger: TriggerSpec, known: TriggerState, now: datetime) -> bool:
+    """Tells whether a run is too old to stand for its event's id, so that only the record of ids counts."""
+    made_at = datetime.fromisoformat(run["metadata"]["creationTimestamp"])
+    if trigger.poll:
+        return known.checked_at is not None and made_at < known.checked_at
+    return made_at + max(trigger.keep_ids, 2 * limits.WEBHOOK_TIME) < now
 
 
 def event_in(run: Json) -> tuple[str, str]:

@@ -10,6 +10,8 @@ from dagwright.api.triggers import TriggerSpec
 from dagwright.engine.schedule.run_dates import undated_run
 
 Versions = Mapping[str, int]
+# This is the version of a dataset that is not shared.
+UNSEEN = -1
 
 
 def versions_in(run: Json, trigger: TriggerSpec) -> Versions:
@@ -23,7 +25,7 @@ def versions_in(run: Json, trigger: TriggerSpec) -> Versions:
 
 def taken(known: Versions, current: Versions, runs: Iterable[Versions], earlier: Versions) -> dict[str, int]:
     """Returns the versions that have had their run. `earlier` has those from before the trigger, which get none."""
-    found = {name: known.get(name, earlier[name]) for name in current}
+    found = {name: earlier[name] if known.get(name, UNSEEN) == UNSEEN else known[name] for name in current}
     for versions in runs:
         for name in versions.keys() & found.keys():
             # Whoever can create a run can write any version in it.
@@ -31,9 +33,13 @@ def taken(known: Versions, current: Versions, runs: Iterable[Versions], earlier:
     return found
 
 
+def has_any(known: Versions, current: Versions) -> bool:
+    return any(current[name] > known[name] for name in current)
+
+
 def is_due(trigger: TriggerSpec, known: Versions, current: Versions) -> bool:
     assert trigger.datasets
-    return (all if trigger.datasets.all else any)(current[name] > known[name] for name in current)
+    return all(current[name] > known[name] for name in current) if trigger.datasets.all else has_any(known, current)
 
 
 def run_for_updates(pipeline: str, trigger: TriggerSpec, known: Versions, current: Versions) -> Json:

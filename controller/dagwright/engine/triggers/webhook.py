@@ -80,7 +80,7 @@ def _unwrapped(body: Any, headers: Mapping[str, str]) -> tuple[Any, Json | None]
     content_type = headers.get("content-type", "").lower()
     if content_type.startswith(f"{_CLOUD_EVENT}-batch"):
         _refuse("a batch of CloudEvents is not taken; send each by itself")
-    if content_type.startswith(_CLOUD_EVENT) or (isinstance(body, dict) and "specversion" in body):
+    if content_type.startswith(_CLOUD_EVENT) or (isinstance(body, dict) and body.keys() >= {"specversion", "source"}):
         if not isinstance(body, dict) or "data_base64" in body:
             _refuse("a CloudEvent must be a map, with JSON in data and no data_base64")
         return body.get("data"), {key: value for key, value in body.items() if key != "data"}
@@ -109,6 +109,9 @@ def event_in_request(webhook: Webhook, content: bytes, headers: Mapping[str, str
     else:
         params = own.get("params")
     if webhook.id is not None:
+        for part in (each for each in parse_template(webhook.id) if isinstance(each, Expression)):
+            if part.evaluate(scope, Budget()) in (None, ""):
+                raise Invalid([Problem(("id",), f"{{{{ {part.source.strip():.100} }}}} is empty in this request")])
         return event_of(filled["id",], params)
     if attributes is not None:
         # An id is unique only within its source.

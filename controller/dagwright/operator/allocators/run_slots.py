@@ -8,7 +8,7 @@ from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.packing import tasks_in
 from dagwright.api.problems import Invalid
-from dagwright.api.run import Phase, PipelineRunStatus
+from dagwright.api.run import Phase, PipelineRunStatus, Trigger
 from dagwright.engine.definition.outline import Outline
 from dagwright.engine.schedule import coverage
 from dagwright.engine.schedule.deadlock import Awaited, Obstacles, deadlock
@@ -96,7 +96,9 @@ class RunSlots:
         status, reserved = run.get("status", {}), key_of(run) in self._reserved
         running = status.get("phase") == "Running"
         backfill, limit = _grouping(self._cluster.backfill_of(run)) or ("", None)
-        group, limit = ("", 1) if outline and outline.has_state else (backfill, limit)
+        group, limit = ("", 1) if (has_state := outline and outline.has_state) else (backfill, limit)
+        # A later date would move a high-water mark past the data that this run waits for.
+        keeps_its_place = key_of(run) in self._readied or (has_state and status.get("trigger") == Trigger.SCHEDULE)
         return Sibling(
             run["metadata"]["name"],
             run["metadata"]["creationTimestamp"],
@@ -111,7 +113,7 @@ class RunSlots:
             parent=annotations(run).get(names.PARENT_UID, ""),
             has_workspace="workspace" in status,
             lacks_workspace=status.get("reason") == Reason.WORKSPACE_REFUSED,
-            is_out_of_line=status.get("reason") in OUT_OF_LINE and key_of(run) not in self._readied,
+            is_out_of_line=status.get("reason") in OUT_OF_LINE and not keeps_its_place,
             backfill=backfill,
         )
 

@@ -3,16 +3,18 @@
 import asyncio
 import contextlib
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.schedule import History
 from dagwright.engine.schedule.retention import runs_to_prune
+from dagwright.engine.triggers.events import event_in
 from dagwright.kube.cache import Key, key_of
 from dagwright.kube.client import RUNS
 from dagwright.operator.caches.cluster import annotations, is_unfinished, labels, needs_work
 from dagwright.operator.reconcilers.scheduler import Standing
-from dagwright.operator.reconcilers.triggers import EventIds, webhook_lets_go_at
+from dagwright.operator.reconcilers.triggers import EventIds, webhooks_let_go_at
 from dagwright.operator.services import Services
 
 _PRUNED_PER_PASS = 50
@@ -68,8 +70,10 @@ class Pruning:
         surplus = runs_to_prune(self._cluster.prunable_runs[key], history)
         free = [run for run in surplus if not self._has_open_relatives(run)]
         doomed = [run for run in free if self._is_counted(run) and not _is_ahead(run, standing)]
-        kept_until = [moment for run in doomed if (moment := webhook_lets_go_at(run)) and moment > now]
-        doomed = [run for run in doomed if (webhook_lets_go_at(run) or now) <= now]
+        others = chain(self._cluster.prunable_runs[key], self._cluster.open_runs[key])
+        posted = webhooks_let_go_at(others, now) if any(names.EVENT in annotations(run) for run in doomed) else {}
+        kept_until = [posted[event] for event in map(event_in, doomed) if event in posted]
+        doomed = [run for run in doomed if event_in(run) not in posted]
         for start in range(0, min(len(doomed), _PRUNED_PER_PASS), _PRUNED_AT_ONCE):
             batch = map(self._delete, doomed[start : start + _PRUNED_AT_ONCE])
             for error in filter(None, await asyncio.gather(*batch, return_exceptions=True)):

@@ -44,10 +44,12 @@ def _status(
     outline: Outline | str,
     standing: Standing | None,
     stale: Timeline,
+    awaited: list[str],
     now: datetime,
 ) -> PipelineStatus:
     paused, valid = is_paused(pipeline), isinstance(outline, Outline)
     message = _message(outline, standing, paused) if isinstance(outline, Outline) else outline
+    message += "".join(f"; waiting for an update of {each}" for each in awaited[:1])
     holds = {"Ready": valid, "Reconciling": False, "Stalled": not valid}
     status = PipelineStatus(
         observed_generation=pipeline["metadata"]["generation"],
@@ -70,6 +72,7 @@ def _status(
         "produces": list(outline.produces),
         "needs": outline.needed,
         "triggered_by": outline.triggered_by,
+        "awaited_updates": awaited[:10],
         "stale": first_stretches(stale),
         "packed_stale": latest_part(stale, limits.INPUTS_BYTES),
         "passed_over": standing.position.passed_over if standing else 0,
@@ -152,7 +155,8 @@ class PipelineReconciler:
     async def _report(self, pipeline: Json, outline: Outline | str, standing: Standing | None, now: datetime) -> None:
         cluster, previous = self._cluster, PipelineStatus.model_validate(pipeline.get("status", {}))
         stale = self._services.lineage.flow(key_of(pipeline)).stale
-        if (status := _status(pipeline, previous, outline, standing, stale, now)) == previous:
+        awaited = self._dataset_triggers.awaited(pipeline, outline) if isinstance(outline, Outline) else []
+        if (status := _status(pipeline, previous, outline, standing, stale, awaited, now)) == previous:
             return
         cluster.pipelines.refresh(await cluster.client.put_status(PIPELINES, pipeline, status.to_json()))
         ready = status.conditions[0]

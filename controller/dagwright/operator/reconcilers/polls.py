@@ -80,7 +80,9 @@ class Polls:
                 raise ApiError(403, events.why_full(trigger))
             made = list(islice((each for each in listing.events if each in new), min(room, _RUNS_PER_PASS)))
             for each in made:
-                await make_run(self._cluster, key[0], events.run_for_event(key[1], trigger, listing.events[each]))
+                for wanted in events.runs_for_event(key[1], trigger, listing.events[each]):
+                    if not events.is_past(await make_run(self._cluster, key[0], wanted), trigger, known, now):
+                        break
             await self._states.change(
                 key,
                 lambda state: events.with_ids(
@@ -116,5 +118,8 @@ class Polls:
         if not check and known.checked_at and (due := known.checked_at + trigger.poll.interval) > now:
             return due
         if events.state_of(await self._states.fresh(key), trigger) == known:
-            await (self._take(key, trigger, check, now) if check else make_run(self._cluster, key[0], wanted))
+            if check:
+                await self._take(key, trigger, check, now)
+            else:
+                await make_run(self._cluster, key[0], wanted)
         return now

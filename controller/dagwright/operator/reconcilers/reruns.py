@@ -9,7 +9,7 @@ from dagwright.api.run import Trigger
 from dagwright.api.state import PipelineStateSpec
 from dagwright.engine.datasets.inputs import with_start
 from dagwright.engine.datasets.needs import reads_of
-from dagwright.engine.datasets.windows import intervals_in, owed_time, time_of
+from dagwright.engine.datasets.windows import intervals_in, time_of
 from dagwright.engine.definition.outline import Outline
 from dagwright.engine.schedule.run_dates import run_for
 from dagwright.engine.schedule.timetable import Interval, Timetable
@@ -30,7 +30,7 @@ class Reruns:
     def _next(self, key: Key, timetable: Timetable, limit: int, now: datetime) -> Interval | None:
         if not (due := self._services.lineage.flow(key).due) or self._services.run_slots.count_active(key) >= limit:
             return None
-        interval = next(intervals_in(timetable, due & owed_time(timetable)), None)
+        interval = next(intervals_in(timetable, due), None)
         return interval if interval and interval.end <= now else None
 
     async def catch_up(self, key: Key, outline: Outline, now: datetime) -> None:

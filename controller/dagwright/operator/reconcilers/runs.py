@@ -257,7 +257,7 @@ class RunReconciler:
             if live.written_at and now < live.written_at + _COALESCE and status.phase == "Running":
                 return run, live.written_at + _COALESCE
         # The outcome must outlive the run, so it is written before the phase that lets the run be pruned.
-        if change := change_to_state(run, live.status, status, definition, now):
+        if change := change_to_state(run, live.status, status, definition, self._services.datasets.states.cached, now):
             await self._services.states.change(pipeline_key(run), change)
         written = await self._cluster.client.put_status(RUNS, run, live.writer.json_of(status))
         self._cluster.runs.refresh(written)

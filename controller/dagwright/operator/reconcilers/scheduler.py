@@ -57,10 +57,11 @@ async def ensure_run(cluster: Cluster, namespace: str, wanted: Json) -> Json | N
     return run if _is_same(run, wanted) else None
 
 
-async def make_run(cluster: Cluster, namespace: str, wanted: Json) -> None:
+async def make_run(cluster: Cluster, namespace: str, wanted: Json) -> Json:
     """Raises ApiError, also if another run has its name."""
-    if not await ensure_run(cluster, namespace, wanted):
+    if not (run := await ensure_run(cluster, namespace, wanted)):
         raise ApiError(403, f"another run is named {wanted['metadata']['name']}")
+    return run
 
 
 def _candidates(pipeline: str, interval: Interval) -> list[Json]:

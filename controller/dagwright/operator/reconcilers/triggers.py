@@ -1,12 +1,14 @@
 """Makes the runs that a Pipeline's triggers start: create the run, then record its cause."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import datetime
 
 from dagwright.api import limits, names
 from dagwright.api.fields import Json
 from dagwright.api.state import PipelineStateSpec
 from dagwright.api.triggers import TriggerSpec
+from dagwright.engine.datasets.needs import trouble_with
 from dagwright.engine.definition.outline import Outline, is_paused
 from dagwright.engine.triggers import events, updates
 from dagwright.kube.cache import Key, key_of
@@ -20,8 +22,8 @@ class EventIds:
 
     def __init__(self, services: Services) -> None:
         self._states, self._runs = services.states, services.cluster.runs
-        # For each pipeline, this has the runs that have come since it was last looked at, by their trigger and key.
-        self._unrecorded: defaultdict[Key, dict[tuple[str, str], Key]] = defaultdict(dict)
+        # For each pipeline, this has the latest run of each trigger and key that has come since it was last looked at.
+        self._unrecorded: defaultdict[Key, dict[tuple[str, str], Json]] = defaultdict(dict)
         services.cluster.runs.listeners.append(self._run_changed)
         for run in services.cluster.runs.all():
             self._run_changed(None, run, False)
@@ -32,18 +34,19 @@ class EventIds:
             and not (old and old["metadata"]["uid"] == new["metadata"]["uid"])
             and all(event := events.event_in(new))
         ):
-            self._unrecorded[pipeline_key(new)][event] = key_of(new)
+            runs, own = self._unrecorded[pipeline_key(new)], {"metadata": new["metadata"]}
+            runs[event] = max(runs.get(event, own), own, key=lambda each: each["metadata"]["creationTimestamp"])
 
     def forget(self, key: Key) -> None:
         """Takes a pipeline that is missing. It may only be late, so the runs that still exist are kept."""
-        if left := {event: run for event, run in self._unrecorded.pop(key, {}).items() if self._runs.get(run)}:
+        if left := {event: run for event, run in self._unrecorded.pop(key, {}).items() if self._runs.get(key_of(run))}:
             self._unrecorded[key] = left
 
     def must_keep(self, run: Json) -> bool:
         return events.event_in(run) in self._unrecorded.get(pipeline_key(run), ())
 
     async def record(self, key: Key, outline: Outline, now: datetime) -> None:
-        seen = set(self._unrecorded.get(key, ()))
+        seen = dict(self._unrecorded.get(key, {}))
         # The receiver may know of a trigger before this process does.
         others = sorted({title for title, _ in seen} - {trigger.title for trigger in outline.triggers})
         triggers = [
@@ -53,22 +56,30 @@ class EventIds:
 
         def recorded(state: PipelineStateSpec) -> PipelineStateSpec:
             for trigger in triggers:
-                keys = (event for title, event in seen if title == trigger.title)
-                if new := events.unknown(events.state_of(state, trigger), keys, now):
+                known = events.state_of(state, trigger)
+                own = ((event, run) for (title, event), run in seen.items() if title == trigger.title)
+                keys = (event for event, run in own if not events.is_past(run, trigger, known, now))
+                if new := events.unknown(known, keys, now):
                     room = max(0, events.room_for_ids(state, now) + limits.EVENT_IDS // 10)
                     state = events.with_ids(state, trigger, sorted(new)[:room], now)
             return events.tidied(state, outline.triggers, now)
 
         if (seen or self._states.cached(key).triggers) and recorded(known := self._states.cached(key)) != known:
             await self._states.change(key, recorded)
-        if left := {event: run for event, run in self._unrecorded.pop(key, {}).items() if event not in seen}:
+        if left := {event: run for event, run in self._unrecorded.pop(key, {}).items() if seen.get(event) is not run}:
             self._unrecorded[key] = left
 
 
-def webhook_lets_go_at(run: Json) -> datetime | None:
-    """A receiver looks for an id and then creates its run. That run must not have come and gone in between."""
-    is_posted = labels(run).get(names.TRIGGER) == "webhook"
-    return datetime.fromisoformat(run["metadata"]["creationTimestamp"]) + 2 * limits.WEBHOOK_TIME if is_posted else None
+def webhooks_let_go_at(runs: Iterable[Json], now: datetime) -> dict[tuple[str, str], datetime]:
+    """Returns until when the runs of each event that was posted lately must be kept.
+
+    A receiver looks for an id and then creates its run. No run of that id may have gone in between.
+    """
+    posted = (run for run in runs if labels(run).get(names.TRIGGER) == "webhook")
+    made = sorted(
+        (datetime.fromisoformat(run["metadata"]["creationTimestamp"]), events.event_in(run)) for run in posted
+    )
+    return {event: until for at, event in made if (until := at + 2 * limits.WEBHOOK_TIME) > now}
 
 
 class DatasetTriggers:
@@ -81,14 +92,27 @@ class DatasetTriggers:
         """Returns the versions that have had their run, and the current ones."""
         key, metadata = key_of(pipeline), pipeline["metadata"]
         created_at, current, earlier = datetime.fromisoformat(metadata["creationTimestamp"]), {}, {}
+        known = events.state_of(state, trigger).versions
         for name in trigger.dataset_names:
             found = self._services.datasets.coverage(key[0], name)
-            current[name] = found.version if found else 0
+            current[name] = found.version if found else updates.UNSEEN
             # The controller may have been away while the Pipeline was created and the dataset then updated.
-            is_since = found and found.updated_at and found.updated_at > created_at and metadata["generation"] == 1
-            earlier[name] = current[name] - bool(is_since and trigger.title not in state.triggers)
+            is_since = found and found.updated_at and found.updated_at > created_at
+            is_first_look = metadata["generation"] == 1 and trigger.title not in state.triggers
+            earlier[name] = current[name] - bool(is_since and (is_first_look or known.get(name) == updates.UNSEEN))
         runs = (updates.versions_in(run, trigger) for run in self._cluster.runs_for_updates[key])
-        return updates.taken(events.state_of(state, trigger).versions, current, runs, earlier), current
+        return updates.taken(known, current, runs, earlier), current
+
+    def awaited(self, pipeline: Json, outline: Outline) -> list[str]:
+        """Names the datasets that its triggers lack an update of, if that is not plain from the spec."""
+        key, told = key_of(pipeline), []
+        for trigger in (each for each in outline.triggers if each.datasets):
+            taken, current = self._versions(pipeline, trigger, self._states.cached(key))
+            for name in (name for name in current if current[name] <= taken[name]):
+                trouble = trouble_with(self._services.datasets.coverage(key[0], name))
+                if trouble or (trigger.datasets and trigger.datasets.all and updates.has_any(taken, current)):
+                    told.append(name + trouble)
+        return told
 
     async def catch_up(self, pipeline: Json, outline: Outline, trigger: TriggerSpec) -> None:
         key = key_of(pipeline)

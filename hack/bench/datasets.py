@@ -14,7 +14,10 @@ from hack.bench.airflow_assets import running_airflow
 from hack.bench.support import cpu_seconds, in_batches, manifest, megabytes, namespace, spread, watching
 
 _ROUNDS = 10
-_UPDATES = 200
+_UPDATES, _BLOCK = 200, 20
+_MANY = 10_000
+# Each measurement has its own, as the answers that a dataset keeps add to the cost.
+_UPDATED = "d0", "d1"
 _EMPTY = [{"name": "a", "empty": {}}]
 _FIRST = datetime(2025, 1, 1, tzinfo=UTC)
 
@@ -69,7 +72,8 @@ async def beside_airflow(client: Client) -> None:
 
 async def _update(client: Client, space: str, runs: AsyncIterator[Json], number: int) -> float:
     start = time.monotonic()
-    await client.patch(DATASETS, space, "d0", {"spec": {"updates": {f"u{number}": {}, f"u{number - 1}": None}}})
+    patch = {"spec": {"updates": {f"u{number}": {}, f"u{number - 1}": None}}}
+    await client.patch(DATASETS, space, _UPDATED[number >= _MANY], patch)
     await anext(runs)
     return time.monotonic() - start
 
@@ -89,22 +93,34 @@ async def _grown(client: Client, space: str, numbers: range) -> None:
         await asyncio.sleep(5)
 
 
+async def _plain_run(client: Client, space: str, runs: AsyncIterator[Json], number: int) -> float:
+    start, name = time.monotonic(), f"plain-{number}"
+    await client.create(RUNS, space, manifest("PipelineRun", name, pipeline="plain"))
+    async for run in runs:
+        if run["metadata"]["name"] == name and "finishedAt" in run["status"]:
+            break
+    return time.monotonic() - start
+
+
+async def _in_turns(client: Client, space: str, first: int) -> str:
+    """A run that has nothing to do with datasets shows how far the machine and the API server have slowed."""
+    updates, plain = list[float](), list[float]()
+    for block in range(first, first + _UPDATES, _BLOCK):
+        for work, times, kinds in (_update, updates, ("ADDED",)), (_plain_run, plain, ("MODIFIED",)):
+            async with watching(client, RUNS, space, kinds=kinds) as runs:
+                for number in range(block, block + _BLOCK):
+                    times.append(1000 * await work(client, space, runs, number))
+                    await asyncio.sleep(0.1)
+    ours, theirs = statistics.median(updates), statistics.median(plain)
+    return f"an update has its run in {ours:.0f} ms, and a run of one empty task takes {theirs:.0f} ms"
+
+
 async def among_many(client: Client) -> None:
     async with namespace(client) as space:
-        await client.create(
-            PIPELINES, space, manifest("Pipeline", "c", triggers=[{"datasets": {"any": ["d0"]}}], tasks=_EMPTY)
-        )
-        for numbers in (range(100), range(100, 10_000)):
-            start = time.monotonic()
+        triggers = [{"datasets": {"any": list(_UPDATED)}}]
+        await client.create(PIPELINES, space, manifest("Pipeline", "c", triggers=triggers, tasks=_EMPTY))
+        await client.create(PIPELINES, space, manifest("Pipeline", "plain", tasks=_EMPTY))
+        for numbers in (range(100), range(100, _MANY)):
             await _grown(client, space, numbers)
-            took, times = time.monotonic() - start, []
-            before = await cpu_seconds(client)
-            async with watching(client, RUNS, space, kinds=("ADDED",)) as runs:
-                for number in range(numbers.stop, numbers.stop + _UPDATES):
-                    times.append(1000 * await _update(client, space, runs, number))
-                    await asyncio.sleep(0.1)
-            cpu = 1000 * (await cpu_seconds(client) - before) / _UPDATES
-            print(
-                f"  {numbers.stop:,} datasets, made in {took:.0f} s: an update has its run in "
-                f"{statistics.median(times):.0f} ms, for {cpu:.0f} ms of CPU; {await megabytes(client):.0f} MB"
-            )
+            print(f"  {numbers.stop:,} datasets: ", end="", flush=True)
+            print(f"{await _in_turns(client, space, numbers.stop)}; {await megabytes(client):.0f} MB")

@@ -115,15 +115,8 @@ spec:
                   type: object
                 type: array
               answered:
-                description: The latest updates from outside, oldest first.
+                description: 'The latest updates from outside, oldest first: a digest of each, a space, and its answer.'
                 items:
-                  properties:
-                    update:
-                      description: A digest of the update and its id.
-                      type: string
-                    text:
-                      description: What became of it.
-                      type: string
-                  type: object
+                  type: string
                 type: array
             type: object

@@ -66,11 +66,6 @@ class Producer(Status):
     gone_since: Moment | None = Field(None, description="Since when its Pipeline has been missing.")
 
 
-class Answer(Status):
-    update: str = Field(description="A digest of the update and its id.")
-    text: str = Field(description="What became of it.")
-
-
 class Published(Status):
     run: str = Field(description="A digest of the run's UID.")
     number: int = Field(description="The number of the last change that was taken from it.")
@@ -92,7 +87,9 @@ class DatasetStateSpec(Status):
     former: dict[str, Producer] = Field({}, description="The same for the last few that have stopped, oldest first.")
     others: Packed = Field(NOTHING, description="What producers outside and earlier ones have written, packed.")
     published: list[Published] = Field([], description="The latest runs that wrote here, oldest first.")
-    answered: list[Answer] = Field([], description="The latest updates from outside, oldest first.")
+    answered: list[str] = Field(
+        [], description="The latest updates from outside, oldest first: a digest of each, a space, and its answer."
+    )
 
     @property
     def version(self) -> int:

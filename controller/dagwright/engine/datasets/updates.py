@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from dagwright.api import limits
-from dagwright.api.dataset import Answer, DatasetSpec, DatasetStateSpec, Update
+from dagwright.api.dataset import DatasetSpec, DatasetStateSpec, Update
 from dagwright.api.names import digest
 from dagwright.api.problems import FieldPath, Invalid, Problem
 from dagwright.api.timeline import Timeline, seconds
@@ -42,7 +42,8 @@ def _key(name: str, update: Update) -> str:
 def answers_to(spec: DatasetSpec, state: DatasetStateSpec) -> dict[str, str]:
     """Returns the answers by the ids in the spec, oldest first."""
     names = {_key(name, update): name for name, update in spec.updates.items()}
-    return {names[each.update]: each.text for each in state.answered if each.update in names}
+    answers = (each.partition(" ") for each in state.answered)
+    return {names[key]: text for key, _, text in answers if key in names}
 
 
 def with_updates(state: DatasetStateSpec, spec: DatasetSpec, now: datetime) -> DatasetStateSpec:
@@ -57,11 +58,11 @@ def with_updates(state: DatasetStateSpec, spec: DatasetSpec, now: datetime) -> D
             state = coverage.with_update(state, time, f"update/{name:.200}", now)
             state = _covering(state, Timeline.of(*time)) if time else state
             text = f"version {state.updates}" + (f", {in_words(*time)}" if time else "")
-        answers.append(Answer(update=_key(name, update), text=text[:200]))
+        answers.append(f"{_key(name, update)} {text:.200}")
     if len(answers) == len(state.answered):
         return state
     listed = {_key(*each) for each in spec.updates.items()}
-    kept = [each for each in answers[:-_ANSWERS_KEPT] if each.update in listed] + answers[-_ANSWERS_KEPT:]
+    kept = [each for each in answers[:-_ANSWERS_KEPT] if each.partition(" ")[0] in listed] + answers[-_ANSWERS_KEPT:]
     return coverage.within_limits(state.model_copy(update={"answered": kept}))
 
 

@@ -10,12 +10,14 @@ demo: $(VENV) ## Run the movie pipeline on a local cluster
 	hack/stack up-for-demo
 	hack/stack run $(BIN)/python -m hack.demo
 
-test: lint up ## Lint, types and all tests but the soaks
-	hack/stack run $(BIN)/pytest -q -n 3 --dist loadgroup -m "not exclusive"
+test: $(VENV) ## Lint, types and all tests but the soaks
+	$(MAKE) --jobs 2 up fast
+	$(MAKE) lint
+	hack/stack run $(BIN)/pytest -q -n 3 --dist loadgroup -m "stack and not exclusive and not soak"
 	hack/stack run $(BIN)/pytest -q -m "exclusive and not soak"
 
 fast: $(VENV) ## The tests that need no cluster
-	$(BIN)/pytest -q -n 2 -m "not stack"
+	$(BIN)/pytest -q -n 2 -m "not stack and not soak"
 
 lint: $(VENV)
 	$(BIN)/ruff check .

@@ -72,7 +72,7 @@ async def beside_airflow(client: Client) -> None:
 
 async def _update(client: Client, space: str, runs: AsyncIterator[Json], number: int) -> float:
     start = time.monotonic()
-    patch = {"spec": {"updates": {f"u{number}": {}, f"u{number - 1}": None}}}
+    patch: Json = {"spec": {"updates": {f"u{number}": {}, f"u{number - 1}": None}}}
     await client.patch(DATASETS, space, _UPDATED[number >= _MANY], patch)
     await anext(runs)
     return time.monotonic() - start

@@ -9,6 +9,8 @@ import yaml
 from tests.support import ROOT, bash, group, kind, manifest, output, secret
 from tests.support.local import dagwright
 
+pytestmark = pytest.mark.stack
+
 SHOW = 'echo "$DB_host" > $DAGWRIGHT_OUTPUT'
 
 

@@ -30,7 +30,7 @@ lint: $(VENV)
 bench: up ## Time Dagwright beside a bare client, and with BESIDE=COMMIT beside that commit
 	$(if $(BESIDE),hack/bench/beside $(BESIDE),hack/stack run $(BIN)/python -m hack.bench) $(BENCH)
 
-soak: up ## Simulate 100,000 histories, take out each guard, strike the real cluster, and apply extreme resources; about two hours
+soak: up ## Run the slow tests, simulate 100,000 histories, take out each guard, strike the real cluster, and apply extreme resources; about two hours
 	$(BIN)/python -m tests.simulation --histories 100000
 	$(BIN)/python -m tests.simulation --histories 5000 --kind lineage
 	$(BIN)/python -m tests.simulation --histories 5000 --kind events

@@ -188,6 +188,7 @@ def test_a_python_with_no_airflow_is_named():
     assert f"{sys.executable} has no Airflow" in result.stderr
 
 
+@pytest.mark.soak
 def test_the_movie_and_trading_dags_on_real_pods(imports, ns, movies, web):
     imported = imports[2]
     packages = next(imported.python.parent.parent.glob("lib/*/site-packages"))

@@ -31,6 +31,7 @@ def request(ns, run, **fields):
         {"fast.storageclass.storage.k8s.io/requests.storage": "4G"},
     ],
 )
+@pytest.mark.soak
 def test_only_as_many_workspaces_as_needed_give_way(ns, tmp_path, hard):
     volume = {"size": "1000M", "storageClassName": "fast"}
     quota(ns, "few", **hard)
@@ -85,6 +86,7 @@ def test_a_clear_that_the_controller_has_not_seen_keeps_the_claim(ns, tmp_path):
         assert owners(ns) == {"test"}
 
 
+@pytest.mark.soak
 def test_a_claim_that_someone_has_deleted_counts_as_freed(ns, tmp_path):
     with own_controller(ns, tmp_path):
         ns.delete("persistentvolumeclaims", ns.run(NOTHING, workspace={"keep": "1d"})["workspace"])
@@ -118,6 +120,7 @@ def cancelled_at_its_gate(ns, name, **spec):
     return ns.finished(name)
 
 
+@pytest.mark.soak
 def test_cleared_runs_do_not_wait_for_each_others_claim_and_turn(ns, tmp_path):
     quota(ns, "one", persistentvolumeclaims="1")
     ns.create(manifest("Pipeline", "p", tasks=[GATE], workspace={}, maxActiveRuns=1))

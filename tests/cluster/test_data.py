@@ -123,6 +123,7 @@ def choose():
     assert [phases(status)[name] for name in ("a", "b", "no-token")] == ["Skipped", "Succeeded", "Succeeded"]
 
 
+@pytest.mark.soak
 def test_a_burst_of_log_lines_costs_neither_its_end_nor_the_output(ns):
     script = "seq 1000 9999 | tr -d '\\n' > $DAGWRIGHT_OUTPUT; seq 50000"
     status = ns.run(*(bash(f"t{number}", script) for number in range(3)))

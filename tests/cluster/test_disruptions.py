@@ -51,6 +51,7 @@ def test_a_running_pod_that_is_taken_away(ns, busybox, disrupt, reason):
     eventually(lambda: len(ns.released()) == 2)
 
 
+@pytest.mark.soak
 def test_a_pod_that_the_kubelet_evicts(ns, busybox):
     script = "head -c 9000000 /dev/zero > /tmp/full; " + SCRIPT
     task = container("a", "sh", "-c", script, image=busybox, resources={"limits": {"ephemeral-storage": "1Mi"}})
@@ -78,6 +79,7 @@ def test_a_pod_that_the_kubelet_rejects_is_replaced_for_free(ns):
     assert list(task["spent"]) == ["replacements"]
 
 
+@pytest.mark.soak
 def test_a_pod_whose_finalizer_was_torn_off(ns):
     ns.start(bash("a", SCRIPT, disruptionRetries=1))
     pod = running(ns, "a")

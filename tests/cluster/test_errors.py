@@ -29,6 +29,7 @@ def error_of(ns, plural, name):
     return eventually(lambda: (ns.get(plural, name) or {"status": {}})["status"].get("error"))["message"]
 
 
+@pytest.mark.soak
 def test_a_quota_on_states_is_shown_until_it_is_lifted(ns):
     forbid(ns, "pipelinestates.dagwright.dev")
     ns.create(manifest("Pipeline", "p", schedule=ONE_DAY, tasks=[kind("a", "empty")]))
@@ -58,6 +59,7 @@ def test_a_run_whose_anchor_is_refused_says_so_and_can_be_cancelled(ns):
 
 
 @pytest.mark.parametrize("date", ["0000-01-01T00:00:00Z", "0001-01-01T00:00:00+14:00", "9999-12-31T23:59:59-12:00"])
+@pytest.mark.soak
 def test_a_state_that_cannot_be_read_is_named(ns, date):
     ns.create(manifest("PipelineState", "p", horizon=date))
     ns.create(manifest("Pipeline", "p", schedule=ONE_DAY, tasks=[kind("a", "empty")]))
@@ -67,6 +69,7 @@ def test_a_state_that_cannot_be_read_is_named(ns, date):
 
 
 @pytest.mark.parametrize("name", ["/", ".", "..", "p/", "p/status", "../pipelineruns"])
+@pytest.mark.soak
 def test_a_name_that_reads_as_a_path_finds_nothing(ns, name):
     ns.create(manifest("Pipeline", "p", tasks=[kind("a", "empty")]))
     ns.create(manifest("PipelineRun", "run", pipeline=name))

@@ -27,6 +27,7 @@ def load(url, rows):
 """
 
 
+@pytest.mark.soak
 def test_twelve_customers_go_at_their_own_pace_and_only_the_failed_rest_runs_again(ns, web):
     def calls(step):
         return [request["path"].rpartition("/")[2] for request in web.requests if f"/{step}/" in request["path"]]

@@ -123,7 +123,7 @@ def test_a_release_for_one_namespace_and_its_removal(ns, new_namespace):
         eventually(lambda: ns.kubectl("get", "namespace", ns.name, check=False).returncode)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.soak)])
 def test_pip_install_works_outside_the_checkout(tmp_path, source):
     pip, target = [sys.executable, "-m", "pip", "--quiet"], f"git+file://{ROOT}"
     if source == "wheel":

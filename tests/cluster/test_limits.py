@@ -57,6 +57,7 @@ def test_a_large_pipeline_is_run_backfilled_and_awaited_as_a_small_one_is(ns, tm
         eventually(lambda: "p299.default" in ready(ns, "large")["message"])
 
 
+@pytest.mark.soak
 def test_memory_is_flat_over_runs_whose_variables_change(ns, tmp_path):
     with own_controller(ns, tmp_path) as (process, _):
         memory = list(memory_over_runs(ns, process, 20))

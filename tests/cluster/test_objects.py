@@ -189,6 +189,7 @@ def test_a_custom_resource_is_waited_for_even_if_the_pod_that_made_it_is_lost(ns
     assert len(found(ns, "widgets")) == 2
 
 
+@pytest.mark.soak
 def test_a_pod_that_exits_0_as_it_is_evicted_has_not_done_its_work(ns, job, web):
     def graceful(name, code=0, **fields):
         script = (
@@ -235,6 +236,7 @@ def test_an_object_that_is_being_deleted_cannot_succeed_and_a_huge_status_is_ref
     assert the(ns, "widgets")["metadata"]["name"] == huge
 
 
+@pytest.mark.soak
 def test_jobs_as_people_write_them(ns, job):
     ns.create(secret("vendor", token="canary-0123456789"))
     token = [{"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "vendor", "key": "token"}}}]
@@ -265,6 +267,7 @@ def test_jobs_as_people_write_them(ns, job):
     assert "canary" not in json.dumps(status)
 
 
+@pytest.mark.soak
 def test_a_job_whose_later_pod_is_refused_does_not_wait_for_ever(ns, job):
     hard = {"hard": {"count/pods": "3"}}
     ns.create({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": hard})
@@ -303,6 +306,7 @@ def test_a_task_that_is_stopped_leaves_nothing_running(ns, job):
     assert not [*found(ns, "widgets"), *found(ns, "jobs"), *pods_of_jobs(ns)]
 
 
+@pytest.mark.soak
 def test_objects_outside_the_namespace_are_waited_for_and_stopped(ns, new_namespace):
     other, account = new_namespace(), f"--serviceaccount={ns.name}:launcher"
     ns.kubectl("create", "clusterrole", ns.name, "--verb=create,get,watch,delete", "--resource=widgets,priorityclasses")
@@ -320,6 +324,7 @@ def test_objects_outside_the_namespace_are_waited_for_and_stopped(ns, new_namesp
     ns.kubectl("delete", "clusterrole,clusterrolebinding", ns.name)
 
 
+@pytest.mark.soak
 def test_a_cancel_waits_for_rights_that_were_taken_away(ns, job):
     ns.start(job("job", "sleep 600"))
     the(ns, "jobs")
@@ -332,6 +337,7 @@ def test_a_cancel_waits_for_rights_that_were_taken_away(ns, job):
     assert not found(ns, "jobs")
 
 
+@pytest.mark.soak
 def test_a_job_can_be_the_teardown_of_a_run_that_is_deleted_in_the_foreground(ns, job, web):
     ns.start(bash("work", "sleep 600"), teardown(job("tidy", 'wget -q -O- "$1"', f"{web.url}/tidy")))
     ns.task("work", phase="Running")

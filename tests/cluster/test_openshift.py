@@ -47,6 +47,7 @@ def test_tasks_run_as_the_user_that_the_namespace_assigns(ns, new_namespace, tmp
         assert not ns.kubectl("get", "jobs", "--output=name").stdout
 
 
+@pytest.mark.soak
 def test_the_charts_pods_run_there_too(ns, new_namespace, tmp_path):
     repository, _, tag = setting("STACK_IMAGE").rpartition(":")
     values = f"image.repository={repository},image.tag={tag},namespaces={{{ns.name}}}"

@@ -10,7 +10,7 @@ from tests.support.stack import setting
 pytestmark = pytest.mark.stack
 
 
-@pytest.fixture(params=["own image", "plain Python"])
+@pytest.fixture(params=[pytest.param("own image", marks=pytest.mark.soak), "plain Python"])
 def image(request):
     return {} if request.param == "own image" else {"image": setting("STACK_PYTHON")}
 

@@ -16,6 +16,7 @@ def names(ns, plural):
     return {each["metadata"]["name"] for each in ns.list(plural) if "deletionTimestamp" not in each["metadata"]}
 
 
+@pytest.mark.soak
 def test_the_oldest_success_gives_way_and_leaves_its_log(ns, busybox):
     def say(name, code=0, **fields):
         return container(name, "sh", "-c", f"echo I am {name}; exit {code}", image=busybox, **fields)

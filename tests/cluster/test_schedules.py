@@ -32,6 +32,7 @@ def outcomes(ns, name="test"):
     return [(span["start"][:10], span["end"][:10], span["phase"]) for span in spans]
 
 
+@pytest.mark.soak
 def test_a_week_of_trading_catches_up_in_order(ns):
     ns.kubectl("apply", "-f", "dags/trading.yaml")
     week = ended(ns, 7, seconds=180)

@@ -85,6 +85,7 @@ def test_clearing_a_set_up_tears_down_first_with_what_it_had_given(ns, web):
     assert called(web) == ["/cluster-1", "/cluster-2"]
 
 
+@pytest.mark.soak
 def test_deleting_the_namespace_does_not_hang(ns, web):
     ns.create(pipeline(web))
     at_work(ns, "test")

@@ -93,6 +93,7 @@ def test_a_callback_in_an_item_knows_its_item():
     )
 
 
+@pytest.mark.soak
 def test_three_tasks_over_ten_thousand_items_keep_the_status_small():
     members = bash("extract"), bash("check", after=["extract"]), bash("load", after=["check"])
     run, largest = Simulation(group("customer", *members, forEach=list(range(10_000))), maxActiveTasks=64), 0

@@ -43,6 +43,7 @@ def start_on_the_fronts_node(ns, fronts):
     ns.task("talk", "logged", phase="Running")
 
 
+@pytest.mark.soak
 def test_each_command_that_waits_and_the_dashboard_go_on(ns, tmp_path, page):
     with contextlib.ExitStack() as stack:
         fronts = stack.enter_context(contextlib.closing(Fronts(ns.api)))

@@ -123,6 +123,7 @@ def test_get_reaches_every_run_once(ns, hourly):
     assert "are for a list" in ns.cli("get", "h3", "--limit", "1", code=2)
 
 
+@pytest.mark.soak
 def test_the_pages_reach_every_run_once(ns, hourly, page, home):
     def walk(shown, button):
         found = [shown()]

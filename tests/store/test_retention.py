@@ -106,6 +106,7 @@ def test_a_run_goes_when_its_time_is_over_except_for_what_a_clear_would_need(new
     assert len(store.viewer(ns).get("/v1/runs", count=100).json()) == 5
 
 
+@pytest.mark.soak
 def test_what_no_run_claims_goes_after_a_while_and_nothing_goes_while_that_cannot_be_told(api, new_store, ns, tmp_path):  # noqa: F811
     front = Proxy(api)
     with contextlib.closing(front):
@@ -240,6 +241,7 @@ def test_a_log_without_end_costs_no_other_namespace_its_history(new_store, new_n
     assert sum(path.stat().st_size for path in store.data.rglob("*") if path.is_file()) < 32 * MIB
 
 
+@pytest.mark.soak
 def test_a_volume_that_runs_out_of_inodes_keeps_the_latest_runs(new_store, ns):
     history = History(new_store(disk="size=64m,nr_inodes=600"), ns)
     for number in range(40):

@@ -39,7 +39,7 @@ def status_of(ns, plural, name, holds):
 
 def test_correcting_one_hour_reruns_one_day_and_one_month_in_another_namespace(new_namespace):
     sales, finance = new_namespace(), new_namespace()
-    text = (ROOT / "dags/datasets.yaml").read_text().replace("sales", sales.name).replace("finance", finance.name)
+    text = (ROOT / "examples/datasets.yaml").read_text().replace("sales", sales.name).replace("finance", finance.name)
     command("kubectl", "apply", "-f", "-", stdin=text)
     has(finance, "monthly-report", 1, phase="Succeeded")
     hours, days = runs(sales, "load-orders"), runs(finance, "daily-report")

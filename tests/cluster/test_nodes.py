@@ -134,6 +134,7 @@ def test_a_drain_moves_tasks_that_share_a_workspace_and_the_controller(ns, ledge
 
 
 @disruptive
+@pytest.mark.soak
 def test_a_node_that_loses_power_with_the_only_controller_is_waited_for_until_it_is_out_of_service(ns, ledger):
     killed, other = leaders_node_and_the_other()
     # Kubernetes evicts this pod as soon as the node is silent, and would leave the other for five minutes.

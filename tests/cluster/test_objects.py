@@ -138,6 +138,7 @@ def test_a_job_gives_its_outcome_and_its_last_lines(ns, job):
     eventually(lambda: not ns.list("pods") and not found(ns, "jobs"))
 
 
+@pytest.mark.soak
 def test_what_cannot_be_created_is_refused_by_name_and_touches_nothing(ns, job, busybox):
     ns.kubectl("create", "job", "taken", f"--image={busybox}")
     misspelt, unknown = job("misspelt", "true", retries=3), widget("unknown")

@@ -11,6 +11,7 @@ from tests.support.stack import eventually
 pytestmark = pytest.mark.stack
 
 
+@pytest.mark.soak
 def test_a_pod_that_cannot_start_says_why_and_is_freed_at_its_start_timeout(ns):
     volume = {
         "volumes": [{"name": "v", "secret": {"secretName": "absent"}}],

@@ -113,6 +113,7 @@ def test_a_teardown_runs_once_across_kills_of_the_controller(ns, web, tmp_path):
 
 
 @pytest.mark.exclusive
+@pytest.mark.soak
 def test_a_release_for_listed_namespaces_lets_one_be_deleted_and_can_be_uninstalled(new_namespace, web):
     home, doomed, kept = new_namespace(), new_namespace(), new_namespace()
     repository, _, tag = setting("STACK_IMAGE").rpartition(":")

@@ -74,7 +74,9 @@ def test_lint_names_a_cycle_and_a_slip(pipeline_file):
 
 
 def test_lineage_is_drawn_from_files():
-    told = dagwright("lineage", "finance/revenue", "-f", ROOT / "examples/datasets.yaml").stdout.replace("└─", "").split()
+    told = (
+        dagwright("lineage", "finance/revenue", "-f", ROOT / "examples/datasets.yaml").stdout.replace("└─", "").split()
+    )
     assert told == [
         "sales/load-orders",
         "[sales/orders]",

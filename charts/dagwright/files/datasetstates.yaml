@@ -97,7 +97,7 @@ spec:
                       format: date-time
                       type: string
                   type: object
-                description: The same for the last few that have stopped, oldest first.
+                description: The same for up to four that have stopped.
                 type: object
               others:
                 description: What producers outside and earlier ones have written, packed.

@@ -84,7 +84,7 @@ class DatasetStateSpec(Status):
     versions: Packed = Field(NOTHING, description="The version of each interval that was ever begun, packed.")
     first_version: int = Field(0, description="The version that an interval gets when it is first begun.")
     producers: dict[str, Producer] = Field({}, description="What each Pipeline that produces it has written.")
-    former: dict[str, Producer] = Field({}, description="The same for the last few that have stopped, oldest first.")
+    former: dict[str, Producer] = Field({}, description="The same for up to four that have stopped.")
     others: Packed = Field(NOTHING, description="What producers outside and earlier ones have written, packed.")
     published: list[Published] = Field([], description="The latest runs that wrote here, oldest first.")
     answered: list[str] = Field(

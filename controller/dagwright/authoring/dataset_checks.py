@@ -7,10 +7,10 @@ from dagwright.api.dataset import DatasetSpec
 from dagwright.api.fields import Key
 from dagwright.api.needs import key_in, reference_from
 from dagwright.api.problems import Problem, suggestion
-from dagwright.api.timeline import Timeline, moment_at
+from dagwright.api.timeline import moment_at
 from dagwright.engine.datasets.graph import DataGraph, Member
 from dagwright.engine.datasets.lineage import cycles
-from dagwright.engine.datasets.windows import intervals_in, owed_time, time_of, window
+from dagwright.engine.datasets.windows import interval_at, owed_time, time_of, window
 from dagwright.engine.definition.compile import Definition
 from dagwright.engine.schedule.dates import shown
 
@@ -49,7 +49,7 @@ def problems_between(
         definition = definitions[key]
         if not ((timetable := definition.timetable) and timetable.start and (owed := owed_time(timetable))):
             return
-        first = time_of(timetable, next(intervals_in(timetable, Timeline.of(owed.bounds[0], owed.bounds[0] + 1))))
+        first = time_of(timetable, interval_at(timetable, owed.bounds[0]))
         for need in definition.spec.needs:
             start = starts(key_in(key[0], need.dataset))
             if start is not None and window(timetable, first, need.seconds)[1] <= start:

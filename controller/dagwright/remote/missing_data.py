@@ -7,9 +7,9 @@ from typing import NamedTuple
 from dagwright.api.dataset import DatasetStateSpec, spec_of_dataset_state
 from dagwright.api.fields import compact_json
 from dagwright.api.problems import suggestion
-from dagwright.api.timeline import LATEST, Timeline, moment_at, seconds
+from dagwright.api.timeline import LATEST, moment_at, seconds
 from dagwright.engine.datasets.coverage import coverage_of, lack_of
-from dagwright.engine.datasets.windows import intervals_in
+from dagwright.engine.datasets.windows import interval_at
 from dagwright.engine.schedule.dates import shown
 from dagwright.kube.client import DATASET_STATES, DATASETS, PIPELINES
 from dagwright.remote.pipelines import outline_in
@@ -61,7 +61,7 @@ async def _of_producer(session: Session, name: str, dataset: str, second: int) -
     if (ready := pipeline["status"].get("conditions", [{}])[0]).get("status") == "False":
         yield f"its producer {name} cannot run: {ready.get('message')}"
     elif timetable:
-        interval = next(intervals_in(timetable, Timeline.of(second, second + 1)))
+        interval = interval_at(timetable, second)
         if pipeline["status"].get("paused"):
             yield f"its producer {name} is paused"
             yield Command(("dagwright", "resume", name), "")

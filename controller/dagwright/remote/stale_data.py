@@ -10,7 +10,7 @@ from dagwright.api.pipeline import PipelineStatus
 from dagwright.api.run import PipelineRunStatus
 from dagwright.api.timeline import Timeline, moment_at, seconds
 from dagwright.engine.datasets.coverage import coverage_of
-from dagwright.engine.datasets.windows import Stretch, in_words, intervals_in, time_of, window
+from dagwright.engine.datasets.windows import Stretch, in_words, interval_at, time_of, window
 from dagwright.engine.schedule.dates import SECOND, shown
 from dagwright.kube.client import PIPELINES
 from dagwright.remote.missing_data import Command, Further, Lead, Stale, leads, state_of
@@ -47,7 +47,7 @@ async def of_interval(session: Session, pipeline: str, second: int) -> AsyncIter
         return
     if not (timetable := outline.timetable):
         return
-    interval = next(intervals_in(timetable, Timeline.of(second, second + 1)))
+    interval = interval_at(timetable, second)
     date, status = shown(interval.start), await _status(session, pipeline)
     yield f"{pipeline} is stale for {shown(interval.start, timetable.zone)}, as what it needs has changed"
     for need in outline.needs:

@@ -70,6 +70,15 @@ def _to_clear(status: PipelineRunStatus) -> str:
     return "--failed" if status.tasks and not status.workspace_freed_at else "--all"
 
 
+def _counting_for(date: datetime, runs: list[Json]) -> list[Json]:
+    """Returns the runs that count as that date's."""
+    return [
+        each
+        for each in runs
+        if "standsUntil" in each["status"] and datetime.fromisoformat(each["status"]["logicalDate"]) == date
+    ]
+
+
 class Inquiry:
     def __init__(self, session: Session) -> None:
         self._session, self._quoter = session, Quoter()
@@ -216,11 +225,7 @@ class Inquiry:
 
     async def _of_rerun(self, stale: missing_data.Stale) -> Findings:
         """Follows the latest run of a stale date, unless all of its tasks have succeeded."""
-        runs = [
-            each
-            for each in await self._session.runs_of(stale.pipeline)
-            if "standsUntil" in each["status"] and datetime.fromisoformat(each["status"]["logicalDate"]) == stale.date
-        ]
+        runs = _counting_for(stale.date, await self._session.runs_of(stale.pipeline))
         if not (run := max(runs, key=lambda each: each["status"].get("startedAt", "later"), default=None)):
             return
         if run["status"]["phase"] != RunPhase.SUCCEEDED:
@@ -423,11 +428,7 @@ class Inquiry:
         if not (pipeline and date):
             return
         every = await session.runs_of(pipeline)
-        runs = [
-            each
-            for each in every
-            if "standsUntil" in each["status"] and datetime.fromisoformat(each["status"]["logicalDate"]) == date
-        ]
+        runs = _counting_for(date, every)
         runs.sort(
             key=lambda each: (
                 each["metadata"]["name"] == awaited.run,

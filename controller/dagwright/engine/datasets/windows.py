@@ -104,5 +104,10 @@ def intervals_in(timetable: Timetable, time: Timeline) -> Iterator[Interval]:
             yield timetable.interval_until(tick := timetable.ticks.after(tick))
 
 
+def interval_at(timetable: Timetable, second: int) -> Interval:
+    """Returns the interval whose run stands for this second."""
+    return next(intervals_in(timetable, Timeline.of(second, second + 1)))
+
+
 def in_words(start: int, end: int) -> str:
     return f"{shown(moment_at(start))} to {shown(moment_at(end))}"

@@ -25,6 +25,12 @@ taskPodTemplate: {}
 # Pods tell the controller of a success themselves, which saves up to a second between two tasks.
 reports: true
 
+names:
+  # An admission policy refuses a run, a backfill or a request that has someone else's name in `by`.
+  check: true
+  # It also refuses one that has no name. Otherwise a request without one only gets a warning.
+  require: false
+
 ui:
   # The dashboard. Each request acts with the viewer's own Kubernetes token.
   enabled: false

@@ -31,20 +31,24 @@ install_prometheus() { # FOLDER
 volumes_folder() { (cd "$STATE/volumes" && pwd -P); }
 
 start_cluster() {
-  local mounts
+  local mounts authentication
   mkdir "$STATE/volumes"
   mounts="[{hostPath: '$(volumes_folder)', containerPath: /var/volumes}]"
+  authentication="[{hostPath: '$(cd "$STATE/authentication" && pwd -P)', containerPath: /etc/authentication}, ${mounts#[}"
   # This version of kind writes kubeadm's v1beta3, in which extraArgs is a map.
   "$KIND" create cluster --name "$CLUSTER" --kubeconfig "$KUBECONFIG" --config - <<YAML
 apiVersion: kind.x-k8s.io/v1alpha4
 kind: Cluster
 nodes:
-  - {role: control-plane, extraMounts: $mounts}
+  - {role: control-plane, extraMounts: $authentication}
   - {role: worker, extraMounts: $mounts}
   - {role: worker, extraMounts: $mounts}
 kubeadmConfigPatches:
   - |
     kind: ClusterConfiguration
+    apiServer:
+      extraArgs: {authentication-config: /etc/authentication/config.json}
+      extraVolumes: [{name: authentication, hostPath: /etc/authentication, mountPath: /etc/authentication, readOnly: true}]
     controllerManager:
       extraArgs: {node-monitor-period: 1s, node-monitor-grace-period: $NODE_GRACE}
   - |

@@ -43,7 +43,7 @@ That needs root. Unless they are there already, it installs
   from conda-forge:  Kubernetes 1.34, etcd, CoreDNS, helm, OpenSearch and Python, under $TOOLS
 and for the tests, though not for the demo,
   from Debian:       ${TEST_DEBS[*]}, and Prometheus under $TOOLS
-  from conda-forge:  PostgreSQL, MySQL, Mailpit and SeaweedFS, under $TOOLS
+  from conda-forge:  PostgreSQL, MySQL, Mailpit, SeaweedFS and oauth2-proxy, under $TOOLS
 It adds a network link, and routes that keep $NETWORK.0/24, 10.232.0.0/22 and 10.233.0.0/24 on this host.
 TEXT
   apt_install "${DEBS[@]}"

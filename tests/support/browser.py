@@ -37,3 +37,20 @@ def home(ns, link, page):
     """The namespace's address on the dashboard, with the browser logged in."""
     page.goto(address := link.replace("/?", f"/ns/{ns.name}?"))
     return address.partition("?")[0]
+
+
+def click(page, name, role="link"):
+    page.get_by_role(role, name=name, exact=True).first.click()
+
+
+def log_in(page, token):
+    page.get_by_label("Kubernetes token").fill(token)
+    page.keyboard.press("Enter")
+    page.get_by_role("button", name="Log out").wait_for()
+
+
+@pytest.fixture(scope="module")
+def shared():
+    """The address of a dashboard for a team. Its kubeconfig is an administrator's, none of whose rights may show."""
+    with dashboard("--shared") as port:
+        yield f"http://127.0.0.1:{port}"

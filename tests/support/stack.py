@@ -153,20 +153,21 @@ def api():
         yield session
 
 
+@contextlib.contextmanager
+def own_namespace(api):
+    name = f"test-{uuid.uuid4().hex[:8]}"
+    body = {"metadata": {"name": name, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
+    assert api.post(f"{api.server}/api/v1/namespaces", json=body).ok
+    try:
+        yield Namespace(api, name)
+    finally:
+        api.delete(f"{api.server}/api/v1/namespaces/{name}")
+
+
 @pytest.fixture
 def new_namespace(api):
-    made = []
-
-    def create():
-        name = f"test-{uuid.uuid4().hex[:8]}"
-        body = {"metadata": {"name": name, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}
-        assert api.post(f"{api.server}/api/v1/namespaces", json=body).ok
-        made.append(name)
-        return Namespace(api, name)
-
-    yield create
-    for name in made:
-        api.delete(f"{api.server}/api/v1/namespaces/{name}")
+    with contextlib.ExitStack() as made:
+        yield lambda: made.enter_context(own_namespace(api))
 
 
 @pytest.fixture

@@ -7,14 +7,11 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import bash, config_map, env, group, kind, manifest, output
+from tests.support.browser import click
 from tests.support.stack import eventually
 
 pytestmark = pytest.mark.stack
 MARKUP = '<img src=x onerror="alert(1)"><script>alert(2)</script>'
-
-
-def click(page, name, role="link"):
-    page.get_by_role(role, name=name, exact=True).first.click()
 
 
 def test_find_a_failed_run_read_its_log_clear_it_and_watch_it_turn_green(ns, page, home):
@@ -25,7 +22,7 @@ def test_find_a_failed_run_read_its_log_clear_it_and_watch_it_turn_green(ns, pag
     ns.run(kind("a", "empty"), name="healthy")
     page.reload()
     page.get_by_label("State").select_option("Failed")
-    expect(page.locator("tbody th")).to_have_text(["test"])
+    expect(page.locator("tbody th")).to_have_text(["test Failed"])
     click(page, "test, Failed")
     expect(page.get_by_label("Why")).to_contain_text("load failed: exit code 1: the DISK is full")
     click(page, "load")
@@ -49,7 +46,7 @@ def test_find_a_failed_run_read_its_log_clear_it_and_watch_it_turn_green(ns, pag
     expect(page.locator(".graph a.Succeeded")).to_have_count(2)
     assert page.evaluate("window.sameDocument")
     click(page, "Gantt")
-    expect(page.locator(".chart a.starting")).to_have_count(1)
+    expect(page.locator(".gantt rect:is(.earlier.Failed, .work.Succeeded)")).to_have_count(2)
     page.goto(f"{home}/runs/test/task?task=load&attempt=1")
     expect(page.locator(".log")).to_contain_text("attempt 1")
     click(page, "Events")
@@ -101,7 +98,7 @@ def test_a_hole_in_the_calendar_is_backfilled_and_the_grid_is_walked_by_keyboard
     expect(page.get_by_role("button", name="Start this backfill")).to_have_count(0)
     click(page, "Preview", "button")
     click(page, "Start this backfill", "button")
-    expect(page.locator("tbody")).to_contain_text("3 succeeded")
+    expect(page.get_by_label("Why")).to_contain_text("3 succeeded")
     page.goto(f"{home}/pipelines/p/calendar")
     expect(page.locator(".months a.Succeeded")).to_have_count(4)
     click(page, "2025-01-01: 1 succeeded")
@@ -111,8 +108,9 @@ def test_a_hole_in_the_calendar_is_backfilled_and_the_grid_is_walked_by_keyboard
     page.goto(f"{home}/pipelines/p/calendar")
     click(page, "Durations")
     expect(page.locator(".chart a.Succeeded")).to_have_count(4)
+    click(page, "Resume p")
     click(page, "Resume p", "button")
-    expect(page.get_by_role("button", name="Pause p")).to_be_visible()
+    expect(page.get_by_role("link", name="Pause p")).to_be_visible()
     assert "dagwright.dev/paused" not in ns.get("pipelines", "p")["metadata"].get("annotations", {})
     click(page, "Grid")
     page.locator(".grid thead a").last.focus()
@@ -148,7 +146,7 @@ def test_approve_mark_and_cancel_while_a_log_streams(ns, page, home):
     page.get_by_role("row", name="Ship it?").get_by_role("link", name="Approve").click()
     page.get_by_label("Comment").fill("fine by me")
     click(page, "Approve", "button")
-    assert ns.task("gate", phase="Succeeded")["message"] == "approved: fine by me"
+    assert ns.task("gate", phase="Succeeded")["message"].endswith(": fine by me")
     expect(page.get_by_label("Why").get_by_role("link", name="Approve")).to_have_count(1)
     page.goto(f"{home}/runs/test/approve?task=gate")
     expect(page.get_by_role("alert")).to_have_text("test: would be refused: gate is not waiting for approval")
@@ -164,7 +162,7 @@ def test_approve_mark_and_cancel_while_a_log_streams(ns, page, home):
 
 def test_a_run_that_only_waits_for_approval_shows_in_the_list_of_pipelines(ns, page, home):
     ns.start(kind("gate", "approval", message="Ship it?"))
-    click(page, "Needs approval")
+    page.locator("#pipelines").get_by_role("link", name="Awaiting approval").click()
     expect(page.locator("tbody")).to_contain_text("Ship it?")
 
 
@@ -185,7 +183,7 @@ def test_what_users_write_stays_text_on_every_page(ns, page, home):
     expect(page.locator(".edge.taken")).to_have_count(1)
     expect(page.locator(".edge.not-taken")).to_have_count(1)
     click(page, name)
-    click(page, "✓ 0")
+    click(page, f"{name}[0]")
     item = page.url.removeprefix(home)
     tabs = [f"{item}&tab={tab}" for tab in ("log", "output", "rendered")]
     views = [f"/pipelines/test{view}" for view in ("", "/graph", "/definition", "/durations")]

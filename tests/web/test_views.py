@@ -1,12 +1,11 @@
 """What the pages work out, with no cluster."""
 
 import asyncio
-from datetime import UTC, datetime
 
 import pytest
 
 from dagwright.remote.logs import Log
-from dagwright.web import charts, formats, log_views
+from dagwright.web import formats, log_views
 from dagwright.web.graph import MOST_TASKS, picture_of
 
 
@@ -23,18 +22,6 @@ from dagwright.web.graph import MOST_TASKS, picture_of
 )
 def test_a_schedule_in_words(summary, words):
     assert formats.schedule_in_words(summary) == words
-
-
-def test_a_task_waits_from_when_its_upstream_ended_until_it_got_a_pod():
-    def task(**seconds):
-        return {"phase": "Succeeded", "attempt": 1, "pod": "p"} | {
-            k: f"2025-01-01T00:00:{v:02}Z" for k, v in seconds.items()
-        }
-
-    tasks = {"a": task(openedAt=0, startedAt=1, finishedAt=5), "b": task(openedAt=8, startedAt=10, finishedAt=17)}
-    tasks["c"] = {"phase": "Waiting", "reason": "WaitingForUpstream"}
-    found = charts.gantt_rows({"startedAt": "2025-01-01T00:00:00.4Z"}, tasks, {"b": ["a"]}, datetime.now(UTC))
-    assert [spell[2:] for spell in found] == [(0, 0, 1, 4), (5, 3, 2, 7)]
 
 
 def test_a_graph_runs_left_to_right_up_to_its_limit():

@@ -38,6 +38,10 @@ spec:
     - name: Progress
       type: string
       jsonPath: .status.progress
+    - name: By
+      type: string
+      jsonPath: .spec.by
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -86,6 +90,26 @@ spec:
               cancel:
                 description: 'Set it to start no more runs and to stop those that are active. Default: `false`.'
                 type: boolean
+              by:
+                description: Who starts the backfill, as `kubectl auth whoami` gives the name. The chart's admission policy
+                  refuses any other.
+                maxLength: 512
+                minLength: 1
+                type: string
+              comment:
+                description: Why, for the record.
+                maxLength: 300
+                type: string
+              cancelledBy:
+                description: Who cancels it, as `kubectl auth whoami` gives the name. The chart's admission policy refuses
+                  any other.
+                maxLength: 512
+                minLength: 1
+                type: string
+              cancelComment:
+                description: Why it is cancelled.
+                maxLength: 300
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
             required:
@@ -101,6 +125,10 @@ spec:
               message: spec.rerun cannot change; create another
             - rule: 'has(self.params) ? has(oldSelf.params) && self.params == oldSelf.params : !has(oldSelf.params)'
               message: spec.params cannot change; create another
+            - rule: 'has(self.by) ? has(oldSelf.by) && self.by == oldSelf.by : !has(oldSelf.by)'
+              message: spec.by cannot change; create another
+            - rule: 'has(self.comment) ? has(oldSelf.comment) && self.comment == oldSelf.comment : !has(oldSelf.comment)'
+              message: spec.comment cannot change; create another
             - rule: '!(has(oldSelf.cancel) && oldSelf.cancel) || (has(self.cancel) && self.cancel)'
               message: a cancelled backfill cannot be resumed; create another
           status:
@@ -191,6 +219,10 @@ spec:
                 type: string
               lastDate:
                 description: No logical date later than this is dealt with.
+                format: date-time
+                type: string
+              cancelledAt:
+                description: When the controller saw that it was cancelled.
                 format: date-time
                 type: string
               finishedAt:

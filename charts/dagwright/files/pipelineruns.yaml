@@ -41,6 +41,26 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    - name: Finished
+      type: string
+      jsonPath: .status.finishedAt
+      priority: 1
+    - name: Approvals
+      type: integer
+      jsonPath: .status.approvals
+      priority: 1
+    - name: Late
+      type: boolean
+      jsonPath: .status.late
+      priority: 1
+    - name: Late task
+      type: string
+      jsonPath: .status.lateTasks[0]
+      priority: 1
+    - name: Stuck
+      type: string
+      jsonPath: .status.stuck
+      priority: 1
     - name: Message
       type: string
       jsonPath: .status.message
@@ -68,6 +88,16 @@ spec:
                 description: Values for the Pipeline's parameters.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              by:
+                description: Who triggers the run, as `kubectl auth whoami` gives the name. The chart's admission policy refuses
+                  any other.
+                maxLength: 512
+                minLength: 1
+                type: string
+              comment:
+                description: Why, for the record.
+                maxLength: 300
+                type: string
               requests:
                 description: What is asked of the run. Add to it.
                 items:
@@ -113,9 +143,19 @@ spec:
                       description: 'For `Mark`, `Approve` and `Reject`: the run''s UID, which whoever creates a run cannot
                         know.'
                       type: string
+                    by:
+                      description: Who asks, as `kubectl auth whoami` gives the name. The chart's admission policy refuses
+                        any other.
+                      maxLength: 512
+                      minLength: 1
+                      type: string
                     comment:
                       description: Why, for the record.
                       maxLength: 300
+                      type: string
+                    previewed:
+                      description: A digest of a preview. The request is refused if it would now do otherwise.
+                      maxLength: 63
                       type: string
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
@@ -132,6 +172,10 @@ spec:
               message: spec.logicalDate cannot change; create another
             - rule: 'has(self.params) ? has(oldSelf.params) && self.params == oldSelf.params : !has(oldSelf.params)'
               message: spec.params cannot change; create another
+            - rule: 'has(self.by) ? has(oldSelf.by) && self.by == oldSelf.by : !has(oldSelf.by)'
+              message: spec.by cannot change; create another
+            - rule: 'has(self.comment) ? has(oldSelf.comment) && self.comment == oldSelf.comment : !has(oldSelf.comment)'
+              message: spec.comment cannot change; create another
           status:
             description: How the run is going.
             properties:
@@ -230,6 +274,12 @@ spec:
               progress:
                 description: Tasks that have ended, out of all.
                 type: string
+              approvals:
+                description: How many tasks and items wait for approval.
+                type: integer
+              stuck:
+                description: What is wrong with a task that may not go on without help.
+                type: string
               trigger:
                 enum:
                 - Manual
@@ -282,6 +332,26 @@ spec:
                 description: When it ended.
                 format: date-time
                 type: string
+              seconds:
+                description: How long it had run, with all reruns, when it last stopped.
+                type: number
+              waits:
+                description: Its longest waits in the queue.
+                items:
+                  properties:
+                    reason:
+                      description: What was waited for, in one word.
+                      type: string
+                    since:
+                      description: When that began.
+                      format: date-time
+                      type: string
+                    until:
+                      description: When it ended.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
               stopping:
                 properties:
                   reason:
@@ -476,7 +546,37 @@ spec:
                   type: string
                 description: The answer to each request, by its id.
                 type: object
+              timeline:
+                description: Who triggered the run, and who has asked what of it since.
+                items:
+                  properties:
+                    action:
+                      description: '`Trigger`, or the action of a request.'
+                      type: string
+                    at:
+                      description: When the run was created, or the request answered.
+                      format: date-time
+                      type: string
+                    id:
+                      description: The id of the request.
+                      type: string
+                    by:
+                      description: Who did it, if they gave their name.
+                      type: string
+                    comment:
+                      description: Why.
+                      type: string
+                    answer:
+                      description: What came of the request.
+                      type: string
+                    latest:
+                      description: Whether it moved the run to the Pipeline as it was then.
+                      type: boolean
+                  type: object
+                type: array
             type: object
             x-kubernetes-map-type: atomic
             default:
               observedGeneration: -1
+    selectableFields:
+    - jsonPath: .status.phase

@@ -39,6 +39,10 @@ spec:
       type: integer
       jsonPath: .status.taskCount
       priority: 1
+    - name: Stale from
+      type: string
+      jsonPath: .status.stale[0].start
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp

@@ -2,10 +2,13 @@
 {{- $name := printf "%s-ui" (include "dagwright.name" .) }}
 {{- $metadata := mergeOverwrite (include "dagwright.metadata" . | fromYaml) (dict "name" $name) | toJson }}
 {{- $selector := mergeOverwrite (include "dagwright.selector" . | fromYaml) (dict "app.kubernetes.io/component" "ui") }}
-# No role is bound to it, and its token is never sent.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{ $metadata }}
+{{- if not .Values.namespaces }}
+# Its only right. Of these namespaces, it offers each viewer those in which their own token may look.
+{{ include "dagwright.grant" (dict "root" . "role" "ui" "account" $name "rules" `- {apiGroups: [""], resources: [namespaces], verbs: [list]}`) }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -23,7 +26,7 @@ spec:
         - name: ui
           {{- include "dagwright.container" . | nindent 10 }}
           resources: {{ toJson .Values.ui.resources }}
-          args: [ui, --shared, --port=8080]
+          args: [ui, --shared, --port=8080{{ range .Values.namespaces }}, --offer={{ . }}{{ end }}]
           {{- include "dagwright.archive" . | nindent 10 }}
           ports:
             - {name: http, containerPort: 8080}

@@ -6,7 +6,8 @@ from typing import Literal
 from pydantic import Field
 
 from dagwright.api.conditions import Condition, ObjectStatus
-from dagwright.api.fields import Fragment, ObjectName, Spec
+from dagwright.api.fields import Fragment, ObjectName, Spec, model_check
+from dagwright.api.requests import WHY, YOUR_NAME, Comment, Person
 from dagwright.api.run import RunPhase
 
 
@@ -23,6 +24,15 @@ class BackfillSpec(Spec):
     )
     params: Fragment = Field({}, description="Values for the Pipeline's parameters.")
     cancel: bool = Field(False, description="Set it to start no more runs and to stop those that are active.")
+    by: Person | None = Field(None, description=f"Who starts the backfill, {YOUR_NAME}")
+    comment: Comment | None = Field(None, description=WHY)
+    cancelled_by: Person | None = Field(None, description=f"Who cancels it, {YOUR_NAME}")
+    cancel_comment: Comment | None = Field(None, description="Why it is cancelled.")
+
+    @model_check
+    def _is_cancelled_if_it_says_why(self) -> None:
+        if (self.cancelled_by or self.cancel_comment) and not self.cancel:
+            raise ValueError("cancelledBy and cancelComment go with cancel: true")
 
 
 class BackfillStatus(ObjectStatus):
@@ -41,6 +51,7 @@ class BackfillStatus(ObjectStatus):
     active: list[str] = Field([], description="The runs that have not ended.")
     next_date: datetime | None = Field(None, description="The next logical date to deal with, while there is one.")
     last_date: datetime | None = Field(None, description="No logical date later than this is dealt with.")
+    cancelled_at: datetime | None = Field(None, description="When the controller saw that it was cancelled.")
     finished_at: datetime | None = Field(None, description="When the backfill ended.")
 
     @property

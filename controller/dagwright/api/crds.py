@@ -43,6 +43,8 @@ class Definition:
     # `kubectl get dagwright` shows the kinds in this category.
     categories: tuple[str, ...] = ("dagwright",)
     needs_a_spec: bool = True
+    # Lists can be narrowed to a value of these fields.
+    selectable: tuple[str, ...] = ()
 
     @property
     def plural(self) -> str:
@@ -65,6 +67,7 @@ DEFINITIONS = (
             _column("Paused", ".status.paused", "boolean"),
             _column("Next run", ".status.nextRun"),
             _column("Tasks", ".status.taskCount", "integer", wide=True),
+            _column("Stale from", ".status.stale[0].start", wide=True),
             _AGE,
             _column("Message", f"{_READY}.message"),
         ),
@@ -82,12 +85,18 @@ DEFINITIONS = (
             _column("Date", ".status.logicalDate"),
             _column("Reason", ".status.reason"),
             _AGE,
+            _column("Finished", ".status.finishedAt", wide=True),
+            _column("Approvals", ".status.approvals", "integer", wide=True),
+            _column("Late", ".status.late", "boolean", wide=True),
+            _column("Late task", ".status.lateTasks[0]", wide=True),
+            _column("Stuck", ".status.stuck", wide=True),
             _column("Message", ".status.message", wide=True),
         ),
         {
             "required": ["pipeline"],
-            "x-kubernetes-validations": [*map(_immutable, ("pipeline", "logicalDate", "params"))],
+            "x-kubernetes-validations": [*map(_immutable, ("pipeline", "logicalDate", "params", "by", "comment"))],
         },
+        selectable=(".status.phase",),
     ),
     Definition(
         "Backfill",
@@ -100,13 +109,14 @@ DEFINITIONS = (
             _column("To", ".spec.to"),
             _column("Phase", ".status.phase"),
             _column("Progress", ".status.progress"),
+            _column("By", ".spec.by", wide=True),
             _AGE,
             _column("Message", ".status.message"),
         ),
         {
             "required": ["pipeline"],
             "x-kubernetes-validations": [
-                *map(_immutable, ("pipeline", "from", "to", "rerun", "params")),
+                *map(_immutable, ("pipeline", "from", "to", "rerun", "params", "by", "comment")),
                 {
                     "rule": "!(has(oldSelf.cancel) && oldSelf.cancel) || (has(self.cancel) && self.cancel)",
                     "message": "a cancelled backfill cannot be resumed; create another",
@@ -217,6 +227,7 @@ def custom_resource_definition(definition: Definition) -> Json:
         # kstatus takes an object with no status for a healthy one.
         parts["status"] = _status_schema(definition.status) | {"default": {"observedGeneration": -1}}
     root = {"type": "object", "description": spec["description"], "required": ["spec"], "properties": parts}
+    selectable = [{"jsonPath": path} for path in definition.selectable]
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -243,6 +254,7 @@ def custom_resource_definition(definition: Definition) -> Json:
                     "additionalPrinterColumns": [*definition.columns, *[_ERROR] * bool(definition.status)],
                     "schema": {"openAPIV3Schema": root},
                 }
+                | ({"selectableFields": selectable} if selectable else {})
             ],
         },
     }

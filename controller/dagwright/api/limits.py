@@ -76,6 +76,11 @@ RECURSIVE_DESCENDANTS = 1000
 REQUESTS = 200
 # A run that has given this many answers can only be cancelled.
 ANSWERS = 10_000
+# A run's timeline has this many entries, and an entry or a run this many waits.
+TIMELINE = 100
+WAITS = 20
+# This many failed items of a `forEach` keep their message.
+ITEM_FAILURES = 2000
 # A run that is deleted has this long for its teardowns.
 TEARDOWN_AFTER_DELETION = timedelta(minutes=30)
 

@@ -12,7 +12,7 @@ from dagwright.api.conditions import Condition, ObjectStatus
 from dagwright.api.fields import Fragment, ObjectName, Spec, Status
 from dagwright.api.needs import Read
 from dagwright.api.packing import unpacked
-from dagwright.api.requests import Request
+from dagwright.api.requests import WHY, YOUR_NAME, Act, Comment, Person, Request
 
 
 class RunPhase(StrEnum):
@@ -71,14 +71,24 @@ class PipelineRunSpec(Spec):
         None, description="The date that the run is for, such as `2025-01-05`. Unset, it is when the run was created."
     )
     params: Fragment = Field({}, description="Values for the Pipeline's parameters.")
+    by: Person | None = Field(None, description=f"Who triggers the run, {YOUR_NAME}")
+    comment: Comment | None = Field(None, description=WHY)
     requests: list[Request] = Field([], max_length=limits.REQUESTS, description="What is asked of the run. Add to it.")
+
+
+class Wait(Status):
+    reason: str = Field(description="What was waited for, in one word.")
+    since: datetime = Field(description="When that began.")
+    until: datetime | None = Field(None, description="When it ended.")
 
 
 class Attempt(Status):
     attempt: int = Field(description="The attempt's number.")
+    phase: Phase | None = Field(None, description="Its outcome.")
     pod: str | None = Field(None, description="The name of its pod.")
     reason: str | None = Field(None, description="How it ended, in one word.")
     message: str | None = Field(None, description="How it ended, in a sentence.")
+    opened_at: datetime | None = Field(None, description="When it was given a pod.")
     started_at: datetime | None = Field(None, description="When it started.")
     finished_at: datetime | None = Field(None, description="When it ended.")
     inputs: dict[str, int] = Field({}, description="The outputs that it read, each with the attempt that gave it.")
@@ -144,7 +154,9 @@ class ForEachStatus(Status):
     of_groups: bool = Field(False, description="Whether what is kept of an item is the status of its tasks.")
     attempts_before: int = Field(0, description="Items number their attempts on from this.")
     outputs: dict[str, str] = Field(
-        {}, description="Outputs by position, as JSON text, until they are stored. `+` marks one with parts."
+        {},
+        description="Outputs by position, as JSON text, until they are stored. `+` marks one with parts, and `!` why "
+        "an item failed.",
     )
     stored: list[str] = Field([], description="The ConfigMaps that hold the other outputs.")
 
@@ -188,6 +200,7 @@ class TaskStatus(Status):
     retry_at: datetime | None = Field(None, description="When the next attempt is due.")
     spent: Spent | None = Field(None, description="What earlier attempts were counted against.")
     history: list[Attempt] = Field(default_factory=list, description="The last ten attempts before the latest.")
+    waits: list[Wait] = Field(default_factory=list, description="Its longest waits, apart from those for other tasks.")
     pool: str | None = Field(None, description="The pool in which an open attempt holds a slot.")
     first_check_at: datetime | None = Field(None, description="When a sensor first checked.")
     checks: int = Field(0, description="How many of its checks found nothing.")
@@ -270,6 +283,8 @@ class PipelineRunStatus(ObjectStatus):
     cause: str | None = Field(None, description="The path of the task that the message is about.")
     waits_for: Awaited | None = Field(None, description="What a queued run waits for.")
     progress: str | None = Field(None, description="Tasks that have ended, out of all.")
+    approvals: int = Field(0, description="How many tasks and items wait for approval.")
+    stuck: str | None = Field(None, description="What is wrong with a task that may not go on without help.")
     trigger: Trigger | None = Field(None, description="What made the run.")
     logical_date: datetime | None = Field(None, description="The date that the run is for.")
     stands_until: datetime | None = Field(
@@ -279,6 +294,8 @@ class PipelineRunStatus(ObjectStatus):
     data_interval: DataInterval | None = Field(None, description="The span of time that the run covers.")
     started_at: datetime | None = Field(None, description="When the run started.")
     finished_at: datetime | None = Field(None, description="When it ended.")
+    seconds: float | None = Field(None, description="How long it had run, with all reruns, when it last stopped.")
+    waits: list[Wait] = Field([], description="Its longest waits in the queue.")
     stopping: Stop | None = Field(None, description="Set once the run is being stopped.")
     revision: str | None = Field(None, description="The ConfigMap that pins the definition, files and variables.")
     params: str | None = Field(None, description="The parameters with their defaults, as JSON text.")
@@ -323,6 +340,7 @@ class PipelineRunStatus(ObjectStatus):
     outbox: list[Change] = Field([], description="The changes that the datasets may not have yet.")
     state: dict[str, Recalled] = Field({}, description="What earlier runs have remembered, as this one reads it.")
     requests: dict[str, str] = Field({}, description="The answer to each request, by its id.")
+    timeline: list[Act] = Field([], description="Who triggered the run, and who has asked what of it since.")
 
     @model_validator(mode="before")
     @classmethod

@@ -11,8 +11,10 @@ from dagwright.cli.options import backfill_named
 from dagwright.cli.pipelines import follow_run
 from dagwright.engine.requests.clear import CLEARED_AS_FAILED
 from dagwright.engine.schedule.dates import in_utc, parse_end, parse_start
+from dagwright.kube.client import BACKFILLS
 from dagwright.remote.pipelines import cancel_backfill, outline_in
-from dagwright.remote.requests import ask, preview, request_of
+from dagwright.remote.preview import preview
+from dagwright.remote.requests import ask, request_of
 from dagwright.remote.runs import run_to_change
 from dagwright.remote.session import Refusal, Session
 
@@ -24,13 +26,13 @@ async def _ask(session: Session, run: Json, request: Json) -> Json:
 
 
 async def _preview(session: Session, run: Json, request: Json) -> None:
-    name, effects = run["metadata"]["name"], await preview(session, run, request)
+    name, (effects, of_run, _) = run["metadata"]["name"], await preview(session, run, request)
     if request["action"] == "Mark" and "task" not in request:
         click.echo(f"{name} is {run['status'].get('phase')}, and would end as {request['phase']}")
-        return
-    click.echo(f"{name} would have these tasks run again or be marked:")
+    else:
+        click.echo(f"{name} would have these tasks run again or be marked:" if effects else f"{name} {of_run}")
     for effect in effects:
-        click.echo(f"  {effect.task}  {effect.phase}, {effect.then}")
+        click.echo(f"  {effect.path}  {effect.phase}, {effect.then}")
 
 
 async def ask_run(
@@ -82,6 +84,6 @@ async def clear_dates(
 async def cancel(session: Session, name: str, comment: str | None) -> bool:
     if not (backfill := backfill_named(name)):
         return await ask_run(session, name, "Cancel", comment=comment)
-    await cancel_backfill(session, backfill)
+    await cancel_backfill(session, await session.existing(BACKFILLS, backfill), comment)
     click.echo(f"{backfill}: cancelled the backfill")
     return True

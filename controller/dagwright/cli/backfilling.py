@@ -18,7 +18,7 @@ from dagwright.cli.pipelines import in_flags
 from dagwright.cli.progress import paused
 from dagwright.kube.client import BACKFILLS, ApiError, Client
 from dagwright.remote.downstream import Step, steps_after
-from dagwright.remote.pipelines import NewBackfill, new_backfill, outline_in, past_of
+from dagwright.remote.pipelines import NewBackfill, create, new_backfill, outline_in, past_of
 from dagwright.remote.session import Session, advice
 
 
@@ -35,20 +35,22 @@ def _preview(step: Step) -> None:
     click.echo("\n".join([*lines, f"{sum(runs for *_, runs in dates)} of {len(dates)} would run"]))
 
 
-async def _create(session: Session, backfill: NewBackfill, home: str) -> _Created:
-    body = await session.client.create(BACKFILLS, session.namespace, backfill.manifest)
+async def _create(session: Session, backfill: NewBackfill, home: str, comment: str | None) -> _Created:
+    body = await create(session, BACKFILLS, backfill.manifest, comment)
     where = f" in {session.namespace}" * (session.namespace != home)
     click.echo(f"backfill.{names.GROUP}/{body['metadata']['name']} created{where}")
     return _Created(session, body, backfill.status.total)
 
 
-async def _carry_out(session: Session, backfill: NewBackfill, steps: Sequence[Step], wait: bool) -> bool:
+async def _carry_out(
+    session: Session, backfill: NewBackfill, steps: Sequence[Step], comment: str | None, wait: bool
+) -> bool:
     """All are created at once. Each later one waits by itself for those before it."""
-    going, is_whole = [await _create(session, backfill, session.namespace)], True
+    going, is_whole = [await _create(session, backfill, session.namespace, comment)], True
     try:
         for step in steps:
             try:
-                going.append(await _create(step.session, step.backfill, session.namespace))
+                going.append(await _create(step.session, step.backfill, session.namespace, comment))
             except ApiError as error:
                 if not error.refused:
                     raise
@@ -71,7 +73,7 @@ async def _carry_out(session: Session, backfill: NewBackfill, steps: Sequence[St
 
 
 async def run_backfill(
-    session: Session, pipeline: str, dry_run: bool, wait: bool, downstream: bool, **fields: Any
+    session: Session, pipeline: str, dry_run: bool, wait: bool, downstream: bool, comment: str | None, **fields: Any
 ) -> bool:
     outline = await outline_in(session, pipeline)
     try:
@@ -83,7 +85,7 @@ async def run_backfill(
     for note in notes:
         click.echo(f"Left out: {note}", err=True)
     if not (first and dry_run):
-        return await _carry_out(session, backfill, steps, wait)
+        return await _carry_out(session, backfill, steps, comment, wait)
     _preview(first)
     for step in steps:
         click.secho(f"\nThen {reference_from(session.namespace, (step.session.namespace, step.pipeline))}", bold=True)

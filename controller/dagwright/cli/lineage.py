@@ -10,7 +10,7 @@ import click
 from dagwright.api.fields import Json, Key, compact_json
 from dagwright.api.needs import key_in, reference_from
 from dagwright.api.problems import suggestion
-from dagwright.engine.datasets.graph import DataGraph, Member
+from dagwright.engine.datasets.graph import DataGraph
 from dagwright.remote.lineage import Lineage
 
 # A branch that is deeper than this goes on as a tree of its own, so that lines stay short.
@@ -46,19 +46,6 @@ def _chosen(known: Lineage, name: str | None) -> tuple[set[Key], set[Key]]:
         hint = suggestion(name, [reference_from(namespace, each) for each in sorted(datasets | pipelines)[:2000]])
         raise click.ClickException(f"no dataset, and no Pipeline that has any, is named {name!r}{hint}")
     return found
-
-
-def _around(graph: DataGraph, datasets: set[Key], pipelines: set[Key]) -> tuple[DataGraph, set[Key]]:
-    """Returns the part of the graph that is upstream or downstream of these, and its datasets."""
-    upstream = graph.upstream(pipelines.union(*(graph.producers.get(key, ()) for key in datasets)))
-    downstream = graph.downstream(pipelines.union(*(graph.readers.get(key, ()) for key in datasets)))
-    shown = datasets.union(*(graph.members[key].reads for key in upstream))
-    shown.update(*(graph.members[key].produces for key in downstream))
-
-    def narrowed(member: Member) -> Member:
-        return Member(*([each for each in field if each in shown] for field in member))
-
-    return DataGraph({key: narrowed(graph.members[key]) for key in upstream | downstream}), shown
 
 
 def _note(known: Lineage, node: _Node) -> str:
@@ -139,7 +126,7 @@ def _as_json(known: Lineage, graph: DataGraph, datasets: set[Key]) -> Json:
 
 
 def show(known: Lineage, name: str | None, output: str | None) -> None:
-    graph, datasets = _around(known.graph, *_chosen(known, name))
+    graph, datasets = known.graph.around(*_chosen(known, name))
     if output == "json":
         click.echo(json.dumps(_as_json(known, graph, datasets), indent=2))
     else:

@@ -36,6 +36,7 @@ _KINDS = {
 
 
 _READS_AT_ONCE = 16
+_ONLY_IF_SET = ("Stored as", "Error", "Approvals", "Late", "Late task", "Stuck", "Stale from", "By")
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def _table(headings: list[str], rows: list[Json], plural: str, namespace: str | 
     """Sets rows, which are cells by heading."""
     if not rows:
         return Text(f"No {plural} in {f'the namespace {namespace}' if namespace else 'any namespace'}.")
-    headings = [each for each in headings if each not in ("Stored as", "Error") or any(row.get(each) for row in rows)]
+    headings = [each for each in headings if each not in _ONLY_IF_SET or any(row.get(each) for row in rows)]
     headings = headings if namespace else ["Namespace", *headings]
 
     def cell(row: Json, heading: str) -> Cell:
@@ -169,6 +170,17 @@ async def _versions(found: FoundRun, watch: bool) -> AsyncIterator[Json]:
             return
 
 
+def _acts(run: Json) -> Text:
+    """Sets the run's timeline, if anyone has put their name to the run or asked anything of it."""
+    if not (acts := run["status"].get("timeline")):
+        return Text()
+    rows = (
+        [f"{act['at'][:19]}Z", act.get("by", "(no name)"), act.get("answer", "triggered"), act.get("comment", "")]
+        for act in acts
+    )
+    return Text.assemble(table(["When", "Who", "What", "Comment"], rows), "\n\n")
+
+
 async def _show_run(subject: OneRun, screen: _Screen) -> None:
     found, session, revision, edges = subject.found, subject.found.session, None, {}
     if found.is_stored:
@@ -191,7 +203,7 @@ async def _show_run(subject: OneRun, screen: _Screen) -> None:
             tasks = [await _of_task(session, status, edges, subject.task), "\n\n"]
         elif "progress" in status:
             tasks = [task_tree(status, edges), "\n\n"]
-        screen.show(Text.assemble(facts, *tasks, verdict(run["metadata"]["name"], status)))
+        screen.show(Text.assemble(facts, *tasks, _acts(run), verdict(run["metadata"]["name"], status)))
 
 
 @dataclass(frozen=True)

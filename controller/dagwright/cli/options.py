@@ -28,6 +28,10 @@ def together(*options: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
+def comment_option(command: F) -> F:
+    return click.option("--comment", help="Why, for the record.")(command)
+
+
 def param_option(command: F) -> F:
     return click.option("--param", "params", metavar="NAME=VALUE", multiple=True, callback=pairs, help="A parameter.")(
         command

@@ -14,7 +14,7 @@ from dagwright.cli.cluster import waiting
 from dagwright.cli.progress import Progress
 from dagwright.kube.client import RUNS, ApiError
 from dagwright.remote.edges import edges_of
-from dagwright.remote.pipelines import new_run, outline_in, set_paused
+from dagwright.remote.pipelines import create, new_run, outline_in, set_paused
 from dagwright.remote.session import Session
 
 
@@ -50,6 +50,7 @@ async def trigger(
     date: str | None,
     params: Mapping[str, str],
     name: str | None,
+    comment: str | None,
     wait: bool,
     dry_run: bool,
     as_json: bool,
@@ -63,8 +64,10 @@ async def trigger(
         raise in_flags(invalid) from None
     if name:
         run["metadata"] = {"name": name, "labels": run["metadata"]["labels"]}
+    if dry_run and comment:
+        run["spec"]["comment"] = comment
     if not dry_run:
-        run = await session.client.create(RUNS, session.namespace, run)
+        run = await create(session, RUNS, run, comment)
         click.echo(f"pipelinerun.{names.GROUP}/{run['metadata']['name']} created", err=as_json)
         run = await follow_run(session, run, stderr=as_json) if wait else run
     if as_json or dry_run:

@@ -83,7 +83,8 @@ async def _pod_by_status(session: Session, run: Json, wanted: Wanted) -> str | N
         latest = (entry.follow_up and entry.follow_up.watcher) or entry.pod
         known = {each.attempt: each.pod for each in entry.history} | {entry.attempt: latest}
         return known.get(attempt) or path.pod_name(run["metadata"]["name"], run["metadata"]["uid"], attempt)
-    return await _latest_pod_of_item(session, run, path)
+    pods = await pods_of_item(session, run, path)
+    return pods[max(pods)] if pods else None
 
 
 async def _attempts_in_cluster(session: Session, run: Json, path: Path, resource: Resource) -> dict[int, str]:
@@ -108,8 +109,8 @@ async def _attempts_in_cluster(session: Session, run: Json, path: Path, resource
     return pods
 
 
-async def _latest_pod_of_item(session: Session, run: Json, path: Path) -> str | None:
-    """Looks for what is left of the pods of an item that has no entry any more. Raises StoreAway if that hides it."""
+async def pods_of_item(session: Session, run: Json, path: Path) -> dict[int, str]:
+    """Finds the attempts of an item by what is left of their pods. Raises StoreAway if that hides them all."""
     # A pod that has given way to a quota leaves the tail of its log, which is named after it.
     pods = await _attempts_in_cluster(session, run, path, CONFIG_MAPS)
     pods |= await _attempts_in_cluster(session, run, path, PODS)
@@ -119,8 +120,7 @@ async def _latest_pod_of_item(session: Session, run: Json, path: Path) -> str | 
         if not (pods or archive.is_configured()):
             raise
         stored = []
-    pods = {each.attempt: each.pod for each in stored} | pods
-    return pods[max(pods)] if pods else None
+    return {each.attempt: each.pod for each in stored} | pods
 
 
 async def wait_for_start(session: Session, run: Json, wanted: Wanted) -> Json:

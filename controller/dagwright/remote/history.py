@@ -24,6 +24,7 @@ _SUMMARIES_AT_ONCE = 100
 _REQUESTS_AT_ONCE = 4
 # These columns of kubectl's table of runs are fields of the status.
 _COLUMNS = {"Phase": "phase", "Tasks": "progress", "Date": "logicalDate", "Reason": "reason", "Message": "message"}
+_COLUMNS |= {"Finished": "finishedAt"}
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Choice:
 
 
 class Listed(NamedTuple):
-    # Of a stored run this is a summary, and its tasks have only `phase` and `seconds`.
+    # Of a stored run this is a summary, and its tasks have only `phase`, `seconds` and as a rule `byKind`.
     run: Json
     is_stored: bool
 
@@ -110,7 +111,7 @@ async def _summaries(session: Session, uids: Sequence[str], task: str, silence: 
     runs = []
     for run, tasks in (json.loads(line) for reply in replies for line in reply.splitlines()):
         run["status"]["tasks"] = {
-            name: {"phase": phase, "seconds": seconds} for name, (phase, seconds) in tasks.items()
+            name: dict(zip(("phase", "seconds", "byKind"), fields, strict=False)) for name, fields in tasks.items()
         }
         runs.append(run)
     return runs

@@ -1,6 +1,7 @@
 """Reads the lineage around one namespace, and follows shared datasets as far as the caller's own rights go."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
 from dagwright.api.fields import Json, Key, is_object_name
@@ -32,8 +33,12 @@ def _member(pipeline: Json) -> Member:
     return Member.of(pipeline["metadata"]["namespace"], *fields)
 
 
-async def read_lineage(session: Session) -> Lineage:
+async def read_lineage(session: Session, own: Callable[[Resource], Awaitable[list[Json]]] | None = None) -> Lineage:
+    """`own` is another way to list the session's own namespace."""
+
     async def listed(resource: Resource, namespace: str) -> list[Json]:
+        if own and namespace == session.namespace:
+            return await own(resource)
         return [each async for each in session.client.list(resource, namespace)]
 
     members: dict[Key, Member] = {}
@@ -46,10 +51,10 @@ async def read_lineage(session: Session) -> Lineage:
                 raise
             found.closed.add(namespace)
             continue
-        members |= (own := {key_of(each): _member(each) for each in pipelines})
+        members |= (local := {key_of(each): _member(each) for each in pipelines})
         found.pipelines.update({key_of(each): each["status"] for each in pipelines})
         found.datasets.update({key_of(each): each["status"] for each in datasets})
         found.shared_with.update(shared := {key_of(each): each["spec"].get("sharedWith", []) for each in datasets})
-        upstream = {dataset[0] for member in own.values() for dataset in member.reads}
+        upstream = {dataset[0] for member in local.values() for dataset in member.reads}
         namespaces += sorted(filter(is_object_name, upstream.union(*shared.values()) - set(namespaces)))
     return replace(found, graph=DataGraph(members))

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import re
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from dagwright.archive.index import ArchiveIndex
 
 _LONGEST_LINE = 4 * limits.MIB
+_RETURNS = re.compile(r"\n\r+|\r+\n?")
 # The store gives the end of a log by bytes, and not by lines.
 _BYTES_FOR_A_LINE = 500
 # Two are read, as the last may be only a line.
@@ -50,18 +52,21 @@ class Log:
     is_cut: bool = False
 
     async def text(self) -> AsyncIterator[str]:
-        """Yields whole lines, or parts of a very long one."""
+        """Yields whole lines, or parts of a very long one. A line that is being redrawn counts as whole."""
         held, decode = bytearray(), codecs.getincrementaldecoder("utf-8")("replace").decode
         async for piece in self.pieces:
             held += piece
-            if end := len(held) if len(held) > _LONGEST_LINE else held.rfind(b"\n", len(held) - len(piece)) + 1:
+            fresh = max(0, len(held) - len(piece) - 1)
+            last = max(held.rfind(b"\n", fresh), held.rfind(b"\r", fresh, -1))
+            if end := len(held) if len(held) > _LONGEST_LINE else last + 1:
                 yield decode(held[:end])
                 del held[:end]
         yield decode(held, True)
 
 
 def printable(text: str) -> str:
-    return TERMINAL_CODES.sub("", text)
+    """Leaves out colours and other codes. Each state of a progress bar gets a line of its own."""
+    return TERMINAL_CODES.sub("", _RETURNS.sub("\n", text) if "\r" in text else text)
 
 
 async def last_lines(log: Log, characters: int) -> str:

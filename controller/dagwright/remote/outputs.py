@@ -22,15 +22,21 @@ async def output_of(session: Session, found: Found) -> Any:
     return await with_stored(session, lambda stored: value_of(source, stored, f"the output of {found.path}"))
 
 
+def read_part(session: Session, run_uid: str, part: Part, offset: int) -> AsyncGenerator[bytes]:
+    return from_store(
+        session, "/v1/data", key=part_key(outputs_key(run_uid), part.pod, part.number), offset=str(offset)
+    )
+
+
 def fetcher(session: Session, run_uid: str) -> Fetch:
     """Returns a function that yields a part in pieces, or raises Refusal. It goes on where a reply has broken off."""
 
     async def fetch(part: Part) -> AsyncGenerator[bytes]:
-        key, received = part_key(outputs_key(run_uid), part.pod, part.number), 0
+        received = 0
         while True:
             before = received
             try:
-                async for piece in from_store(session, "/v1/data", key=key, offset=str(received)):
+                async for piece in read_part(session, run_uid, part, received):
                     received += len(piece)
                     yield piece
             except Missing as missing:

@@ -10,7 +10,7 @@ from dagwright.api.backfill import BackfillSpec, BackfillStatus
 from dagwright.api.fields import Json
 from dagwright.api.pipeline import PipelineStatus
 from dagwright.api.problems import Invalid, parse
-from dagwright.api.run import Trigger
+from dagwright.api.run import PipelineRunSpec, Trigger
 from dagwright.api.state import PipelineStateSpec, spec_of_state
 from dagwright.engine.datasets.staleness import Flow
 from dagwright.engine.definition.extends import flatten
@@ -21,9 +21,12 @@ from dagwright.engine.schedule.dates import in_utc
 from dagwright.engine.schedule.position import lost_tick
 from dagwright.engine.schedule.run_dates import given_date
 from dagwright.engine.schedule.timetable import Timetable
-from dagwright.kube.client import BACKFILLS, PIPELINES, STATES
+from dagwright.kube.client import BACKFILLS, PIPELINES, RUNS, STATES, ApiError, Resource
 from dagwright.kube.lookup import with_bases
-from dagwright.remote.session import Refusal, Session
+from dagwright.remote.identity import signature, user_of
+from dagwright.remote.session import Refusal, Session, Used
+
+_ADDED_LATER = ("requests", "cancel", "cancelledBy", "cancelComment")
 
 
 async def outline_in(session: Session, name: str) -> Outline:
@@ -50,6 +53,27 @@ def new_run(pipeline: str, outline: Outline, date: str | None, params: Mapping[s
     run = _manifest("PipelineRun", pipeline, spec, 50)
     run["metadata"]["labels"][names.TRIGGER] = Trigger.MANUAL.label
     return run
+
+
+async def create(session: Session, resource: Resource, body: Json, comment: str | None, once: str = "") -> Json:
+    """Creates a run or a Backfill in the caller's name. With an id in `once`, asking again returns the same object."""
+    body = body | {"spec": body["spec"] | await signature(session.client, comment)}
+    parse(PipelineRunSpec if resource == RUNS else BackfillSpec, body["spec"])
+    if once:
+        body["metadata"] = {"name": name_for(body, once), "labels": body["metadata"]["labels"]}
+    try:
+        return await session.client.create(resource, session.namespace, body)
+    except ApiError as error:
+        if not (once and error.reason == "AlreadyExists"):
+            raise
+    made = await session.existing(resource, body["metadata"]["name"])
+    if {key: value for key, value in made["spec"].items() if key not in _ADDED_LATER} != body["spec"]:
+        raise Used(f"{made['metadata']['name']} has been made under this id already, with other values")
+    return made
+
+
+def name_for(body: Json, once: str) -> str:
+    return str(body["metadata"]["generateName"]) + names.digest(body["spec"]["pipeline"], once, length=8)
 
 
 async def set_paused(session: Session, name: str, paused: bool) -> None:
@@ -109,6 +133,14 @@ def new_backfill(
     return NewBackfill(manifest, status, outline.timetable)
 
 
-async def cancel_backfill(session: Session, name: str) -> None:
-    await session.existing(BACKFILLS, name)
-    await session.client.patch(BACKFILLS, session.namespace, name, {"spec": {"cancel": True}})
+async def cancel_backfill(session: Session, backfill: Json, comment: str | None) -> None:
+    """Cancels it in the caller's name, unless someone has already."""
+    metadata = backfill["metadata"]
+    if backfill["spec"].get("cancel"):
+        return
+    if "finishedAt" in backfill["status"]:
+        raise Refusal(f"{metadata['name']} has ended already")
+    change = {"cancel": True, "cancelledBy": await user_of(session.client), "cancelComment": comment or None}
+    parse(BackfillSpec, backfill["spec"] | change)
+    patch = {"metadata": {"uid": metadata["uid"]}, "spec": change}
+    await session.client.patch(BACKFILLS, session.namespace, metadata["name"], patch)

@@ -21,6 +21,10 @@ class Missing(Refusal):
     pass
 
 
+class Used(Refusal):
+    """The id that makes something happen only once has been used for something else."""
+
+
 def advice(error: ApiError) -> str:
     if error.code == 0:
         return f"{error}; check that the cluster is up and that the context is the right one"

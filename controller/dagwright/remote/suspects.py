@@ -1,6 +1,7 @@
 """Picks the tasks of a run that `why` looks into."""
 
 from datetime import UTC, datetime
+from itertools import islice
 
 from dagwright.api.fields import Json
 from dagwright.api.run import FINAL, OPEN, Phase, PipelineRunStatus, RunPhase, TaskStatus
@@ -48,11 +49,10 @@ def troubled_within(status: PipelineRunStatus, found: Found) -> list[Path]:
     indexes = {Path("items", key).indexes[len(found.path.indexes) :][:1] for key in status.items}
     live = (found.path.item(index) for (index,) in sorted(filter(None, indexes)))
     items = [(path, entry) for path in live if (entry := found.get(path))]
-    # A failed item may have no entry any more.
-    failed = [found.path.item(first) for first, _ in ranges.spans(fan.failed[:100].rpartition(",")[0] or fan.failed)][
-        :1
-    ]
-    return sorted(dict.fromkeys([*failed, *troubled(items)]), key=lambda path: path not in failed)[:2]
+    # The message of the `forEach` names the first failed item that still has an entry, so that one comes first.
+    failed = [path for path, entry in items if entry.phase is Phase.FAILED][:1]
+    failed = failed or [found.path.item(first) for first, _ in islice(ranges.spans(fan.failed), 1)]
+    return list(dict.fromkeys([*failed, *troubled(items)]))[:2]
 
 
 def failed_teardowns(status: PipelineRunStatus) -> list[Path]:

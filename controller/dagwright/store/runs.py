@@ -20,6 +20,7 @@ from dagwright.api.packing import tasks_in
 from dagwright.api.positions import END
 from dagwright.api.run import RunPhase
 from dagwright.api.store import StoredRun, run_key
+from dagwright.remote.spans import seconds_by_kind
 from dagwright.remote.wording import seconds_of
 from dagwright.store import ages, run_index
 from dagwright.store.access import GATE, caller_of
@@ -31,11 +32,12 @@ routes = web.RouteTableDef()
 
 _STORED_RUNS = TypeAdapter(list[StoredRun])
 _FINAL_PHASES = [phase.value for phase in RunPhase if phase.final]
-_SUMMARY = {
+_SUMMARY: dict[str, tuple[str, ...]] = {
     "metadata": ("name", "uid", "creationTimestamp", "labels"),
     "spec": ("pipeline",),
     "status": ("phase", "reason", "message", "progress", "logicalDate", "startedAt", "finishedAt", "reopened"),
 }
+_SUMMARY["status"] += ("seconds", "waits")
 _PIECE_BYTES = 64 * 1024
 _MOST_POSITIONS = 10_000
 _READS_AT_ONCE = 25
@@ -59,7 +61,9 @@ def encode(stored: StoredRun, earlier_markers: Iterable[str] = ()) -> tuple[str,
     summary = {part: {key: run[part][key] for key in keys if key in run[part]} for part, keys in _SUMMARY.items()}
     markers = sorted({*run_index.markers_of(run), *earlier_markers})
     head = Head(summary=summary, keep_seconds=stored.keep_seconds, markers=markers)
-    tasks = {name: (task["phase"], seconds_of(task)) for name, task in tasks_in(run["status"]).items()}
+    tasks = {
+        name: (task["phase"], seconds_of(task), seconds_by_kind(task)) for name, task in tasks_in(run["status"]).items()
+    }
     lines = head.model_dump_json(by_alias=True), compact_json(tasks), stored.model_dump_json(by_alias=True)
     return _key(run["metadata"]["uid"]), gzip.compress("\n".join(lines).encode(), compresslevel=6, mtime=0)
 

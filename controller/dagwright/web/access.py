@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Protocol
 
 from aiohttp import web
+from cachetools import TTLCache
 from yarl import URL
 
 from dagwright.kube.client import Client
+from dagwright.web.viewer import Offer, Viewer
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _PROXY_HEADERS = ("X-Forwarded-Access-Token", "X-Auth-Request-Access-Token")
@@ -26,8 +28,8 @@ class NotLoggedIn(Exception):
 
 
 class Access(Protocol):
-    def client_for(self, request: web.Request) -> Client:
-        """Returns the client that acts for this request. Raises Denied or NotLoggedIn."""
+    def viewer_of(self, request: web.Request) -> Viewer:
+        """Returns whom this request acts for. Raises Denied or NotLoggedIn."""
 
     def remember(self, request: web.Request, response: web.StreamResponse) -> None: ...
 
@@ -60,7 +62,7 @@ def _is_own_user(request: web.Request) -> bool:
 
 class OwnAccess:
     def __init__(self, client: Client) -> None:
-        self._client, self.token = client, secrets.token_urlsafe(24)
+        self._viewer, self.token = Viewer(client, Offer((), client)), secrets.token_urlsafe(24)
 
     def _is_token(self, text: str) -> bool:
         return text.isascii() and secrets.compare_digest(text, self.token)
@@ -69,33 +71,40 @@ class OwnAccess:
         """Returns the cookie's name, which includes the port, as browsers share a host's cookies among its ports."""
         return f"{SESSION_COOKIE}-{request.url.port}"
 
-    def client_for(self, request: web.Request) -> Client:
+    def viewer_of(self, request: web.Request) -> Viewer:
         # A name that an attacker's DNS points here would make their site ours.
         if not re.fullmatch(r"[\w.:\[\]]+", request.host) or URL(f"//{request.host}").host not in _LOOPBACK_NAMES:
             raise Denied("the dashboard answers only to localhost")
         given = request.query.get("token") or request.cookies.get(self._cookie(request), "")
         if not (self._is_token(given) or (request.method in ("GET", "HEAD") and _is_own_user(request))):
             raise Denied("this needs the token in the link that dagwright ui printed; open that link first")
-        return self._client
+        return self._viewer
 
     def remember(self, request: web.Request, response: web.StreamResponse) -> None:
         if self._is_token(request.query.get("token", "")):
             set_cookie(request, response, self._cookie(request), self.token)
 
 
-class SharedAccess:
-    def __init__(self, anonymous: Client) -> None:
-        self._anonymous = anonymous
+def token_from_proxy(request: web.Request) -> str | None:
+    scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
+    given = (bearer if scheme.lower() == "bearer" else "", *map(request.headers.get, _PROXY_HEADERS))
+    return next(filter(None, given), None)
 
-    def acting_as(self, token: str) -> Client:
+
+class SharedAccess:
+    def __init__(self, anonymous: Client, offer: Offer) -> None:
+        self._anonymous, self._offer = anonymous, offer
+        self._viewers: TTLCache[str, Viewer] = TTLCache(1000, ttl=600)
+
+    def with_token(self, token: str) -> Viewer:
         if not re.fullmatch(r"[!-~]+", token):
             raise NotLoggedIn
-        return self._anonymous.acting_as(token)
+        if (viewer := self._viewers.get(token)) is None:
+            viewer = self._viewers[token] = Viewer(self._anonymous.acting_as(token), self._offer)
+        return viewer
 
-    def client_for(self, request: web.Request) -> Client:
-        scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
-        given = (bearer if scheme.lower() == "bearer" else "", *map(request.headers.get, _PROXY_HEADERS))
-        return self.acting_as(next(filter(None, given), request.cookies.get(SESSION_COOKIE, "")))
+    def viewer_of(self, request: web.Request) -> Viewer:
+        return self.with_token(token_from_proxy(request) or request.cookies.get(SESSION_COOKIE, ""))
 
     def remember(self, request: web.Request, response: web.StreamResponse) -> None:
         pass

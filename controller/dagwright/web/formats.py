@@ -1,7 +1,7 @@
 """Formats values for the pages. Each result is either escaped or safe markup."""
 
 import json
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from urllib.parse import quote, urlencode
 
 import pendulum
@@ -11,6 +11,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
+from dagwright.api.fields import format_duration
 from dagwright.engine.schedule.cron import in_words
 from dagwright.engine.schedule.dates import parse_zone
 
@@ -27,6 +28,12 @@ SIGNS = {
     "Cancelled": "■",
     "Missing": "○",
     "Unknown": "?",
+    "New": "+",
+    "Ended": "·",
+    "Covered": "✓",
+    "Stale": "↻",
+    "Fresh": "✓",
+    "Unsettled": "?",
 }
 _LANGUAGES = {"py": "python", "sh": "bash", "sql": "sql", "yaml": "yaml", "yml": "yaml", "json": "json"}
 # Highlighting takes a second for this much.
@@ -64,6 +71,16 @@ def ago(value: str | datetime | None) -> Markup:
         return Markup()
     words = pendulum.instance(_moment(value)).diff_for_humans(locale="en")
     return Markup('<time datetime="{}" title="{}">{}</time>').format(_moment(value).isoformat(), date(value), words)
+
+
+def length_of_time(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    return f"{seconds:.3g}s" if seconds < 60 else format_duration(timedelta(seconds=round(seconds)))
+
+
+def sentence(words: str) -> str:
+    return f"{words[:1].upper()}{words[1:]}."
 
 
 def _parts_of(summary: str) -> tuple[list[str], str, str]:

@@ -117,11 +117,11 @@ def _picture(names: tuple[str, ...], pairs: Pairs) -> Picture:
     return Picture(x[-1] - _GAP + _MARGIN, max(y.values()) + _HEIGHT + _MARGIN, boxes, edges)
 
 
-def picture_of(parents: Mapping[str, Sequence[str]]) -> Picture | None:
+def picture_of(parents: Mapping[str, Sequence[str]], most: int = MOST_TASKS) -> Picture | None:
     """Returns the graph's layout, or None if there is nothing to draw or too much."""
     number = {name: n for n, name in enumerate(parents)}
     pairs = tuple(dict.fromkeys((number[parent], number[name]) for name in parents for parent in parents[name]))
-    return _picture(tuple(parents), pairs) if 0 < len(parents) <= MOST_TASKS and len(pairs) <= MOST_EDGES else None
+    return _picture(tuple(parents), pairs) if 0 < len(parents) <= most and len(pairs) <= MOST_EDGES else None
 
 
 def with_groups_joined(parents: Mapping[str, Sequence[str]], tasks: Mapping[str, Json]) -> dict[str, Sequence[str]]:

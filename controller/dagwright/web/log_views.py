@@ -14,6 +14,7 @@ _AROUND_A_MATCH = 200
 _AROUND_A_LINE = 50
 _LINE_CHARACTERS = 3000
 _PAUSE = 0.2
+_COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _CHARACTERS_AT_A_TIME = 30_000
 
 
@@ -41,18 +42,19 @@ async def tail(log: Log) -> Tail:
 
 
 async def search(log: Log, needle: str) -> Found:
-    """Finds the lines that hold the literal text, ignoring case."""
+    """Finds the lines that hold the literal text, ignoring case and colours."""
     pattern, lowered, line, matches = re.compile(re.escape(needle), re.IGNORECASE), needle.lower(), 1, list[Match]()
     async for text in log.text():
         counted = position = 0
+        text = _COLOURS.sub("", text) if "\x1b" in text else text
         # This check is ten times as fast as the pattern, for the pieces that have no match.
         has_match = lowered in text.lower()
         while has_match and (hit := pattern.search(text, position)):
             if len(matches) == _MATCHES:
                 return Found(matches, True)
             line, counted = line + text.count("\n", counted, hit.start()), hit.start()
-            before = text[max(0, hit.start() - _AROUND_A_MATCH) : hit.start()].rpartition("\n")[2]
-            after = text[hit.end() : hit.end() + _AROUND_A_MATCH].partition("\n")[0]
+            before = text[max(0, hit.start() - _AROUND_A_MATCH) : hit.start()].replace("\r", "\n").rpartition("\n")[2]
+            after = text[hit.end() : hit.end() + _AROUND_A_MATCH].replace("\r", "\n").partition("\n")[0]
             matches.append(Match(line, *map(printable, (before, hit[0], after))))
             position = text.find("\n", hit.end()) + 1 or len(text)
         line += text.count("\n", counted)
@@ -66,7 +68,8 @@ async def around(log: Log, line: int) -> list[tuple[int, str]]:
     async for text in log.text():
         if (following := number + text.count("\n")) >= first and text:
             lines = enumerate(text.removesuffix("\n").split("\n"), number)
-            found += [(n, printable(each[:_LINE_CHARACTERS])) for n, each in lines if first <= n <= last]
+            near = ((n, printable(each[:_LINE_CHARACTERS])) for n, each in lines if first <= n <= last)
+            found += [(n, part) for n, each in near for part in each.strip("\n").split("\n")]
         if (number := following) > last:
             break
         await asyncio.sleep(0)

@@ -1,65 +1,55 @@
-"""Runs the dashboard's server, with its routes, its middleware and the endpoint that waits for a change."""
+"""Runs the dashboard's server, with its routes and its middleware."""
 
 import asyncio
 import contextlib
+import logging
 import signal
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from aiohttp import web
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from dagwright.api import names
 from dagwright.api.problems import Invalid
-from dagwright.kube.client import ApiError, Resource
+from dagwright.kube.client import ApiError
 from dagwright.remote.session import Missing, Refusal, advice
 from dagwright.remote.store import StoreAway
+from dagwright.web import live
 from dagwright.web.access import Access, Denied, NotLoggedIn, SharedAccess, refuse_other_sites
-from dagwright.web.formats import url
-from dagwright.web.pages import actions, login, output, overview, pipeline, run, run_list, task
-from dagwright.web.visit import CLIENT, FLAGS, Visit
+from dagwright.web.pages import (
+    approvals,
+    backfills,
+    calendar,
+    datasets,
+    front,
+    lineage,
+    login,
+    logs,
+    namespaces,
+    output,
+    pipeline,
+    pipeline_forms,
+    pools,
+    run,
+    run_forms,
+    run_list,
+    task,
+)
+from dagwright.web.visit import FLAGS, VIEWER, VISIT, Visit, is_socket
+
+log = logging.getLogger(__name__)
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+_PAGES = (front, namespaces, pipeline, calendar, pipeline_forms, run, run_list, run_forms, task, logs, output)
+_LISTS = (approvals, backfills, pools, datasets, lineage)
+_DOWNLOADS = (logs.download, output.download)
+_TOLD = (ApiError, Denied, Invalid, Refusal, web.HTTPNotFound, web.HTTPMethodNotAllowed)
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
 }
 _OPEN_TO_ALL = ("/static/", "/healthz", "/login", "/logout")
-# This is shorter than proxies let a request be silent.
-_LONGEST_WAIT = 25
-
-
-class _Watch(BaseModel):
-    plural: Literal["pipelines", "pipelineruns", "pipelinestates", "backfills", "pools"]
-    namespace: str | None
-    since: str
-    label_selector: str = Field("", alias="labelSelector")
-    field_selector: str = Field("", alias="fieldSelector")
-
-
-_WATCHES = TypeAdapter(list[_Watch])
-
-
-async def _wait(request: web.Request) -> web.Response:
-    """Answers when something that a page shows has changed."""
-    client = request[CLIENT]
-    try:
-        watches = _WATCHES.validate_json(request.query.get("for", ""))[:4]
-    except ValidationError:
-        raise Refusal("`for` is not a list of watches") from None
-    waits = [asyncio.create_task(asyncio.sleep(_LONGEST_WAIT))]
-    for each in watches:
-        selectors = {"labelSelector": each.label_selector, "fieldSelector": each.field_selector}
-        resource = Resource(names.API_VERSION, each.plural)
-        waits.append(asyncio.create_task(client.next_change(resource, each.namespace, each.since, **selectors)))
-    try:
-        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for wait in waits:
-            wait.cancel()
-    return web.Response(status=204)
 
 
 async def _health(_: web.Request) -> web.Response:
@@ -76,21 +66,47 @@ def _status_and_message(error: Exception) -> tuple[int, str]:
     return (403 if isinstance(error, Denied) else 404 if isinstance(error, Missing) else 400), str(error)
 
 
+async def _with_errors_told(request: web.Request, handler: Handler, *, is_shared: bool) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except NotLoggedIn:
+        status, message = 401, ""
+    except _TOLD as error:
+        status, message = _status_and_message(error)
+    except (web.HTTPException, ConnectionError):
+        raise
+    except Exception:
+        log.exception("%s %s failed", request.method, request.path)
+        status, message = 500, "the dashboard has failed to make this page, and its log says why"
+    if status == 401 and is_shared:
+        return await login.form_in_place_of(request)
+    visit = request.get(VISIT) or Visit(request)
+    visit.error, visit.log = message, None
+    return await visit.page("error", http_status=status, status=status, message=message)
+
+
 def _application(access: Access, flags: str) -> web.Application:
     shared = isinstance(access, SharedAccess)
 
     @web.middleware
     async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
-        try:
+        def let_in() -> None:
             refuse_other_sites(request)
             if not (request.path.startswith(_OPEN_TO_ALL) and shared) and not request.path.startswith("/static/"):
-                request[CLIENT] = access.client_for(request)
+                request[VIEWER] = access.viewer_of(request)
+
+        async def handle(_: web.Request) -> web.StreamResponse:
+            let_in()
             return await handler(request)
-        except (ApiError, Denied, Invalid, NotLoggedIn, Refusal, web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
-            status, message = (401, "") if isinstance(error, NotLoggedIn) else _status_and_message(error)
-            if status == 401 and shared:
-                return await login.form(request, then=request.path_qs if request.method == "GET" else url(None))
-            return await Visit(request).page("error", http_status=status, status=status, message=message)
+
+        show = partial(_with_errors_told, request, handle, is_shared=shared)
+        if is_socket(request) and request.match_info.handler not in _DOWNLOADS:
+            # A tab whose login has gone is sent the form to log in. Whoever is denied gets no socket.
+            with contextlib.suppress(Denied):
+                with contextlib.suppress(NotLoggedIn):
+                    let_in()
+                return await live.serve(request, show)
+        return await show()
 
     async def prepare(request: web.Request, response: web.StreamResponse) -> None:
         static = request.path.startswith("/static/")
@@ -102,11 +118,11 @@ def _application(access: Access, flags: str) -> web.Application:
         return response
 
     app = web.Application(middlewares=[remembering, guarded])
-    app[FLAGS] = flags
+    app[FLAGS], app[live.SOCKETS] = flags, {}
     app.on_response_prepare.append(prepare)
-    app.add_routes([web.get("/wait", _wait), web.get("/healthz", _health)])
+    app.add_routes([web.get("/healthz", _health)])
     app.add_routes([web.static("/static", Path(__file__).parent / "static")])
-    for pages in (overview, pipeline, run, run_list, task, output, actions):
+    for pages in (*_PAGES, *_LISTS):
         app.add_routes(pages.routes)
     if isinstance(access, SharedAccess):
         app.add_routes(login.routes(access))

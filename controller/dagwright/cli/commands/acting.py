@@ -7,11 +7,10 @@ from typing import Any
 import click
 
 from dagwright.cli import completion
-from dagwright.cli.options import cluster_options, param_option
+from dagwright.cli.options import cluster_options, comment_option, param_option
 
 _run = click.argument("run", shell_complete=completion.runs)
 _pipeline = click.argument("pipeline", shell_complete=completion.pipelines)
-_comment = click.option("--comment", help="Why, for the record.")
 _dry_run = click.option("--dry-run", is_flag=True, help="Show what would happen, and change nothing.")
 _wait = click.option("--wait", is_flag=True, help="Follow the run, and exit 0 only if it succeeds.")
 
@@ -28,6 +27,7 @@ def _do(options: dict[str, Any], work: Callable[..., Awaitable[bool | None]], *a
 @click.option("--date", metavar="DATE", help="The logical date, such as 2025-01-05.")
 @param_option
 @click.option("--name", help="The run's name. Default: made from the Pipeline's.")
+@comment_option
 @_wait
 @_dry_run
 @click.option("--json", "as_json", is_flag=True, help="Print the PipelineRun. Progress goes to standard error.")
@@ -61,7 +61,7 @@ def resume(pipeline: str, **options: Any) -> None:
 
 @click.command()
 @_run
-@_comment
+@comment_option
 @cluster_options
 def cancel(run: str, **options: Any) -> None:
     """Stop a run, or backfill/NAME. Only teardowns start after that."""
@@ -81,7 +81,7 @@ def cancel(run: str, **options: Any) -> None:
     "--from", "start", metavar="DATE", help="With --to: RUN is a Pipeline, whose runs of these dates to clear."
 )
 @click.option("--to", "end", metavar="DATE", help="The last of those dates.")
-@_comment
+@comment_option
 @_wait
 @_dry_run
 @cluster_options
@@ -107,7 +107,7 @@ def clear(run: str, everything: bool, start: str | None, end: str | None, **opti
 @click.argument(
     "phase", type=click.Choice(["succeeded", "success", "failed"], case_sensitive=False), metavar="succeeded|failed"
 )
-@_comment
+@comment_option
 @_wait
 @_dry_run
 @cluster_options
@@ -130,7 +130,7 @@ def mark(run: str, task: tuple[str, ...], phase: str, **options: Any) -> None:
 @click.argument("task", shell_complete=completion.tasks)
 @click.option("--reject", is_flag=True, help="Fail the task instead.")
 @click.option("--all", is_flag=True, help="Answer every item or task that is asking within TASK.")
-@_comment
+@comment_option
 @_wait
 @cluster_options
 def approve(run: str, reject: bool, **options: Any) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from dagwright.cli import completion
-from dagwright.cli.options import cluster_options, param_option
+from dagwright.cli.options import cluster_options, comment_option, param_option
 
 
 @click.command()
@@ -21,6 +21,7 @@ from dagwright.cli.options import cluster_options, param_option
 @click.option("--downstream", is_flag=True, help="Then run again all that this makes stale, down the whole lineage.")
 @click.option("--max-active-runs", type=click.IntRange(1), help="How many runs at once. Default: as in the Pipeline.")
 @param_option
+@comment_option
 @click.option("--dry-run", is_flag=True, help="Show which dates would run, and create nothing.")
 @click.option("--wait/--no-wait", default=True, help="Follow the progress, and exit 0 only if every run succeeded.")
 @cluster_options

@@ -12,13 +12,19 @@ if TYPE_CHECKING:
     collect_seldom()
 
 
-async def _serve(session: "Session", port: int, shared: bool, namespace: str | None, context: str | None) -> None:
+async def _serve(
+    session: "Session", port: int, shared: bool, offer: tuple[str, ...], namespace: str | None, context: str | None
+) -> None:
+    from dagwright.kube.client import Client
     from dagwright.web.access import OwnAccess, SharedAccess
     from dagwright.web.formats import url
     from dagwright.web.server import serve
+    from dagwright.web.viewer import Offer
 
     if shared:
-        await serve(SharedAccess(session.client), "", "", port, lambda port: click.echo(f"Listening on port {port}"))
+        async with Client(context) as lister:
+            shared_access = SharedAccess(session.client, Offer(offer, lister))
+            await serve(shared_access, "", "", port, lambda port: click.echo(f"Listening on port {port}"))
         return
 
     def announce(port: int) -> None:
@@ -31,13 +37,21 @@ async def _serve(session: "Session", port: int, shared: bool, namespace: str | N
 @click.command()
 @click.option("--port", type=click.IntRange(0, 65535), default=8080, show_default=True, help="0 takes any free one.")
 @click.option("--shared", is_flag=True, help="Listen on every address, and act only with each viewer's own token.")
+@click.option(
+    "--offer",
+    metavar="NAMESPACE",
+    multiple=True,
+    help="With --shared: one to offer to viewers who may see it. Default: all that the dashboard's own login can list.",
+)
 @click.option("-n", "--namespace", metavar="NAME", help="The one to open. Default: all that you may see.")
 @context_option
-def ui(port: int, shared: bool, namespace: str | None, context: str | None) -> None:
+def ui(port: int, shared: bool, offer: tuple[str, ...], namespace: str | None, context: str | None) -> None:
     """Serve the dashboard. It acts with your kubeconfig."""
     from dagwright.cli.cluster import against_cluster
 
+    if offer and not shared:
+        raise click.UsageError("--offer goes with --shared")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     against_cluster(
-        context, namespace, lambda session: _serve(session, port, shared, namespace, context), anonymous=shared
+        context, namespace, lambda session: _serve(session, port, shared, offer, namespace, context), anonymous=shared
     )

@@ -60,3 +60,15 @@ class DataGraph:
     def downstream(self, pipelines: Iterable[Key]) -> set[Key]:
         """Returns these and all that are made from them."""
         return self._reached(pipelines, is_downstream=True)
+
+    def around(self, datasets: set[Key], pipelines: set[Key]) -> tuple["DataGraph", set[Key]]:
+        """Returns the part of the graph that is upstream or downstream of these, and its datasets."""
+        upstream = self.upstream(pipelines.union(*(self.producers.get(key, ()) for key in datasets)))
+        downstream = self.downstream(pipelines.union(*(self.readers.get(key, ()) for key in datasets)))
+        shown = datasets.union(*(self.members[key].reads for key in upstream))
+        shown.update(*(self.members[key].produces for key in downstream))
+
+        def narrowed(member: Member) -> Member:
+            return Member(*([each for each in field if each in shown] for field in member))
+
+        return DataGraph({key: narrowed(self.members[key]) for key in upstream | downstream}), shown

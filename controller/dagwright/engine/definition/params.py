@@ -2,8 +2,9 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Hashable, Iterator, Mapping
-from decimal import MAX_PREC, Context, Decimal
+from decimal import MAX_PREC, Context, Decimal, Inexact, InvalidOperation
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -25,6 +26,8 @@ from dagwright.api.problems import (
 from dagwright.engine import effort
 from dagwright.engine.definition.patterns import Pattern, check_pattern
 
+_LONGEST_NUMBER = 400
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,9})?", re.ASCII)
 _AT = ("spec", "params")
 _MOST_UNKNOWN_REPORTED = 20
 _MOST_CHOICES_SHOWN = 20
@@ -183,22 +186,37 @@ def safe_params(declared: Mapping[str, Param], given: Json) -> Json:
     return values
 
 
+def _exactly(text: str) -> int | float:
+    """Reads a number as people type it. Raises Inexact if Kubernetes could keep only one near it."""
+    if len(text) > _LONGEST_NUMBER:
+        raise Inexact(text)
+    number = Decimal(text)
+    if text.lstrip("+-").isdigit() and -(2**63) <= number < 2**63:
+        return int(number)
+    if Decimal(repr(float(text))) != number:
+        raise Inexact(text)
+    return float(text)
+
+
 def typed_params(declared: Mapping[str, Param], given: Mapping[str, str]) -> dict[str, Any]:
-    """Parses each text as JSON, unless its parameter is a string.
+    """Parses each text as JSON, unless its parameter is a string. A number may also be written like `.5` or `007`.
 
     Text that is not JSON is left as it is, for the parameter's check to report. Raises Invalid.
     """
 
     def typed(name: str, text: str) -> Any:
-        kind = declared[name].value_type if name in declared else "string"
+        if (kind := declared[name].value_type if name in declared else "string") == "string":
+            return text
         try:
-            return (
-                text
-                if kind == "string"
-                else json.loads(text.lower() if kind == "boolean" else text, parse_constant=str)
-            )
+            if _NUMBER.fullmatch(text.strip()):
+                return _exactly(text.strip())
+            written = text.lower() if kind == "boolean" else text
+            return json.loads(written, parse_constant=str, parse_int=_exactly, parse_float=_exactly)
         except ValueError:
             return text
+        except (Inexact, InvalidOperation) as long:
+            message = f"Kubernetes rounds a number as long as {long!s:.40}; pass it as text"
+            raise Invalid([Problem((*_AT, name), message)]) from None
         except RecursionError:
             raise Invalid([Problem((*_AT, name), TOO_DEEP)]) from None
 

@@ -14,6 +14,7 @@ from dagwright.engine.requests.clear import (
     resume,
 )
 from dagwright.engine.requests.paths import find
+from dagwright.engine.requests.timeline import signed
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.trigger_rules import FAILURES
 from dagwright.engine.status.reasons import Reason
@@ -244,7 +245,7 @@ def approve(draft: Draft, request: Request) -> str:
     if not request.all and (len(asking) > 1 or asking[0].indexes != target.indexes):
         raise TaskError(f"say which to answer, or ask for all: {listing(map(str, asking))}")
     word, reason = ("approved", Reason.APPROVED) if approved else ("rejected", Reason.REJECTED)
-    message = f"{word}: {request.comment}" if request.comment else word
+    message = signed(word, request.by, request.comment)
     for instance in asking:
         finish(draft, instance, Ended(Outcome.SUCCEEDED if approved else Outcome.INVALID, reason, message))
     return f"{word} {listing(map(str, asking), 5)}"

@@ -9,7 +9,8 @@ from dagwright.api.requests import Request
 from dagwright.api.run import PipelineRunStatus, RunPhase, Stop
 from dagwright.engine.code.clearing import forgotten, without_failures
 from dagwright.engine.definition.revision import Revision
-from dagwright.engine.requests import actions
+from dagwright.engine.requests import actions, timeline
+from dagwright.engine.requests.effects import digest_of
 from dagwright.engine.requests.latest import redefined
 from dagwright.engine.requests.listing import unanswered
 from dagwright.engine.run import admission, callbacks, workspace
@@ -22,10 +23,11 @@ from dagwright.engine.status.reasons import Hold, Reason
 from dagwright.runner.protocol import TaskError
 
 _ANSWER_CHARACTERS = 500
+CHANGED = "the run has changed since the preview"
 
 
 def _stop(reason: str, words: str, request: Request, now: datetime) -> Stop:
-    return Stop(reason=reason, message=f"{words}: {request.comment}" if request.comment else words, since=now)
+    return Stop(reason=reason, message=timeline.signed(words, request.by, request.comment), since=now)
 
 
 def _is_over(status: PipelineRunStatus) -> bool:
@@ -101,14 +103,18 @@ def _carry_out(facts: Facts, request: Request, now: datetime) -> tuple[Decision,
 
 
 def _answer(facts: Facts, key: str, written: object, now: datetime) -> Decision:
+    request = None
     try:
-        decision, answer = _carry_out(facts, parse(Request, written, at=()), now)
+        decision, answer = _carry_out(facts, request := parse(Request, written, at=()), now)
+        if request.previewed and request.previewed != digest_of(facts.status, decision.status):
+            raise TaskError(CHANGED)
     except (Invalid, TaskError) as error:
         decision, answer = Decision(facts.status), f"refused: {error}"
     # The ids of requests that have left the spec are remembered, but their answers only in short.
     listed = unanswered(facts.body["spec"], ())
     answers = {each: text if each in listed else text.partition(" ")[0] for each, text in facts.status.requests.items()}
     status = decision.status.model_copy(update={"requests": answers | {key: answer[:_ANSWER_CHARACTERS]}})
+    status = timeline.with_answer(status, request, answer, now) if request else status
     # Run slots are counted from what is recorded, which has to show a reopened run before it can be given one.
     is_reopened = status.reopened != facts.status.reopened
     return replace(decision, status=status, wake_at=now, is_partial=not is_reopened)

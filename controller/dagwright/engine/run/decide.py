@@ -10,6 +10,7 @@ from dagwright.engine.code import preparations
 from dagwright.engine.datasets import writes
 from dagwright.engine.definition.outline import Outline
 from dagwright.engine.definition.revision import Revision
+from dagwright.engine.requests import timeline
 from dagwright.engine.requests.answers import answer_requests
 from dagwright.engine.requests.restore import as_restored, is_restored
 from dagwright.engine.run import admission, callbacks, halts, verdict, workspace
@@ -19,6 +20,7 @@ from dagwright.engine.run.needs import Need
 from dagwright.engine.run.slots import Slots
 from dagwright.engine.status.migrate import migrate
 from dagwright.engine.status.reasons import Reason
+from dagwright.engine.status.waiting import with_times
 from dagwright.engine.task.states import visit
 
 
@@ -30,7 +32,7 @@ def decide(facts: Facts, now: datetime) -> Decision | Need:
     except Need as need:
         return need
     definition = decision.revision.definition if decision.revision else facts.definition
-    status = workspace.with_expiry(facts.status, decision.status, definition)
+    status = with_times(facts.status, workspace.with_expiry(facts.status, decision.status, definition), now)
     if definition and not is_restored(facts.body):
         status = writes.with_changes(facts.body, facts.status, status, definition, now)
     if status.outbox:
@@ -43,6 +45,8 @@ def decide(facts: Facts, now: datetime) -> Decision | Need:
 def _decide(facts: Facts, now: datetime) -> Decision:
     # 1. A copy from a backup is held, and a status from an earlier release is brought up to date.
     status = facts.status
+    if status.observed_generation < 0 and not is_restored(facts.body):
+        status = timeline.with_trigger(status, facts.body)
     if status.observed_generation != (generation := facts.body["metadata"].get("generation", -1)):
         status = status.model_copy(update={"observed_generation": generation})
     if restored := is_restored(facts.body):

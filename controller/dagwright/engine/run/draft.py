@@ -11,6 +11,7 @@ from dagwright.engine.run.facts import Facts
 from dagwright.engine.run.table import Table
 from dagwright.engine.run.view import RunView
 from dagwright.engine.status.reasons import Hold, Reason
+from dagwright.engine.status.waiting import with_waits
 from dagwright.engine.task.attempts import changed, clipped
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.path import SECTIONS, Path
@@ -39,7 +40,9 @@ class Draft(RunView):
 
     def __setitem__(self, instance: Instance, entry: TaskStatus) -> None:
         # Keeping the old object if nothing differs makes comparing large runs cheap.
-        if (old := self.get(instance.path)) is not entry and old != entry:
+        if (old := self.get(instance.path)) is entry:
+            return
+        if old != (entry := with_waits(old, entry, self.now) if old else entry):
             self.table.set(instance, entry)
             if old and self.definition.callbacks and not instance.is_outside_graph:
                 self.changes.append((instance, old, entry))
@@ -56,7 +59,7 @@ class Draft(RunView):
         """Changes the entry that is being visited in a way that calls for no second visit."""
         old = self[instance]
         if (new := changed(entry or old, **fields)) is not old and new != old:
-            self.table.set(instance, new, wake=False)
+            self.table.set(instance, with_waits(old, new, self.now), wake=False)
 
     def hold(self, instance: Instance, hold: Hold, entry: TaskStatus | None = None) -> None:
         self.note(instance, entry, reason=hold.reason, message=clipped(hold.message), waits_for=hold.awaited)

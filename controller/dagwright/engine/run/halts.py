@@ -6,6 +6,7 @@ from dagwright.api import limits, names
 from dagwright.api.fields import Json, format_duration
 from dagwright.api.run import FINAL, PipelineRunStatus, RunPhase, Stop
 from dagwright.engine.definition.compile import Definition
+from dagwright.engine.requests.timeline import signed
 from dagwright.engine.run.facts import Facts
 from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.children import why_orphaned
@@ -22,7 +23,8 @@ def _cancellation(facts: Facts) -> str | None:
         return "the run was deleted"
     # Whoever has reopened the run since wants it to go on.
     if not facts.status.reopened and (backfill := facts.world.backfill()) and backfill["spec"].get("cancel"):
-        return f"the backfill {backfill['metadata']['name']} was cancelled"
+        by, comment = map(backfill["spec"].get, ("cancelledBy", "cancelComment"))
+        return signed(f"the backfill {backfill['metadata']['name']} was cancelled", by, comment)
     parent = facts.body["metadata"].get("annotations", {}).get(names.PARENT)
     return why_orphaned(facts.body, facts.status, facts.world.run(parent)) if parent else None
 

@@ -11,6 +11,7 @@ from dagwright.engine.run.line import Line
 from dagwright.engine.run.worklist import Worklist
 from dagwright.engine.status.diff import changed_keys
 from dagwright.engine.status.reasons import ROUTINE, Reason
+from dagwright.engine.status.waiting import cause_of_wait, is_stuck
 from dagwright.engine.task.instance import Instance, instance_at, preparation_of
 from dagwright.engine.task.path import SECTIONS, Path, Section, entries_of
 
@@ -68,6 +69,10 @@ class Table:
         # These two cover all that lies within a container, at any depth.
         self.unfinished: Counter[Path | None] = Counter()
         self.held: dict[Path | None, dict[Path, tuple[int, tuple[int, ...], Path]]] = {}
+        # For each container, these count what within it waits, by cause. What is at work counts under None.
+        self.activity: defaultdict[Path, Counter[str | None]] = defaultdict(Counter)
+        # These need a person: by "approval", or as they are "stuck".
+        self.needing: dict[str, dict[Path, Instance]] = {}
         self.items: dict[Path, dict[Path, Instance]] = {}
         # Open attempts are listed under their section (items under "tasks"), their `forEach`, and under their pool.
         self.open: dict[Hashable, dict[Path, Instance]] = {}
@@ -135,6 +140,7 @@ class Table:
         if new is None:
             self.work.forget(path)
             self.leave_line(instance)
+            self.activity.pop(path, None)
             del entries[path.key], self.instances[path]
         else:
             entries[path.key], self.instances[path] = new, instance
@@ -170,6 +176,8 @@ class Table:
         if entry.waits_for and entry.waits_for.preparation and entry.reason == Reason.WAITING_FOR_PREPARATION:
             for awaited in (entry.waits_for.preparation, *(each.path for each in instance.ancestors)):
                 _toggle(self.waiting_for, awaited, path, instance, sign)
+        if is_unfinished and not instance.is_callback and not (instance.is_container and entry.phase in OPEN):
+            self._count_activity(instance, entry, sign)
         if instance.is_outside_graph:
             if instance.is_callback:
                 self.unfinished_callbacks += sign * is_unfinished
@@ -203,6 +211,15 @@ class Table:
             bits[parent] ^= instance.node.graph.bit[instance.task.name]
             if not bits[parent]:
                 del bits[parent]
+
+    def _count_activity(self, instance: Instance, entry: TaskStatus, sign: int) -> None:
+        if entry.reason == Reason.WAITING_FOR_APPROVAL:
+            _toggle(self.needing, "approval", instance.path, instance, sign)
+        elif is_stuck(entry):
+            _toggle(self.needing, "stuck", instance.path, instance, sign)
+        if instance.parent and ((cause := cause_of_wait(entry)) or entry.phase in OPEN):
+            for each in instance.ancestors:
+                self.activity[each.path][cause] += sign
 
     def wake(self, instance: Instance) -> None:
         """Lists the instance for a visit, unless it has ended and nothing follows from that."""

@@ -11,6 +11,7 @@ from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.trigger_rules import FAILURES
 from dagwright.engine.status.phases import in_phase
 from dagwright.engine.status.reasons import MARKS, Reason
+from dagwright.engine.task.attempts import clipped
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.path import SECTIONS
 
@@ -25,14 +26,14 @@ _COUNTED = {
 def abandoned(status: PipelineRunStatus, reason: Reason, message: str, now: datetime) -> PipelineRunStatus:
     """Ends a run for which nothing more can be decided."""
     cancelled = {"phase": Phase.CANCELLED, "reason": reason, "message": message, "retry_at": None, "pool": None}
-    sections = {
+    sections: dict[str, object] = {
         str(section): {
             key: e if e.phase in FINAL else e.model_copy(update=cancelled)
             for key, e in getattr(status, section).items()
         }
         for section in SECTIONS
     }
-    status = status.model_copy(update=sections)
+    status = status.model_copy(update=sections | {"approvals": 0, "stuck": None})
     return status if status.finished_at else in_phase(status, RunPhase.FAILED, reason, message, now)
 
 
@@ -112,6 +113,11 @@ def _tell_ending(draft: Draft) -> None:
 def sum_up(draft: Draft, *, is_settled: bool) -> None:
     """Sets the run's phase, reason and message. It can end only if nothing is left to visit."""
     draft.update(progress=f"{draft.table.ended_tasks}/{draft.table.size('tasks')}", stopping=draft.halt)
+    stuck = min(draft.table.needing.get("stuck", {}).values(), key=lambda each: each.order, default=None)
+    draft.update(
+        approvals=len(draft.table.needing.get("approval", ())),
+        stuck=stuck and clipped(f"{stuck}: {draft[stuck].message}"),
+    )
     if is_settled and None not in draft.table.unfinished:
         _tell_ending(draft)
     elif draft.status.phase is RunPhase.RUNNING and (is_settled or draft.status.reason != Reason.WAITING_FOR_PAST):

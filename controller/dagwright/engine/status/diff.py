@@ -89,7 +89,8 @@ def notices(old: PipelineRunStatus, new: PipelineRunStatus) -> Iterator[Notice]:
         yield Notice("Late", f"the run has not ended in time: {new.message}", warning=True)
     for request, answer in new.requests.items():
         if request not in old.requests:
-            yield Notice("Request", f"{request}: {answer}", warning=answer.startswith("refused"))
+            by = next((f", by {act.by}" for act in new.timeline if act.id == request and act.by), "")
+            yield Notice("Request", f"{request}{by}: {answer}", warning=answer.startswith("refused"))
     if new.phase is not RunPhase.RUNNING and (new.phase, new.reason) != (old.phase, old.reason):
         yield phase_notice(new)
 

@@ -30,14 +30,15 @@ def in_phase(
         "Finished": phase.final,
     }
     message = clipped(message) or ""
-    update = {
+    update: dict[str, object] = {
         "phase": phase,
         "reason": reason,
         "message": message,
         "conditions": updated_conditions(status.conditions, holds, reason, message, now),
         "finished_at": now.replace(microsecond=0) if phase.final else None,
     }
-    of_a_run: dict[str, object] = (
-        {"cause": cause, "waits_for": awaited} if isinstance(status, PipelineRunStatus) else {}
-    )
-    return status.model_copy(update=update | of_a_run)
+    if isinstance(status, PipelineRunStatus):
+        update |= {"cause": cause, "waits_for": awaited}
+        if phase is not RunPhase.RUNNING:
+            update |= {"stuck": message if stalled and not phase.final else None}
+    return status.model_copy(update=update)

@@ -103,6 +103,19 @@ class Reason(StrEnum):
 ROUTINE = frozenset(
     {None, Reason.STARTING, Reason.WAITING_FOR_UPSTREAM, Reason.WAITING_FOR_SLOT, Reason.WAITING_FOR_PREPARATION}
 )
+# These are the waits of a task with no open pod that its entry keeps a record of.
+RECORDED_WAITS = frozenset({Reason.POOL_NOT_FOUND, *(each for each in Reason if each.startswith("WaitingFor"))})
+RECORDED_WAITS -= {Reason.WAITING_FOR_UPSTREAM}
+# A task with one of these may wait for ever unless someone helps. So may one whose pod Kubernetes cannot start.
+NEEDS_HELP = frozenset(
+    {
+        Reason.POOL_NOT_FOUND,
+        Reason.WAITING_FOR_QUOTA,
+        Reason.WAITING_FOR_API,
+        Reason.WAITING_FOR_STORE,
+        Reason.POD_VANISHED,
+    }
+)
 # A task with one of these is ready, and lacks only a slot.
 FOR_A_SLOT = frozenset({Reason.WAITING_FOR_SLOT, Reason.WAITING_FOR_POOL, Reason.POOL_NOT_FOUND})
 # A run that is queued for one of these is not in line for a slot.

@@ -55,7 +55,9 @@ def archived(entry: TaskStatus, *, keep_history: bool = True) -> TaskStatus:
     """Puts the latest attempt in the history, so that the reason and message are free to say something else."""
     if not keep_history or not entry.finished_at or any(old.attempt == entry.attempt for old in entry.history):
         return entry
-    return changed(entry, history=[*entry.history, Attempt.model_validate(entry, from_attributes=True)][-HISTORY:])
+    # An entry that waits after its attempt has ended waits to try again.
+    ended = changed(entry, phase=Phase.FAILED) if entry.phase is Phase.WAITING else entry
+    return changed(entry, history=[*entry.history, Attempt.model_validate(ended, from_attributes=True)][-HISTORY:])
 
 
 def opened(entry: TaskStatus, pod: str | None, *, keep_history: bool = True) -> TaskStatus:

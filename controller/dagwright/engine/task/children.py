@@ -15,7 +15,7 @@ from dagwright.engine.templating.checks import mentions_item
 from dagwright.runner.protocol import TaskError
 
 # The ids of the requests that a parent makes of its child start with this.
-_RETRY = "parent-retry-"
+PARENT_RETRY = "parent-retry-"
 _MOST_SIBLING_CHARACTERS = 10_000
 
 
@@ -26,7 +26,7 @@ def _status(run: Json) -> Json:
 
 def _has_ended(child: Json) -> bool:
     asked = {request.get("id", "") for request in child["spec"].get("requests", ())}
-    is_retried = any(each.startswith(_RETRY) for each in asked - _status(child).get("requests", {}).keys())
+    is_retried = any(each.startswith(PARENT_RETRY) for each in asked - _status(child).get("requests", {}).keys())
     return "finishedAt" in _status(child) and not is_retried
 
 
@@ -61,7 +61,7 @@ def look(draft: Draft, instance: Instance, pipeline: str, *, until_it_ends: bool
     if (child := draft.watch(instance, "run", name)) is None:
         return _start(draft, instance, pipeline, name)
     draft.note(instance, child_seen=True)
-    status, request = _status(child), f"{_RETRY}{entry.attempt}"
+    status, request = _status(child), f"{PARENT_RETRY}{entry.attempt}"
     if not until_it_ends or status.get("phase") == "Succeeded":
         return Ended(Outcome.SUCCEEDED, output=compact_json(name))
     if not _has_ended(child):
@@ -154,7 +154,7 @@ def why_orphaned(child: Json, status: PipelineRunStatus, parent: Json | None) ->
     else:
         return f"{waited} was stopped" if "stopping" in entry else None
     retries = sum(
-        key.startswith(_RETRY) and not answer.startswith("refused") for key, answer in status.requests.items()
+        key.startswith(PARENT_RETRY) and not answer.startswith("refused") for key, answer in status.requests.items()
     )
     # Whoever has cleared it since wants it to go on.
     return None if status.reopened > retries else message

@@ -1,9 +1,11 @@
 """Runs a `forEach`. Only live items have entries: those that have ended are ranges, and what they gave is gathered."""
 
+import contextlib
 from itertools import chain
 from typing import Any
 
 from dagwright.api import limits
+from dagwright.api.fields import compact_json
 from dagwright.api.run import FINAL, ForEachStatus, Phase, TaskStatus
 from dagwright.engine import effort, ranges
 from dagwright.engine.requests.clear import resume
@@ -16,8 +18,10 @@ from dagwright.engine.task.outputs import RANGES
 from dagwright.engine.task.parts import text_of
 from dagwright.runner.protocol import TaskError
 
-# This many failed items keep their entries, and with them their messages.
+# This many failed items keep their entries.
 _FAILURES_KEPT = 20
+# Of the others, this much of the message is kept with the outputs.
+_FAILURE_CHARACTERS = 200
 # While this many callbacks have not ended, no item starts that could fire more.
 _CALLBACK_BACKLOG = 100
 
@@ -142,6 +146,10 @@ def fold(draft: Draft, item: Instance) -> None:
         # It may start again, and must not use its pods' names twice.
         items.update(draft, whole, attempts_before=highest)
     if entry.phase is not Phase.FAILED or not _is_worth_keeping(draft, whole, within):
+        if entry.phase is Phase.FAILED and ranges.size(fan.failed) < limits.ITEM_FAILURES:
+            with contextlib.suppress(TaskError):
+                why = compact_json((entry.message or "")[:_FAILURE_CHARACTERS])
+                saving.gather(draft, item, why, mark=outputs.FAILURE)
         draft[whole] = changed(
             draft[whole], output_bytes=draft[whole].output_bytes + sum(e.output_bytes for e in within)
         )

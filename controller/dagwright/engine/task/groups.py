@@ -8,6 +8,7 @@ from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.verdict import first_causes, has_skipped_its_work, tell_failures
 from dagwright.engine.schedule.dates import SECOND
 from dagwright.engine.status.reasons import Reason
+from dagwright.engine.status.waiting import waiting_for
 from dagwright.engine.task import for_each, leftovers, saving, teardown
 from dagwright.engine.task.attempts import changed, clipped
 from dagwright.engine.task.instance import Instance
@@ -60,7 +61,12 @@ def _tell_progress(draft: Draft, instance: Instance) -> None:
         )
         parts.append(f"{name}: {draft[inner].message}")
         reason, awaited = draft[inner].reason, Awaited(task=str(inner))
-    draft.note(instance, reason=reason, message=clipped("; ".join(parts)) or None, waits_for=awaited)
+    # A container waits only while nothing within it is at work.
+    activity = +draft.table.activity[instance.path]
+    waits = waiting_for(
+        draft[instance].waits, None if None in activity else min(map(str, activity), default=None), draft.now
+    )
+    draft.note(instance, reason=reason, message=clipped("; ".join(parts)) or None, waits_for=awaited, waits=waits)
 
 
 def _ending_of_group(draft: Draft, instance: Instance) -> tuple[Phase, Reason | None, str | None]:

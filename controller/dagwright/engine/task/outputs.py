@@ -18,6 +18,8 @@ from dagwright.runner.protocol import TaskError
 OUTPUT_KEY = "output.json"
 # Among gathered outputs, this follows the position of one that has parts in the store.
 WITH_PARTS = "+"
+# And this follows the position of a failed item whose message is kept there.
+FAILURE = "!"
 # `saving.py` gives ConfigMaps such names. The search begins with the fixed part, which is much quicker.
 _NAME_END, _NAME_START = re.compile(r"-output-[0-9a-f]{14}"), re.compile(r'"([-a-z0-9]{1,20})$')
 RANGES = {Phase.SUCCEEDED: "succeeded", Phase.SKIPPED: "skipped", Phase.FAILED: "failed"}
@@ -175,8 +177,9 @@ def entries_along(path: Path, entries: Entries, stored: Stored) -> Entries:
             continue
         phase = phase_of_item(fan, step)
         has_kept = phase is Phase.SUCCEEDED or (fan.of_groups and (phase or ranges.holds(fan.resumable, step)))
+        why = gathered(fan, stored, f"why {at} failed").get(f"{step}{FAILURE}") if phase is Phase.FAILED else None
         kept = gathered(fan, stored, f"what was kept of {at}").get(str(step)) if has_kept else None
-        entry = TaskStatus(phase=phase or (Phase.CANCELLED if parent.phase in FINAL else Phase.WAITING))
+        entry = TaskStatus(phase=phase or (Phase.CANCELLED if parent.phase in FINAL else Phase.WAITING), message=why)
         if fan.of_groups and kept:
             found |= entries_in(at, kept)
             own: Json = {"members": [each for each in kept if "." not in each], "started_at": parent.started_at}

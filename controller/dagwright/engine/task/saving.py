@@ -79,11 +79,11 @@ def save(draft: Draft, value: Any, what: str) -> Saved:
     return Saved(stored=list(pieces), has_parts=has_parts)
 
 
-def gather(draft: Draft, item: Instance, text: str, *, has_parts: bool = False) -> None:
+def gather(draft: Draft, item: Instance, text: str, *, has_parts: bool = False, mark: str = "") -> None:
     """Adds what is kept of an item to its `forEach`. Many are stored at a time. Raises TaskError."""
     entry = draft[item.whole]
     assert entry.for_each
-    fan, position = entry.for_each, str(item.indexes[-1])
+    fan, position = entry.for_each, f"{item.indexes[-1]}{mark}"
     kept = fan.outputs | {position + outputs.WITH_PARTS * has_parts: text}
     kept.pop(position + outputs.WITH_PARTS * (not has_parts), None)
     effort.spend(len(kept) // 5)

@@ -12,6 +12,7 @@ def reopened(entry: TaskStatus) -> TaskStatus:
         cleared=entry.attempt > 0,
         attempt=entry.attempt,
         history=archived(entry).history,
+        waits=entry.waits,
         item_attempts=entry.item_attempts,
         members=entry.members,
         teardown=entry.teardown,

@@ -64,6 +64,8 @@ class BackfillReconciler:
                 raise Held(
                     Hold(Reason.RESTORED, f"{WHY_HELD}; delete it, and create another for the dates that are left")
                 )
+            if spec.cancel and not status.cancelled_at:
+                status = status.model_copy(update={"cancelled_at": now.replace(microsecond=0)})
             if spec.cancel and before.observed_generation != status.observed_generation:
                 status = await self._with_unrecorded_runs(backfill, status)
             status = engine.counted(status, {name: await self._phase((key[0], name)) for name in status.active})

@@ -1,25 +1,30 @@
 """Shows the output of any path of a run, and sends the parts of it that are in the store as downloads."""
 
 import contextlib
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
 from aiohttp import web
+from cachetools import TTLCache
 
-from dagwright.api.fields import compact_json
+from dagwright.api.fields import Json, compact_json
 from dagwright.engine.task.outputs import source_of
-from dagwright.engine.task.parts import parts_in, size_in_words, split
+from dagwright.engine.task.parts import Part, parts_in, size_in_words, split
 from dagwright.remote.attempts import Wanted, wanted_entry
 from dagwright.remote.entries import Found
-from dagwright.remote.outputs import fetcher, file_name, output_of
+from dagwright.remote.outputs import fetcher, file_name, output_of, read_part
 from dagwright.remote.session import Missing, Refusal
-from dagwright.runner.outputs import written
+from dagwright.runner.outputs import PATHS, written
+from dagwright.web.first_rows import first_rows
 from dagwright.web.pages import run
+from dagwright.web.viewer import Viewer
 from dagwright.web.visit import Visit
 
 routes = web.RouteTableDef()
 _MOST_CONFIG_MAPS = 20
 _PARTS_SHOWN = 300
+_TABLES: TTLCache[tuple[Viewer, str, Part], Json] = TTLCache(50, ttl=60)
 
 
 async def _value(visit: Visit, found: Found) -> Any:
@@ -28,14 +33,33 @@ async def _value(visit: Visit, found: Found) -> Any:
     return await output_of(visit.session, found)
 
 
-async def about_output(visit: Visit, found: Found) -> dict[str, Any]:
-    """Returns what the task's page shows under its tab for the output."""
+async def _table(visit: Visit, run_uid: str, part: Part) -> Json:
+    """Rows that were read for one viewer are not shown to another, who may have no right to the store."""
+    if (rows := _TABLES.get(key := (visit.viewer, run_uid, part))) is None:
+        try:
+            rows = _TABLES[key] = await first_rows(part.bytes, partial(read_part, visit.session, run_uid, part))
+        except Refusal as refusal:
+            return {"trouble": f"its first rows cannot be shown, as {refusal}"}
+    return rows
+
+
+async def about_output(visit: Visit, body: Json, found: Found) -> dict[str, Any]:
+    """Returns what the task's page shows under its tab for the output. `part` chooses among several tables."""
     value = await _value(visit, found)
     if not (parts := list(parts_in(value))):
         return {"output": None if value is None else compact_json(value)}
     rows = [(written(at), part, size_in_words(part.bytes)) for at, part in parts[:_PARTS_SHOWN]]
-    rest = split(value)["value"]
-    return {"output": rest and compact_json(rest), "stored_parts": rows, "more_parts": len(parts) - len(rows)}
+    tables = [place for place, (_, part, _) in enumerate(rows) if part.type not in ("json", "bytes", *PATHS)]
+    rest, chosen = split(value)["value"], visit.number("part")
+    shown = {"output": rest and compact_json(rest), "stored_parts": rows, "more_parts": len(parts) - len(rows)}
+    if tables:
+        chosen = chosen if chosen is not None and chosen in tables else tables[0]
+        shown |= {
+            "tables": tables,
+            "chosen": chosen,
+            "table": await _table(visit, body["metadata"]["uid"], rows[chosen][1]),
+        }
+    return shown
 
 
 @routes.get(run.PATH + "/task/output")

@@ -1,9 +1,9 @@
-"""Shows a Pipeline: its grid, graph, definition, durations, calendar and archived runs."""
+"""Shows a Pipeline: its grid, graph, definition, durations and archived runs."""
 
 import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
-from datetime import UTC, date, datetime
+from datetime import UTC
 from typing import Any
 
 from aiohttp import web
@@ -11,23 +11,25 @@ from aiohttp import web
 from dagwright import archive
 from dagwright.api.fields import Json
 from dagwright.api.packing import tasks_in
-from dagwright.api.positions import END, digits_of, position_of
+from dagwright.api.positions import END, position_of
 from dagwright.api.task import KINDS
 from dagwright.authoring.writing import to_yaml
-from dagwright.engine.definition.outline import Outline, is_paused
-from dagwright.engine.schedule.dates import parse_end, parse_start
-from dagwright.kube.client import PIPELINES, RUNS, STATES
+from dagwright.engine.definition.outline import is_paused
+from dagwright.kube.client import PIPELINES, RUNS
+from dagwright.remote import spans
 from dagwright.remote.archived import in_archive
 from dagwright.remote.edges import edges_in
-from dagwright.remote.history import EVERY_TASK, Choice, Listed, page_of, run_in
+from dagwright.remote.history import EVERY_TASK, Choice, Listed, page_of
 from dagwright.remote.pipelines import outline_in, past_of
 from dagwright.remote.runs import find_run
 from dagwright.remote.session import Missing, Refusal, of_pipeline
 from dagwright.remote.store import StoreAway
-from dagwright.remote.wording import seconds_of
-from dagwright.web import charts, formats, months
+from dagwright.web import charts, formats
+from dagwright.web.causes import cause_of
+from dagwright.web.folding import Folding
 from dagwright.web.graph import picture_of, with_groups_joined
-from dagwright.web.visit import Visit, go_to
+from dagwright.web.months import still_passed_over
+from dagwright.web.visit import Visit
 
 routes = web.RouteTableDef()
 PATH = "/ns/{namespace}/pipelines/{name}"
@@ -37,7 +39,7 @@ _ARCHIVED_RUNS = 100
 _KIND_FIELDS = {kind.replace("_", "") for kind in KINDS}
 
 
-async def _about(visit: Visit) -> dict[str, Any]:
+async def about_pipeline(visit: Visit) -> dict[str, Any]:
     """Returns what every tab shows. A Pipeline that is not valid has no outline."""
     pipeline = await visit.one(PIPELINES) or await visit.session.existing(PIPELINES, visit.name)
     about = {"pipeline": pipeline, "status": pipeline["status"], "paused": is_paused(pipeline)}
@@ -45,13 +47,16 @@ async def _about(visit: Visit) -> dict[str, Any]:
         outline = await outline_in(visit.session, visit.name)
     except Refusal as refusal:
         return about | {"outline": None, "trouble": str(refusal), "spec": pipeline["spec"]}
+    if (count := pipeline["status"].get("passedOver")) and outline.timetable:
+        past = await past_of(visit.session, visit.name)
+        about["passed_over"] = await asyncio.to_thread(still_passed_over, outline.timetable, past, count)
     return about | {"outline": outline, "zone": outline.zone, "spec": outline.spec}
 
 
 async def _about_history(visit: Visit) -> dict[str, Any]:
     """Does the same for the tabs that show runs, which outlive their Pipeline."""
     try:
-        return await _about(visit)
+        return await about_pipeline(visit)
     except Missing as missing:
         live = await visit.listed(RUNS, labelSelector=of_pipeline(visit.name))
         page = await page_of(visit.session, Choice(visit.name), 1, live)
@@ -92,9 +97,11 @@ async def grid(request: web.Request) -> web.Response:
     tasks = dict.fromkeys(about["outline"].tasks if about["outline"] else ())
     for *_, of_run in reversed(columns):
         tasks |= dict.fromkeys(of_run)
-    shown, paging = visit.paged(list(tasks), _GRID_TASKS)
-    longest = max((seconds_of(status) or 0 for status in statuses), default=0)
-    return await visit.page("grid", columns=columns, tasks=shown, paging=paging, longest=longest, **about, **links)
+    folding = Folding.of(visit, tasks)
+    shown, paging = visit.paged(folding.in_order(tasks), _GRID_TASKS)
+    longest = max((spans.seconds_of_run(status) or 0 for status in statuses), default=0)
+    values: Json = {"columns": columns, "tasks": shown, "paging": paging, "longest": longest, "folding": folding}
+    return await visit.page("grid", **values, **about, **links)
 
 
 def _members(task: Json) -> list[Json]:
@@ -113,19 +120,20 @@ def _kind_of(task: Json) -> str:
 
 @routes.get(PATH + "/graph")
 async def graph(request: web.Request) -> web.Response:
-    about = await _about(visit := Visit(request))
+    about = await about_pipeline(visit := Visit(request))
     tasks = dict(_with_members(about["spec"].get("tasks", []) if about["outline"] else []))
     kinds = {name: _kind_of(task) for name, task in tasks.items()}
     edges = await asyncio.to_thread(edges_in, about["spec"]) if tasks else {}
     members = {name: {"members": [each["name"] for each in _members(task)]} for name, task in tasks.items()}
     parents = {name: [each for each in edges.get(name, ()) if each in tasks] for name in tasks}
-    picture = await asyncio.to_thread(picture_of, with_groups_joined(parents, members))
-    return await visit.page("pipeline_graph", picture=picture, kinds=kinds, **about)
+    folding = Folding.of(visit, tasks)
+    picture = await asyncio.to_thread(picture_of, with_groups_joined(folding.edges(parents), members))
+    return await visit.page("pipeline_graph", picture=picture, kinds=kinds, folding=folding, **about)
 
 
 @routes.get(PATH + "/definition")
 async def definition(request: web.Request) -> web.Response:
-    about = await _about(visit := Visit(request))
+    about = await about_pipeline(visit := Visit(request))
     files = dict(about["spec"].get("files") or {})
     for name in about["outline"].files_from if about["outline"] else ():
         files = await visit.session.config_map(name) | files
@@ -133,24 +141,29 @@ async def definition(request: web.Request) -> web.Response:
     return await visit.page("definition", text=await asyncio.to_thread(to_yaml, written), files=files, **about)
 
 
+def _seconds_by_kind(run: Json, task: str) -> dict[str, float]:
+    if not task:
+        return spans.run_seconds_by_kind(run["status"])
+    entry = tasks_in(run["status"]).get(task, {})
+    if "seconds" not in entry:
+        return spans.seconds_by_kind(entry)
+    # This is the summary of a stored run.
+    return dict(entry.get("byKind", {} if entry["seconds"] is None else {spans.WORK: entry["seconds"]}))
+
+
 @routes.get(PATH + "/durations")
 async def durations(request: web.Request) -> web.Response:
     visit = Visit(request)
     task, bars = visit.query.get("task", ""), []
-
-    def entry_in(run: Json) -> Json:
-        entry: Json = tasks_in(run["status"]).get(task, {}) if task else run["status"]
-        return entry
-
-    history = _history(visit, 2 * _GRID_RUNS, task, lambda run: seconds_of(entry_in(run)) is not None)
+    history = _history(visit, 2 * _GRID_RUNS, task, lambda run: bool(_seconds_by_kind(run, task)))
     about, (runs, links) = await asyncio.gather(_about_history(visit), history)
     for each in runs:
-        entry = entry_in(each.run)
-        if (seconds := entry.get("seconds", seconds_of(entry))) is not None:
-            day = formats.date(each.run["status"].get("logicalDate"), about.get("zone", UTC))
-            bars.append((day, entry["phase"], seconds, formats.url(visit.namespace, "runs", each.handle)))
+        if by_kind := _seconds_by_kind(each.run, task):
+            status, link = each.run["status"], formats.url(visit.namespace, "runs", each.handle, "gantt")
+            day = formats.date(status.get("logicalDate"), about.get("zone", UTC)) or each.run["metadata"]["name"]
+            bars.append(charts.Duration(day, (tasks_in(status)[task] if task else status)["phase"], link, by_kind))
     chart = await asyncio.to_thread(charts.durations, bars) if bars else None
-    shown: Json = {"chart": chart, "bars": bars, "task": task, "seconds": charts.in_words}
+    shown: Json = {"chart": chart, "bars": bars, "task": task, "kinds": {k: cause_of(k) for k in charts.kinds_in(bars)}}
     return await visit.page("durations", tasks=await _task_names(visit, about, runs), **shown, **about, **links)
 
 
@@ -162,48 +175,9 @@ async def _task_names(visit: Visit, about: Json, runs: list[Listed]) -> list[str
     return []
 
 
-def _month(visit: Visit, otherwise: date) -> date:
-    try:
-        month = date.fromisoformat(visit.query["month"] + "-01") if "month" in visit.query else otherwise.replace(day=1)
-    except ValueError:
-        raise Refusal("month must be written like 2025-01") from None
-    return min(max(month, date(1971, 1, 1)), date(2999, 1, 1))
-
-
-@routes.get(PATH + "/day")
-async def runs_of_day(request: web.Request) -> web.Response:
-    """Leads to a day's run, to a list if it has several, and to a backfill if none is left."""
-    visit = Visit(request)
-    zone, day = (await outline_in(visit.session, visit.name)).zone, visit.query.get("day", "")
-    first, last = parse_start(day, ("day",), zone), parse_end(day, ("day",), zone)
-    live = [run_in(row, row) for row in await visit.table(RUNS, labelSelector=of_pipeline(visit.name))]
-    page = await page_of(visit.session, Choice(visit.name, (), digits_of(first), digits_of(last) + END), 1, live)
-    if page.edge or page.trouble:
-        return go_to(formats.url(visit.namespace, "runs", pipeline=visit.name, q=day))
-    if page.runs:
-        return go_to(formats.url(visit.namespace, "runs", page.runs[0].handle))
-    return go_to(formats.url(visit.namespace, "pipelines", visit.name, "backfill", **{"from": day, "to": day}))
-
-
-@routes.get(PATH + "/calendar")
-async def calendar(request: web.Request) -> web.Response:
-    about, now = await _about(visit := Visit(request)), datetime.now(UTC)
-    outline: Outline | None = about["outline"]
-    if outline is None or (timetable := outline.timetable) is None:
-        return await visit.page("calendar", sheet=None, **about)
-    await asyncio.gather(visit.one(STATES), visit.table(RUNS, labelSelector=of_pipeline(visit.name)))
-    past, created = await past_of(visit.session, visit.name), about["pipeline"]["metadata"]["creationTimestamp"]
-    since = timetable.start or min(datetime.fromisoformat(created), *(s.start for s in past.state.outcomes[:1]), now)
-    latest = min(timetable.latest_due(now).start, timetable.end or now)
-    month, count = _month(visit, latest.astimezone(timetable.zone).date()), months.months_at_once(timetable, now)
-    sheet = await asyncio.to_thread(months.sheet_of, timetable, past, since, month, count, now)
-    earlier, later = (visit.with_query(month=f"{months.shifted(month, by):%Y-%m}") for by in (-count, count))
-    return await visit.page("calendar", sheet=sheet, earlier=earlier, later=later, **about)
-
-
 @routes.get(PATH + "/archive")
 async def archived(request: web.Request) -> web.Response:
-    about = await _about(visit := Visit(request))
+    about = await about_pipeline(visit := Visit(request))
     if not archive.is_configured():
         raise Missing("no archive is set up for this dashboard")
     # Only for those whom the cluster lets list runs.

@@ -1,4 +1,4 @@
-"""Shows a run: why it stands where it does, its graph, and its Gantt chart."""
+"""Shows a run: why it stands where it does, its graph, its Gantt chart, and who has done what to it."""
 
 import asyncio
 import json
@@ -18,10 +18,11 @@ from dagwright.remote.archived import in_archive
 from dagwright.remote.edges import edges_in
 from dagwright.remote.runs import FoundRun, find_run
 from dagwright.remote.session import Refusal
+from dagwright.remote.timeline import timeline_of
 from dagwright.remote.why import Inquiry
 from dagwright.remote.wording import is_held
-from dagwright.web import charts
-from dagwright.web.formats import url
+from dagwright.web.folding import Folding
+from dagwright.web.gantt import gantt_of
 from dagwright.web.graph import picture_of, with_groups_joined
 from dagwright.web.visit import Visit
 
@@ -82,7 +83,10 @@ async def _with_why(visit: Visit) -> dict[str, Any]:
         all_routine and about["status"].get("reason") in ("Succeeded", "Running")
     )
     findings = [] if untroubled else [each async for each in Inquiry(visit.session).of_found(about["found_run"])]
-    return about | {"findings": [(type(each).__name__, each) for each in findings[1:]]}
+    return about | {
+        "findings": [(type(each).__name__, each) for each in findings[1:]],
+        "acts": timeline_of(about["run"]),
+    }
 
 
 def _edge_look(tasks: Json, parent: str, child: str) -> str:
@@ -94,22 +98,30 @@ def _edge_look(tasks: Json, parent: str, child: str) -> str:
 @routes.get(PATH)
 async def graph(request: web.Request) -> web.Response:
     about = await _with_why(visit := Visit(request))
-    picture, tasks = (
-        await asyncio.to_thread(picture_of, with_groups_joined(about["edges"], about["tasks"])),
-        about["tasks"],
-    )
+    tasks, status, folding = about["tasks"], about["status"], Folding.of(visit, about["tasks"])
+    picture = await asyncio.to_thread(picture_of, with_groups_joined(folding.edges(about["edges"]), tasks))
     looks = [_edge_look(tasks, edge.parent, edge.child) for edge in picture.edges] if picture else []
-    rows, paging = visit.paged([*about["status"].get("preparations", {}).items(), *tasks.items()], _ROWS)
-    callbacks = [(Path("callbacks", key), entry) for key, entry in about["status"].get("callbacks", {}).items()]
-    return await visit.page("run", picture=picture, looks=looks, rows=rows, paging=paging, callbacks=callbacks, **about)
+    listed = [*status.get("preparations", {}).items(), *((name, tasks[name]) for name in folding.in_order(tasks))]
+    rows, paging = visit.paged(listed, _ROWS)
+    callbacks = [(Path("callbacks", key), entry) for key, entry in status.get("callbacks", {}).items()]
+    shown: Json = {"picture": picture, "looks": looks, "folding": folding, "callbacks": callbacks}
+    return await visit.page("run", rows=rows, paging=paging, **shown, **about)
 
 
 @routes.get(PATH + "/gantt")
 async def gantt(request: web.Request) -> web.Response:
     about = await _with_why(visit := Visit(request))
-    rows, paging = visit.paged(
-        charts.gantt_rows(about["status"], about["tasks"], about["edges"], datetime.now(UTC)), _ROWS
+    tasks, parents = (
+        about["status"].get("preparations", {}) | about["tasks"],
+        with_groups_joined(about["edges"], about["tasks"]),
     )
-    links = {row.task: url(visit.namespace, "runs", visit.name, "task", task=row.task) for row in rows}
-    chart = await asyncio.to_thread(charts.gantt, rows, links) if rows else None
-    return await visit.page("gantt", chart=chart, rows=rows, paging=paging, seconds=charts.in_words, **about)
+    chart = await asyncio.to_thread(gantt_of, about["status"], tasks, parents, datetime.now(UTC))
+    rows, paging = visit.paged(chart.rows if chart else [], _ROWS)
+    causes = sorted({bar.cause for row in rows for bar in row.bars}, key=lambda each: (each.look != "work", each))
+    return await visit.page("gantt", chart=chart, rows=rows, paging=paging, causes=causes, **about)
+
+
+@routes.get(PATH + "/timeline")
+async def timeline(request: web.Request) -> web.Response:
+    about = await _with_why(visit := Visit(request))
+    return await visit.page("timeline", **about)

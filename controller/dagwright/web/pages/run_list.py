@@ -16,7 +16,7 @@ from dagwright.engine.schedule.dates import parse_end, parse_start
 from dagwright.kube.client import RUNS
 from dagwright.remote.history import Choice, cells_of, page_of, run_in
 from dagwright.remote.session import of_pipeline
-from dagwright.web.pages.lists import PAGE, Zones, listing, matches, newest_first, with_zones
+from dagwright.web.pages.lists import PAGE, Zones, listing, matches, newest_first, with_zones, words_searched
 from dagwright.web.visit import Visit
 
 routes = web.RouteTableDef()
@@ -35,7 +35,7 @@ class _Stored(NamedTuple):
 
 def _choice(visit: Visit, pipeline: str | None, zones: Zones) -> tuple[Choice, bool]:
     """Narrows the search as far as the store can. The flag tells whether words are left to look for."""
-    state, words = visit.query.get("state"), visit.query.get("q", "").split()
+    state, words = visit.query.get("state"), words_searched(visit)
     choice, has_words = Choice(pipeline, [state] if state else (), before=visit.query.get("before", END)), False
     # A Pipeline that is gone has its dates shown in UTC.
     possible = {zones.get((visit.session.namespace, pipeline), UTC)} if pipeline else {UTC, *zones.values()}
@@ -59,7 +59,7 @@ async def _stored(visit: Visit, pipeline: str | None, live: list[Json], zones: Z
         cells_of(run) | run["metadata"] | {"namespace": visit.namespace, "position": position_of(run)}
         for run, _ in reversed(page.runs)
     )
-    found = [row for row in map(zones.added_to, rows) if matches(visit, row)]
+    found = [row for row in map(zones.added_to, rows) if matches(words_searched(visit), row)]
     edge = found[PAGE - 1]["position"] if found[PAGE:] else page.edge
     searched = _SEARCHED if has_words and page.edge and not found[PAGE:] else None
     return _Stored(found[:PAGE], edge and visit.with_query(before=edge, page=None), page.trouble, searched)
@@ -67,7 +67,7 @@ async def _stored(visit: Visit, pipeline: str | None, live: list[Json], zones: Z
 
 def _pipeline_in(visit: Visit) -> str | None:
     """Returns the one pipeline that is asked for, in its own field or by its label."""
-    labels = (word.partition("=") for word in visit.query.get("q", "").split())
+    labels = (word.partition("=") for word in words_searched(visit))
     return visit.query.get("pipeline", "").strip() or next((v for k, _, v in labels if k == names.PIPELINE), None)
 
 
@@ -75,7 +75,8 @@ def _pipeline_in(visit: Visit) -> str | None:
 async def runs(visit: Visit) -> web.Response:
     phase, pipeline, stored = visit.query.get("state"), _pipeline_in(visit), None
     live, zones = await with_zones(visit, RUNS, labelSelector=of_pipeline(pipeline) if pipeline else "")
-    rows = [row for row in live if matches(visit, row) and phase in (None, "", row["Phase"])]
+    words = words_searched(visit)
+    rows = [row for row in live if matches(words, row) and phase in (None, "", row["Phase"] or "Queued")]
     shown, paging = visit.paged([] if "before" in visit.query else newest_first(rows), PAGE)
     if visit.namespace and not paging.later:
         stored = await _stored(visit, pipeline, live, zones)

@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-from dataclasses import replace
 from typing import Any
 
 from aiohttp import web
 
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid
-from dagwright.api.run import PipelineRunStatus, TaskStatus
+from dagwright.api.run import FINAL, PipelineRunStatus, TaskStatus
 from dagwright.api.task import Task
 from dagwright.authoring.writing import to_yaml
 from dagwright.engine.definition.revision import read_revision
@@ -20,44 +19,71 @@ from dagwright.engine.task.instance import instance_at
 from dagwright.engine.task.outputs import Stored
 from dagwright.engine.task.path import Path
 from dagwright.engine.templating.rendering import RunIdentity
-from dagwright.kube.client import EVENTS, ApiError
-from dagwright.kube.patience import Patience
-from dagwright.remote.attempts import Wanted, pod_name, wanted_entry
-from dagwright.remote.entries import Found, item_phases, with_stored
-from dagwright.remote.logs import open_log
+from dagwright.kube.client import EVENTS, RUNS, ApiError
+from dagwright.remote.attempts import Wanted, pod_name, pods_of_item, wanted_entry
+from dagwright.remote.entries import Found, with_stored
+from dagwright.remote.runs import stored_run
 from dagwright.remote.session import Refusal, advice
+from dagwright.remote.spans import attempts_of, second_at
+from dagwright.remote.store import BRIEFLY, StoreAway
 from dagwright.runner.protocol import TaskError
-from dagwright.web import log_views
+from dagwright.web.formats import sentence
 from dagwright.web.pages import run
+from dagwright.web.pages.items import about_items, value_of_item
+from dagwright.web.pages.logs import about_log, wanted_in
 from dagwright.web.pages.output import about_output
 from dagwright.web.visit import Visit
 
 routes = web.RouteTableDef()
-PATH = run.PATH + "/task"
-_ITEMS = 300
 _TABS = ("log", "output", "rendered", "events")
 
 
-def _wanted(visit: Visit) -> Wanted:
-    attempt, index, firing = map(visit.number, ("attempt", "index", "firing"))
-    return Wanted(visit.name, visit.query.get("task", ""), attempt, index, visit.query.get("callback"), firing)
+async def _attempts(visit: Visit, about: Json, found: Found) -> dict[int, Json]:
+    """An item forgets its attempts when it ends, so those are found by their pods and logs."""
+    attempts, entry = attempts_of(found.entry.to_json()), found.entry
+    if found.path.indexes and not (entry.for_each or entry.members) and len(attempts) < max(entry.attempt, 1):
+        with contextlib.suppress(StoreAway):
+            pods = await pods_of_item(visit.session, about["run"], found.path)
+            known: dict[int, Json] = {number: {"pod": pod} for number, pod in pods.items()}
+            if pods and not attempts and entry.phase in FINAL:
+                known[max(pods)] |= {"phase": entry.phase, "message": entry.message}
+            attempts = dict(sorted((known | attempts).items()))
+    return attempts
 
 
-async def _rendered(visit: Visit, about: Json, found: Found, attempt: int) -> str:
+def _check_definition(about: Json, attempt: Json) -> None:
+    began = second_at(attempt, "openedAt") or second_at(attempt, "startedAt")
+    moves = (second_at(act, "at") or 0 for act in about["status"].get("timeline", ()) if act.get("latest"))
+    if began and any(began < int(moment) for moment in moves):
+        raise Refusal("this attempt ran under an earlier definition, which a clear has since replaced")
+
+
+async def _rendered(visit: Visit, about: Json, found: Found, number: int, attempt: Json) -> str:
+    """Renders the task again, and refuses if what the attempt was made from is no longer there."""
     if not about["pinned"]:
         raise Refusal("the pinned definition is gone, or not for you to read")
+    _check_definition(about, attempt)
     revision = await asyncio.to_thread(read_revision, about["pinned"])
     if (instance := instance_at(revision.definition, found.path)) is None:
         raise Refusal("the pinned definition no longer has it")
     identity = RunIdentity.of(about["run"], str(visit.request.url.with_path(visit.request.path.removesuffix("/task"))))
-    status, entry = PipelineRunStatus.model_validate(about["status"]), changed(found.entry, attempt=attempt)
+    status = PipelineRunStatus.model_validate(about["status"])
+    entry = changed(found.entry, attempt=number, pod=attempt.get("pod", found.entry.pod))
 
     def entries(path: Path) -> TaskStatus | None:
         return entry if path == found.path else found.get(path)
 
     def render(stored: Stored) -> Task:
-        view = RunView(identity, revision, status, stored, entries=entries)
-        return instance.task if instance.is_for_each else view.rendered(instance)
+        view, read = RunView(identity, revision, status, stored, entries=entries), attempt.get("inputs", {})
+        if instance.is_for_each:
+            return instance.task
+        for name, node in instance.node.reads.items() if attempt and not instance.is_callback else ():
+            version, source = view.input_version(instance, node), found.get(instance.near(node).path)
+            if name in read and read[name] != version:
+                raise Refusal(f"this attempt read an output of {name} that a clear has since replaced")
+            if name not in read and source and any(each.phase == "Succeeded" for each in source.history):
+                raise Refusal(f"{name} has given several outputs, and which this item read is not on record")
+        return view.rendered(instance)
 
     return to_yaml((await with_stored(visit.session, render)).model_dump(by_alias=True, exclude_defaults=True))
 
@@ -68,83 +94,52 @@ async def _events(visit: Visit, about: Json, wanted: Wanted) -> list[Json]:
     return sorted([event async for event in listed], key=lambda event: int(event["metadata"]["resourceVersion"]))
 
 
-async def _log(visit: Visit, about: Json, wanted: Wanted, entry: Json) -> dict[str, Any]:
-    if needle := visit.query.get("q"):
-        log = await open_log(visit.session, about["run"], wanted)
-        return {"notes": log.notes, "found": await log_views.search(log, needle)}
-    if line := visit.number("line"):
-        log = await open_log(visit.session, about["run"], wanted)
-        return {"notes": log.notes, "around": await log_views.around(log, line)}
-    if entry.get("phase") == "Running" and wanted.attempt in (None, entry.get("attempt")):
-        return {"streaming": entry["pod"]}
-    log = await open_log(visit.session, about["run"], wanted, tail=log_views.LINES)
-    return {"notes": log.notes, "tail": await log_views.tail(log)}
-
-
-async def _tab(visit: Visit, tab: str, about: Json, wanted: Wanted, found: Found) -> dict[str, Any]:
-    entry = found.entry
+async def _tab(visit: Visit, tab: str, about: Json, found: Found, attempts: dict[int, Json]) -> dict[str, Any]:
+    entry, wanted = found.entry, wanted_in(visit)
+    latest = max([entry.attempt, *attempts])
     try:
+        if tab == "output" and wanted.attempt not in (None, latest):
+            raise Refusal(f"only the output of the latest attempt is kept, which is attempt {latest}")
         if tab == "output":
-            return await about_output(visit, found)
+            return await about_output(visit, about["run"], found)
         if tab == "rendered":
-            return {"rendered": await _rendered(visit, about, found, wanted.attempt or entry.attempt or 1)}
+            number = wanted.attempt or (latest + 1 if entry.cleared else latest) or 1
+            return {"rendered": await _rendered(visit, about, found, number, attempts.get(number, {}))}
         if entry.for_each or entry.members:
             return {"absent": "Choose an item." if entry.for_each else "Choose a task."}
         has_had_a_pod = entry.pod or any(each.pod for each in entry.history)
         if not (found.path.indexes or has_had_a_pod or entry.reason == Reason.PREPARATION_FAILED):
-            return {"absent": "It has had no pod."}
+            return {"absent": "It has had no pod." if entry.phase in FINAL else "It has had no pod yet."}
         if tab == "events":
             return {"events": await _events(visit, about, wanted)}
-        return await _log(visit, about, wanted, entry.to_json())
+        return await about_log(visit, about["run"], wanted, entry)
     except (Invalid, Refusal, TaskError, ApiError) as error:
-        told = advice(error) if isinstance(error, ApiError) else str(error)
-        return {"absent": f"{told[:1].upper()}{told[1:]}."}
+        if isinstance(error, ApiError) and error.code == 401:
+            raise
+        return {"absent": sentence(advice(error) if isinstance(error, ApiError) else str(error))}
 
 
-@routes.get(PATH)
+async def _has_child(visit: Visit, entry: TaskStatus) -> bool:
+    """An entry has its child's name before that run exists, and also if it could never be made."""
+    with contextlib.suppress(StoreAway):
+        if name := entry.child:
+            return bool(
+                await visit.client.get(RUNS, visit.namespace, name) or await stored_run(visit.session, name, BRIEFLY)
+            )
+    return False
+
+
+@routes.get(run.PATH + "/task")
 async def task(request: web.Request) -> web.Response:
     visit = Visit(request)
-    about, wanted = await run.about_run(visit), _wanted(visit)
+    about, wanted = await run.about_run(visit), wanted_in(visit)
+    if not (about["tasks"] or about["status"].get("finishedAt") or wanted.callback):
+        return await visit.page("unstarted_task", path=wanted.task, **about)
     tab = visit.query["tab"] if visit.query.get("tab") in _TABS else "log"
     found = await wanted_entry(visit.session, about["run"], wanted)
-    whole = (
-        found if wanted.index is None else await wanted_entry(visit.session, about["run"], replace(wanted, index=None))
-    )
-    entry, phases = found.entry.to_json(), item_phases(whole)
-    chosen = [(position, phase) for position, phase in enumerate(phases) if visit.query.get("only", phase) == phase]
-    items, paging = visit.paged(chosen, _ITEMS)
-    # An attempt that waits for its retry is already in the history.
-    attempts = {each["attempt"]: each for each in (entry, *entry.get("history", ())) if each.get("attempt")}
-    shown: Json = {"wanted": wanted, "path": str(found.path), "entry": entry, "tab": tab, "tabs": _TABS, "items": items}
-    shown |= {"paging": paging, "item_phases": sorted(set(phases)), "attempts": dict(sorted(attempts.items()))}
-    shown |= {"item_count": len(phases), "members": [(str(path), each.to_json()) for path, each in found.members()]}
-    return await visit.page("task", **about, **shown, **await _tab(visit, tab, about, wanted, found))
-
-
-@routes.get(PATH + "/log")
-async def whole_log(request: web.Request) -> web.StreamResponse:
-    """Sends all of the log as a file, or with `follow` its end as it grows."""
-    visit, follow = Visit(request), "follow" in request.query
-    about = await run.about_run(visit)
-    session = visit.session
-    if follow:
-        # The page says itself when the cluster is away.
-        session = replace(session, client=session.client.with_patience(Patience(tell=lambda _: None)))
-    log = await open_log(session, about["run"], _wanted(visit), tail=log_views.LINES * follow or None, follow=follow)
-    disposition = "inline" if follow else 'attachment; filename="task.log"'
-    headers = {
-        "Content-Type": "text/plain; charset=utf-8",
-        "Content-Disposition": disposition,
-        "X-Accel-Buffering": "no",
-    }
-    response = web.StreamResponse(headers=headers)
-    await response.prepare(request)
-    with contextlib.suppress(ConnectionError):
-        try:
-            async for piece in (text.encode() async for text in log_views.paced(log)) if follow else log.pieces:
-                await response.write(piece)
-            for note in log.notes:
-                await response.write(f"\n[{note}]\n".encode())
-        except (ApiError, Refusal) as error:
-            await response.write(f"\n[{error}]\n".encode())
-    return response
+    attempts = await _attempts(visit, about, found)
+    shown: Json = {"wanted": wanted, "path": str(found.path), "entry": found.entry.to_json(), "tab": tab, "tabs": _TABS}
+    shown |= {"attempts": attempts, "members": [(str(path), each.to_json()) for path, each in found.members()]}
+    shown |= {"item": await value_of_item(visit.session, found), "has_child": await _has_child(visit, found.entry)}
+    shown |= {"whole": found.path.indexes and str(found.path).rpartition("[")[0]} | await about_items(visit, found)
+    return await visit.page("task", **about, **shown, **await _tab(visit, tab, about, found, attempts))

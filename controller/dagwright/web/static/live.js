@@ -1,118 +1,138 @@
-// Every page works without this. It keeps a page current, streams a log, and moves through the grid by arrow keys.
-const main = document.querySelector("main");
+// Every page works without scripts. This one keeps a page current and streams its log, over one WebSocket.
 const LOG_CHARACTERS = 300000;
+// The dashboard sends something at least every seven seconds.
+const SILENCE = 15000;
+const page = document.getElementById("page");
+const banner = document.getElementById("offline");
 const sleep = (milliseconds) => new Promise((done) => setTimeout(done, milliseconds));
 const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 40;
 
-// Changes only what differs, so that focus, selection and scrolling stay.
-function update(old, fresh) {
-  if (old.isEqualNode(fresh)) return;
-  if (old.nodeName !== fresh.nodeName || old.nodeType !== Node.ELEMENT_NODE) return old.replaceWith(fresh);
-  if (old.hasAttribute("data-keep")) return old.dataset.keep === fresh.dataset.keep || old.replaceWith(fresh);
-  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
-  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  const [before, after] = [[...old.childNodes], [...fresh.childNodes]];
-  before.forEach((child, place) => (after[place] ? update(child, after[place]) : child.remove()));
-  old.append(...after.slice(before.length));
+// Returns false if a proxy in front of the dashboard has ended the login.
+export async function isLoggedIn() {
+  if (!("proxied" in page.dataset)) return true;
+  const reply = await fetch("/session", { redirect: "manual" }).catch(() => null);
+  return !reply || !(reply.type === "opaqueredirect" || [401, 403].includes(reply.status));
 }
 
-async function stream(box) {
-  try {
-    const response = await fetch(box.dataset.stream);
-    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-    for (let held = 0, piece; response.ok && box.isConnected && !(piece = await reader.read()).done; ) {
-      const following = isAtEnd(box);
-      const block = Object.assign(document.createElement("div"), { textContent: piece.value });
-      box.append(block);
-      for (held += piece.value.length; held > LOG_CHARACTERS && box.firstChild !== block; box.firstChild.remove()) {
-        held -= box.firstChild.textContent.length;
-      }
-      if (following) box.scrollTop = box.scrollHeight;
+function tell(trouble) {
+  banner.hidden = !trouble;
+  const text = trouble ? `This page may be out of date. ${trouble}` : "";
+  if (banner.textContent !== text) banner.textContent = text;
+}
+
+// On a narrow screen each row of a table wraps, so each cell needs its column's heading.
+function labelCells(root) {
+  for (const table of root.querySelectorAll(".scroll > table:not([class])")) {
+    const headings = [...table.tHead.rows[0].cells].map((cell) => cell.textContent);
+    for (const cell of table.querySelectorAll("td")) {
+      if (cell.textContent.trim() && headings[cell.cellIndex] !== "Actions") cell.dataset.label = headings[cell.cellIndex];
     }
-    reader.cancel();
-  } catch {
-    box.append("\n[the log broke off; reload the page]");
   }
 }
 
 const seen = new WeakSet();
-function attend() {
-  for (const box of main.querySelectorAll(".latest-last, [data-stream]")) {
+function scrollToLatest() {
+  for (const box of page.querySelectorAll(".latest-last")) {
     if (seen.has(box)) continue;
     seen.add(box);
-    if (box.dataset.stream) stream(box);
-    else if (box.matches("pre")) box.scrollTop = box.scrollHeight;
+    if (box.matches("pre")) box.scrollTop = box.scrollHeight;
     else box.scrollLeft = box.scrollWidth;
   }
 }
 
-// A browser gives a site six connections, so a tab that is not shown lets go of its own.
-let shown = new AbortController();
-document.addEventListener("visibilitychange", () => {
-  shown.abort();
-  shown = new AbortController();
-});
-
-async function keepCurrent() {
-  const offline = document.getElementById("offline");
-  // An error page ends the updates. An API server that is starting refuses everyone for a moment, so that is doubted.
-  let refusals = 0;
-  while (main.dataset.watches) {
-    while (document.hidden) await sleep(200);
-    try {
-      await fetch("/wait?" + new URLSearchParams({ for: main.dataset.watches }), { signal: shown.signal });
-      const began = performance.now();
-      const response = await fetch(location.href);
-      refusals = [401, 403].includes(response.status) ? refusals + 1 : 0;
-      if (response.status >= 500 || response.status === 429 || (refusals && refusals < 3)) throw new Error(response.statusText);
-      const page = new DOMParser().parseFromString(await response.text(), "text/html");
-      update(main, page.querySelector("main"));
-      document.title = page.title;
-      offline.hidden = true;
-      attend();
-      await sleep(Math.max(200, (performance.now() - began) / 2));
-    } catch (error) {
-      if (error.name === "AbortError") continue;
-      offline.hidden = false;
-      await sleep(2000);
-    }
+// Elements are matched by their ids, so a row keeps its focus and its selection when others come and go.
+function show(html) {
+  const fresh = new DOMParser().parseFromString(html, "text/html");
+  const link = document.activeElement.closest("a[href]");
+  const target = link?.getAttribute("href");
+  labelCells(fresh);
+  Idiomorph.morph(page, fresh.getElementById("page"), {
+    callbacks: {
+      beforeNodeMorphed: (old, next) => !(old.hasAttribute?.("data-keep") || old.isEqualNode(next)),
+      beforeAttributeUpdated: (name) => name !== "open",
+    },
+  });
+  // A link with no id may have been reused for another, and the focus must stay with what it led to.
+  if (link && document.activeElement.getAttribute("href") !== target) {
+    document.activeElement.blur();
+    page.querySelector(`a[href="${CSS.escape(target)}"]`)?.focus({ preventScroll: true });
   }
+  document.title = fresh.title;
+  scrollToLatest();
 }
 
-document.addEventListener("change", ({ target }) => {
-  if (!target.matches("[data-submits]")) return;
-  sessionStorage.focus = target.name;
-  target.form.requestSubmit();
-});
-
-// What was previewed is no longer what the form says.
-main.addEventListener("input", () => document.getElementById("previewed")?.remove());
-
-main.addEventListener("keydown", (event) => {
-  const step = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] }[event.key];
-  const cell = event.target.closest(".grid td, .grid th");
-  if (cell && (step || ["Home", "End"].includes(event.key))) {
-    const rows = cell.closest("table").rows;
-    let [row, column, next] = [cell.parentNode.rowIndex, cell.cellIndex];
-    if (!step) column = event.key === "Home" ? 0 : rows[row].cells.length;
-    const [down, right] = step ?? [0, column ? -1 : 1];
-    do next = rows[(row += down)]?.cells[(column += right)];
-    while (next && !next.querySelector("a"));
-    next?.querySelector("a").focus();
-    // Focus alone would leave it under the names.
-    if (next) document.activeElement.scrollIntoView({ block: "nearest", inline: "nearest" });
-    event.preventDefault();
-  } else if (step && event.target.matches(".strip a")) {
-    event.target[step[1] < 0 ? "previousElementSibling" : "nextElementSibling"]?.focus();
+function write({ log, text, replaces }) {
+  const box = document.getElementById(log);
+  if (!box) return;
+  if (replaces) return box.replaceChildren();
+  const following = isAtEnd(box);
+  const block = Object.assign(document.createElement("div"), { textContent: text });
+  box.append(block);
+  for (let held = box.textContent.length; held > LOG_CHARACTERS && box.firstChild !== block; box.firstChild.remove()) {
+    held -= box.firstChild.textContent.length;
   }
+  if (following) box.scrollTop = box.scrollHeight;
+}
+
+// Nothing moves between the press of a pointer and its release.
+let shown = Promise.resolve();
+document.addEventListener("pointerdown", () => {
+  const released = new Promise((done) => document.addEventListener("click", () => setTimeout(done), { once: true }));
+  shown = shown.then(() => Promise.race([released, sleep(1500)]));
 });
+
+function take(message) {
+  if (message.reload) return location.reload();
+  tell(message.trouble);
+  if (message.page) show(message.page);
+  if (message.log) write(message);
+}
+
+// Resolves when the socket has ended, to whether it had worked. A tab that is not shown lets go of its own.
+function connect(watches) {
+  const socket = new WebSocket(location.href.replace(/^http/, "ws").split("#")[0]);
+  const ended = new AbortController();
+  let heardAt = Date.now();
+  let hasWorked = false;
+  socket.onopen = () => socket.send(watches);
+  socket.onmessage = ({ data }) => {
+    [heardAt, hasWorked] = [Date.now(), true];
+    shown = shown.then(() => take(JSON.parse(data))).catch(reportError);
+  };
+  socket.onclose = () => ended.abort();
+  document.addEventListener("visibilitychange", () => ended.abort(), { signal: ended.signal });
+  const watchdog = setInterval(async () => {
+    if (Date.now() - heardAt > SILENCE) hasWorked = false;
+    else if (await isLoggedIn()) return;
+    ended.abort();
+  }, 2000);
+  return new Promise((done) => {
+    ended.signal.onabort = () => {
+      clearInterval(watchdog);
+      socket.close();
+      done(hasWorked);
+    };
+  });
+}
+
+async function keepCurrent() {
+  // The page's own watches are good only for the first connection. After that, the dashboard sends a new page.
+  for (let watches = page.dataset.watches; "watches" in page.dataset; watches = "") {
+    while (document.hidden) await sleep(200);
+    const began = Date.now();
+    const hasWorked = await connect(watches);
+    await shown;
+    if (!(await isLoggedIn())) return location.reload();
+    if (!hasWorked && !document.hidden && !watches) tell("The dashboard does not answer, or a proxy refuses its WebSocket.");
+    await sleep(hasWorked || watches ? Math.max(0, began + 300 - Date.now()) : 2000);
+  }
+}
 
 const address = new URL(location.href);
 if (address.searchParams.has("token")) {
   address.searchParams.delete("token");
   history.replaceState(null, "", address);
 }
-main.querySelector(`[data-submits][name="${CSS.escape(sessionStorage.focus ?? "")}"]`)?.focus();
-delete sessionStorage.focus;
-attend();
+labelCells(page);
+scrollToLatest();
 keepCurrent();

@@ -1,12 +1,13 @@
 """Crowded pages in real Chromium, each from the request until it is painted, beside the emptiest page."""
 
 import asyncio
+import random
 import time
 
 from playwright.async_api import Page, async_playwright
 
 from dagwright.api.fields import Json
-from dagwright.kube.client import PIPELINES, RUNS, Client
+from dagwright.kube.client import DATASETS, PIPELINES, RUNS, Client
 from hack.bench.scale import dense
 from hack.bench.support import in_batches, manifest, namespace, spread, watching
 from hack.browser import LAUNCH, dashboard
@@ -44,6 +45,20 @@ async def _fill(client: Client, space: str) -> None:
     await in_batches(client.create(RUNS, space, manifest("PipelineRun", f"{p}-{n}", pipeline=p)) for p, n in runs)
     for name, number in runs[-101:]:
         await settled(client, space, f"{name}-{number}")
+
+
+async def _fill_lineage(client: Client, space: str) -> None:
+    """Makes 1,000 datasets in 20 layers, each with a producer that needs two of the layer before."""
+    chance, schedule = random.Random(1), {"cron": "@daily", "startDate": "2100-01-01", "catchup": True}
+
+    def producer(n: int) -> Json:
+        needs = [f"d{each}" for each in chance.sample(range(n // 50 * 50 - 50, n // 50 * 50), 2)] if n >= 50 else []
+        tasks = [{"name": "a", "empty": {}, "produces": [f"d{n}"]}]
+        return manifest("Pipeline", f"p{n}", schedule=schedule, needs=needs, tasks=tasks)
+
+    await in_batches(client.create(PIPELINES, space, producer(n)) for n in range(1000))
+    while len([each async for each in client.list(DATASETS, space) if "producers" in each["status"]]) < 1000:  # noqa: ASYNC110
+        await asyncio.sleep(2)
 
 
 async def _change_of_state(client: Client, space: str, page: Page, base: str) -> list[float]:
@@ -100,4 +115,13 @@ async def measure(client: Client) -> None:
             ):
                 print(f"  {title}: {spread([await shown(page, base + path) for _ in range(5)])}", flush=True)
             print(f"  a change of state shows after {spread(await _change_of_state(client, space, page, base))}")
+            async with namespace(client) as other_space:
+                await _fill_lineage(client, other_space)
+                for title, path in (
+                    ("a lineage of 1,000 datasets", "/lineage"),
+                    ("one of those datasets", "/datasets/d500"),
+                ):
+                    times = [await shown(page, base.replace(space, other_space) + path) for _ in range(5)]
+                    print(f"  {title}: {spread(times)}", flush=True)
+                await page.goto(f"{base}/pools")
             await _large_log(client, space, page, other, base)

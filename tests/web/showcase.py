@@ -1,6 +1,6 @@
 """Fills a namespace with objects in every state that a page has to cope with."""
 
-from tests.support import bash, group, kind, manifest, python
+from tests.support import bash, env, group, kind, manifest, python
 from tests.support.stack import eventually
 
 FUTURE = {"cron": "@daily", "startDate": "2100-01-01"}
@@ -30,7 +30,7 @@ def _with_datasets(ns):
 
 def _with_odd_objects(ns):
     invalid = {"schedule": FUTURE, "tasks": [bash("a", after=["nothing"])]}
-    for name, spec in (("invalid", invalid), ("base", {}), ("orphan", {"extends": "gone"})):
+    for name, spec in (("invalid", invalid), ("base", {}), ("orphan", {"extends": "nothing"})):
         ns.create(manifest("Pipeline", name, **spec))
         ns.create(manifest("PipelineRun", f"of-{name}", pipeline=name))
     ns.create(
@@ -71,10 +71,11 @@ def fill(ns):
             bash("first-in-the-pool", "sleep 2", ["extract"], pool="warehouse", priority=5),
             bash(
                 "load",
-                "echo 'loading {{ item }}'; sleep 1; test {{ item }} = eu",
+                "echo loading $REGION; sleep 1; test $REGION = eu",
                 ["extract"],
                 pool="warehouse",
                 forEach=["eu", "us"],
+                env=env(REGION="{{ item }}"),
             ),
             group(
                 "checks",

@@ -40,8 +40,7 @@ def twice(page, slow, button):
         "(each) => each.addEventListener('click', () => setTimeout(() => each.click(), 150), {once: true})",
         button.element_handle(),
     )
-    with page.expect_navigation():
-        page.mouse.dblclick(box["x"] + 10, box["y"] + 10)
+    page.mouse.dblclick(box["x"] + 10, box["y"] + 10)
 
 
 def with_lost_reply(page, slow, button):

@@ -1,8 +1,6 @@
 """The chart's dashboard behind TLS and a real oauth2-proxy, with an OIDC issuer that the API server trusts."""
 
 import contextlib
-import json
-import ssl
 import subprocess
 import threading
 from pathlib import Path
@@ -15,6 +13,7 @@ from playwright.sync_api import expect
 from tests.support import bash, kind
 from tests.support.browser import click
 from tests.support.control_plane import free_port
+from tests.support.issuer import issuer
 from tests.support.stack import command, eventually, setting
 
 pytestmark = pytest.mark.stack
@@ -27,37 +26,6 @@ def running(*words):
             yield process
         finally:
             process.terminate()
-
-
-@contextlib.contextmanager
-def issuer(authority):
-    """Yields the address of an issuer that knows two members of the group `data-team`."""
-    from oidc_provider_mock import User, app
-    from werkzeug.serving import make_server
-
-    host, tls = setting("STACK_HOST"), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert(host).configure_cert(tls)
-    users = [
-        User(sub=name, claims={"email": f"{name}@example.com", "groups": ["data-team"]}) for name in ("first", "second")
-    ]
-    server = make_server(host, 0, app(user_claims=users), threaded=True, ssl_context=tls)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    address, file = f"https://{host}:{server.port}", Path(setting("STACK_AUTHENTICATION"))
-    trusted = {
-        "issuer": {
-            "url": address,
-            "audiences": ["dagwright"],
-            "certificateAuthority": authority.cert_pem.bytes().decode(),
-        },
-        "claimMappings": {"username": {"claim": "email", "prefix": ""}, "groups": {"claim": "groups", "prefix": ""}},
-    }
-    before = file.read_text()
-    file.write_text(json.dumps(json.loads(before) | {"jwt": [trusted]}))
-    try:
-        yield address
-    finally:
-        file.write_text(before)
-        server.shutdown()
 
 
 @contextlib.contextmanager
@@ -84,16 +52,16 @@ def chart_dashboard(ns):
 
 
 @pytest.fixture
-def front_door(new_namespace, tmp_path):
+def front_door(api, new_namespace, tmp_path):
     authority, port = trustme.CA(), free_port()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own := tmp_path / "own.pem")
-    with issuer(authority) as address, chart_dashboard(home := new_namespace()) as upstream:
+    with issuer(authority) as oidc, chart_dashboard(home := new_namespace()) as upstream:
         options = (
-            f"--provider=oidc --oidc-issuer-url={address} --provider-ca-file={tmp_path}/ca.pem --client-id=dagwright "
-            f"--client-secret=any --cookie-secret={'s' * 32} --email-domain=* --skip-provider-button "
-            f"--https-address=127.0.0.1:{port} --tls-cert-file={own} --tls-key-file={own} --logging-filename={tmp_path}/log "
-            f"--upstream={upstream} --pass-authorization-header"
+            f"--provider=oidc --oidc-issuer-url={oidc.address} --provider-ca-file={tmp_path}/ca.pem "
+            f"--client-id=dagwright --client-secret=any --cookie-secret={'s' * 32} --email-domain=* --skip-provider-button "
+            f"--https-address=127.0.0.1:{port} --tls-cert-file={own} --tls-key-file={own} "
+            f"--logging-filename={tmp_path}/log --upstream={upstream} --pass-authorization-header"
         )
         with running(Path(setting("STACK_TOOLS"), "login/bin/oauth2-proxy"), *options.split()):
 
@@ -102,6 +70,8 @@ def front_door(new_namespace, tmp_path):
                     return requests.get(f"https://127.0.0.1:{port}/ping", verify=tmp_path / "ca.pem", timeout=30).ok
 
             eventually(is_up)
+            as_member = {"Authorization": f"Bearer {oidc.token_of('first')}"}
+            eventually(lambda: requests.get(f"{api.server}/api", headers=as_member, verify=api.verify, timeout=30).ok)
             own_rights = command(
                 "kubectl", "auth", "can-i", "--list", f"--as=system:serviceaccount:{home.name}:dagwright-ui"
             )
@@ -110,10 +80,7 @@ def front_door(new_namespace, tmp_path):
 
 
 def sign_in(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-    expect(page.locator("header")).to_contain_text("Dagwright")
-    # The API server takes a moment to trust a new issuer.
-    eventually(lambda: page.locator("header .user").count() or (page.reload() and False))
+    click(page, name)
     expect(page.locator("header .user")).to_contain_text(f"{name}@example.com")
 
 
@@ -138,7 +105,7 @@ def test_two_members_of_a_group_find_their_namespaces_and_are_each_recorded(ns, 
         first.get_by_role("link", name="work", exact=True).first.click()
         expect(first.locator(".log")).to_contain_text("tick\ntick")
         one.request.get(f"{front_door}/oauth2/sign_out", max_redirects=0)
-        expect(first.get_by_role("button", name="first", exact=True)).to_be_visible(timeout=15_000)
+        expect(first.get_by_role("link", name="first", exact=True)).to_be_visible(timeout=15_000)
 
         second.goto(f"{front_door}/ns/{ns.name}/runs/test/cancel")
         sign_in(second, "second")

@@ -8,7 +8,7 @@ from tests.support.browser import click, log_in
 from tests.support.stack import token_for
 
 pytestmark = pytest.mark.stack
-TICKING = "for n in $(seq 900); do printf 'tick %s\\r' $n; sleep 0.2; done"
+TICKING = "for n in $(seq 900); do printf 'tick\\rtock %s\\n' $n; sleep 0.2; done"
 
 
 def test_a_log_shows_from_before_its_run_exists_and_across_a_retry(ns, page, home):
@@ -17,7 +17,7 @@ def test_a_log_shows_from_before_its_run_exists_and_across_a_retry(ns, page, hom
     page.evaluate("window.sameDocument = true")
     ns.create(manifest("PipelineRun", "test", pipeline="test"))
     expect(page.locator("main")).to_contain_text("The run has not started")
-    ns.create(manifest("Pipeline", "test", tasks=[bash("a", script)]))
+    ns.create(manifest("Pipeline", "test", tasks=[bash("a", script, retries=1, retryDelay="1s")]))
     expect(page.locator(".log")).to_have_text("attempt 1")
     ns.evict(ns.task("a", phase="Running")["pod"])
     expect(page.locator(".log")).to_have_text("attempt 2")
@@ -32,7 +32,7 @@ def test_eight_tabs_stream_until_the_role_or_the_login_is_gone(ns, page, shared)
     tabs[-1].on("websocket", sockets.append)
     for tab in tabs:
         tab.goto(address)
-        expect(tab.locator(".log")).to_contain_text("tick 1\ntick 2\n".strip())
+        expect(tab.locator(".log")).to_contain_text("tick tock 1 tick tock 2")
     assert len(sockets) == 1
     for tab in tabs[1:]:
         tab.close()

@@ -24,7 +24,8 @@ def test_pages_outlast_an_outage_and_blame_the_cluster(ns, page, tmp_path):
             page.goto(link)
             way.cut(True)
             expect(page.locator("#offline")).to_contain_text("check that the cluster is up")
-            assert (late := page.context.new_page()).goto(link).status == 502
+            late = page.context.new_page()
+            assert late.goto(link).status == 502
             ns.create(manifest("Pipeline", "meanwhile", tasks=[kind("a", "empty")]))
             way.cut(False)
             for each in (page, late):

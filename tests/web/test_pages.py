@@ -226,7 +226,7 @@ def test_a_group_is_drawn_and_leads_to_the_log_of_one_of_its_items(ns, page, hom
     load = bash("load", 'echo "loading $X"', ["first"], env=env(X="{{ item }}"))
     ns.run(group("each", kind("first", "empty"), load, forEach=["a", "b"]))
     page.goto(f"{home}/pipelines/test/graph")
-    expect(page.locator(".graph a")).to_have_count(3)
+    expect(page.locator(".graph a:has(title)")).to_have_count(3)
     page.goto(f"{home}/runs/test/task?task=each[1]")
     click(page, "each[1].load")
     expect(page.locator(".log")).to_contain_text("loading b")

@@ -9,6 +9,7 @@ from dagwright.api.state import PipelineStateSpec
 from dagwright.engine.schedule import coverage
 from dagwright.engine.schedule.dates import SECOND
 from dagwright.engine.status.reasons import Reason
+from dagwright.web.formats import date, zone_in
 
 FAILED, STUCK, LATE, STALE, APPROVAL = KINDS = ("Failed", "Stuck", "Late", "Stale", "Awaiting approval")
 # A date that has failed is shown for this long, although later dates have succeeded.
@@ -102,7 +103,9 @@ def _of_pipeline(row: Json, now: datetime) -> Iterator[Concern]:
         cause = "" if row["Message"] == "scheduled" else f": {row['Message']}"
         yield concern(LATE, f"its next run is due, and has not been made{cause}", row["Next run"])
     if since := row.get("Stale from"):
-        yield concern(STALE, f"what it made from {since} on was made from data that has been written again")
+        yield concern(
+            STALE, f"the data that it read has been written again, first for {date(since, zone_in(row['Schedule']))}"
+        )
 
 
 def concerns_of(

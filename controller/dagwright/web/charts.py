@@ -45,8 +45,15 @@ def _bar(duration: Duration, kind: str, least: float) -> Json | None:
         return None
     cause = cause_of(kind)
     label = f"{duration.day}, {duration.phase}. {cause.words}: {length_of_time(seconds)}"
-    look = f"{cause.look} {duration.phase}" if kind == WORK else cause.look
-    link = {"href": duration.link, "target": "_self", "class": look, "tabindex": "-1", "aria-label": label}
+    look = f"{cause.look} {duration.phase}" if kind == WORK or WORK not in duration.by_kind else cause.look
+    link = {
+        "href": duration.link,
+        "target": "_self",
+        "class": look,
+        "tabindex": "-1",
+        "role": "link",
+        "aria-label": label,
+    }
     return {"value": max(seconds, least), "label": label, "xlink": link}
 
 

@@ -15,7 +15,8 @@ export async function isLoggedIn() {
 }
 
 function tell(trouble) {
-  banner.hidden = !trouble;
+  // An error page tells of the trouble itself.
+  banner.hidden = !trouble || "error" in page.dataset;
   const text = trouble ? `This page may be out of date. ${trouble}` : "";
   if (banner.textContent !== text) banner.textContent = text;
 }

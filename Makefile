@@ -4,7 +4,7 @@ VENV := .venv/installed
 # Tests and benchmarks start many processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test fast lint bench soak airflow up down generate lock
+.PHONY: demo test exclusive fast lint lint-meanwhile bench soak airflow up down generate lock
 
 demo: $(VENV) ## Run the movie pipeline on a local cluster
 	hack/stack up-for-demo
@@ -12,9 +12,15 @@ demo: $(VENV) ## Run the movie pipeline on a local cluster
 
 test: $(VENV) ## Lint, types and all tests but the soaks
 	$(MAKE) --jobs 2 up fast
-	$(MAKE) lint
 	hack/stack run $(BIN)/pytest -q -n 3 --dist loadgroup -m "stack and not exclusive and not soak"
+	$(MAKE) --jobs 2 exclusive lint-meanwhile
+
+# These tests mostly wait, which leaves time for the linters.
+exclusive:
 	hack/stack run $(BIN)/pytest -q -m "exclusive and not soak"
+
+lint-meanwhile:
+	nice -n 19 $(MAKE) lint
 
 fast: $(VENV) ## The tests that need no cluster
 	$(BIN)/pytest -q -n 2 -m "not stack and not soak"

@@ -1,9 +1,27 @@
 """Fills a namespace with objects in every state that a page has to cope with."""
 
+import io
+
+import pyarrow.parquet
+
 from tests.support import bash, env, group, kind, manifest, python
 from tests.support.stack import eventually
 
 FUTURE = {"cron": "@daily", "startDate": "2100-01-01"}
+
+
+def _jobs():
+    """The image has no library for tables, so the task writes one that is made here."""
+    pyarrow.parquet.write_table(
+        pyarrow.table({"region": ["eu", "<b>us</b>"], "total": [1.5, None]}), file := io.BytesIO()
+    )
+    return f"""
+from pathlib import Path
+
+def raw():
+    Path("totals.parquet").write_bytes({file.getvalue()!r})
+    return {{"totals": Path("totals.parquet"), "raw": b"abc", "count": 2}}
+"""
 
 
 def _with_datasets(ns):
@@ -65,7 +83,7 @@ def fill(ns):
         "Pipeline",
         "nightly",
         description="Loads each region, and then publishes.",
-        files={"jobs.py": "def raw():\n    return {'raw': b'abc', 'n': 1}\n"},
+        files={"jobs.py": _jobs()},
         tasks=[
             bash("extract", flaky, retries=1, retryDelay="2s"),
             bash("first-in-the-pool", "sleep 2", ["extract"], pool="warehouse", priority=5),

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from tests.support import bash, kind
 from tests.support.browser import click
 from tests.support.control_plane import free_port
-from tests.support.issuer import issuer
+from tests.support.issuer import CLIENT, issuer
 from tests.support.stack import command, eventually, setting
 
 pytestmark = pytest.mark.stack
@@ -59,8 +59,8 @@ def front_door(api, new_namespace, tmp_path):
     with issuer(authority) as oidc, chart_dashboard(home := new_namespace()) as upstream:
         options = (
             f"--provider=oidc --oidc-issuer-url={oidc.address} --provider-ca-file={tmp_path}/ca.pem "
-            f"--client-id=dagwright --client-secret=any --cookie-secret={'s' * 32} --email-domain=* --skip-provider-button "
-            f"--https-address=127.0.0.1:{port} --tls-cert-file={own} --tls-key-file={own} "
+            f"--client-id={CLIENT} --client-secret=any --cookie-secret={'s' * 32} --email-domain=* "
+            f"--https-address=127.0.0.1:{port} --tls-cert-file={own} --tls-key-file={own} --skip-provider-button "
             f"--logging-filename={tmp_path}/log --upstream={upstream} --pass-authorization-header"
         )
         with running(Path(setting("STACK_TOOLS"), "login/bin/oauth2-proxy"), *options.split()):

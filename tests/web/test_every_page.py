@@ -158,6 +158,8 @@ def test_a_task_shows_what_belongs_to_the_attempt_or_the_item(page, home):
     with page.expect_download() as download:
         click(page, "Download")
     assert download.value.suggested_filename == "nightly.load.0.log"
+    page.goto(f"{home}/runs/nightly/task?task=checks.raw&tab=output")
+    expect(page.locator(".rows td")).to_have_text(["eu", "1.5", "<b>us</b>", "null"])
     page.goto(f"{home}/runs/nightly/task?task=notify")
     expect(page.locator("main")).not_to_contain_text("It started")
 

@@ -55,3 +55,17 @@ def test_a_log_of_100_mb_reaches_the_browser_only_in_small_parts():
     assert max(map(len, parts)) < 400_000
     assert "characters left out" in parts[0]
     assert parts[-1].endswith("the End\n")
+
+
+def test_colours_hide_no_match_and_each_state_of_a_progress_bar_has_a_line():
+    def log():
+        async def pieces():
+            for each in (b"the \x1b[31mdisk\x1b[0m is full\r", b"\n10%\r20", b"%\rdone\n"):
+                yield each
+
+        return Log(pieces())
+
+    assert asyncio.run(log_views.search(log(), "disk is")).matches == [(1, "the ", "disk is", " full")]
+    assert asyncio.run(log_views.search(log(), "20%")).matches == [(2, "", "20%", "")]
+    assert asyncio.run(log_views.tail(log())).text == "the disk is full\n10%\n20%\ndone\n"
+    assert asyncio.run(log_views.around(log(), 2)) == [(1, "the disk is full"), (2, "10%"), (2, "20%"), (2, "done")]

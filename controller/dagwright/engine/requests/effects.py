@@ -84,10 +84,10 @@ def _then(old: TaskStatus | None, new: TaskStatus) -> str | None:
 
 def _basis(old: TaskStatus | None, then: str) -> tuple[object, ...]:
     if old and old.phase in FINAL:
-        return then, old.phase, old.attempt, old.for_each and old.for_each.failed
+        return then, old.phase, old.attempt
     if old and old.reason == Reason.WAITING_FOR_APPROVAL:
         return then, old.attempt, old.message
-    return (then.removeprefix("is stopped, and "), old.for_each and old.for_each.failed) if old else (then,)
+    return (then.removeprefix("is stopped, and "),)
 
 
 def effects_of(before: PipelineRunStatus, after: PipelineRunStatus) -> list[Effect]:

@@ -33,6 +33,10 @@ async def _value(visit: Visit, found: Found) -> Any:
     return await output_of(visit.session, found)
 
 
+def _is_table(part: Part) -> bool:
+    return part.type not in ("json", "bytes", *PATHS) or (part.type == "file" and str(part.name).endswith(".parquet"))
+
+
 async def _table(visit: Visit, run_uid: str, part: Part) -> Json:
     """Rows that were read for one viewer are not shown to another, who may have no right to the store."""
     if (rows := _TABLES.get(key := (visit.viewer, run_uid, part))) is None:
@@ -49,7 +53,7 @@ async def about_output(visit: Visit, body: Json, found: Found) -> dict[str, Any]
     if not (parts := list(parts_in(value))):
         return {"output": None if value is None else compact_json(value)}
     rows = [(written(at), part, size_in_words(part.bytes)) for at, part in parts[:_PARTS_SHOWN]]
-    tables = [place for place, (_, part, _) in enumerate(rows) if part.type not in ("json", "bytes", *PATHS)]
+    tables = [place for place, (_, part, _) in enumerate(rows) if _is_table(part)]
     rest, chosen = split(value)["value"], visit.number("part")
     shown = {"output": rest and compact_json(rest), "stored_parts": rows, "more_parts": len(parts) - len(rows)}
     if tables:

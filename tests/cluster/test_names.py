@@ -77,6 +77,11 @@ def test_a_copy_may_have_any_names_and_none_of_them_is_recorded(ns, as_editor):
     ns.cli("clear", "test", "--all")
     status = ns.until(lambda status: status.get("phase") == "Running")
     assert [each["by"] == "first" for each in status["timeline"]] == [False]
+    # The exported file is applied again, as a sync from Git would.
+    ns.task("gate", reason="WaitingForApproval")
+    assert as_editor("second", "patch", "dwr/test", patch={"metadata": marked}).returncode == 0
+    ns.cli("approve", "test", "gate", "--wait")
+    assert [each["action"] for each in ns.status()["timeline"]] == ["Clear", "Approve"]
 
 
 def test_a_backfill_records_who_started_and_who_cancelled_it(ns, as_editor):

@@ -11,7 +11,7 @@ from dagwright.api import limits, names
 from dagwright.engine.task.outputs import OUTPUT_KEY
 from dagwright.remote.preview import preview
 from dagwright.remote.session import Refusal, Session
-from tests.support import bash, group, kind
+from tests.support import bash, group, kind, teardown
 from tests.support.engine import FAILED, Simulation
 
 
@@ -91,3 +91,51 @@ def test_a_full_timeline_keeps_the_trigger_and_the_approvals():
         run.ask(action="Approve", task="gate")
     assert [each.by for each in run.status.timeline[:2]] == ["first", "second"]
     assert Counter(each.action for each in run.status.timeline) == {"Trigger": 1, "Approve": 2, "Mark": 97}
+
+
+@pytest.mark.parametrize("action", [{"action": "Clear"}, {"action": "Mark", "phase": "Succeeded"}])
+def test_a_request_for_one_item_outlasts_the_ends_of_others(action):
+    run = Simulation(*(tasks := [kind("each", "approval", with_={"forEach": [1, 2, 3, 4]})]))
+    run.ask(action="Reject", task="each[0]")
+    shown = previewed(run, tasks, task="each[0]", **action)
+    assert ("runs 1 of its 4 items again: 0" in [each.then for each in shown.effects]) == (action["action"] == "Clear")
+    run.ask(action="Reject", task="each[1]")
+    run.ask(action="Approve", task="each[2]")
+    assert not run.ask(task="each[0]", previewed=shown.digest, **action).startswith("refused")
+
+
+def test_failing_a_task_lists_what_then_cannot_run_and_nothing_that_only_waits():
+    other = kind("other", "runPipeline", pipeline="q")
+    run = Simulation(*(tasks := [bash("a"), bash("b", after=["a"]), other, bash("c", after=["other"])]))
+    shown = previewed(run, tasks, action="Mark", task="a", phase="Failed")
+    assert [(str(each.path), each.then) for each in shown.effects] == [
+        ("a", "is stopped, and becomes Failed"),
+        ("b", "becomes UpstreamFailed"),
+    ]
+    assert "is cancelled" in previewed(run, tasks, action="Clear", task="other").effects[0].then
+
+
+@pytest.mark.parametrize("task", ["each[25]", "each[0]", "each[29]"])
+def test_a_mark_lists_an_item_that_has_no_entry_and_is_held_to_how_it_had_ended(task):
+    run = Simulation(*(tasks := [bash("each", forEach=list(range(30)))]))
+    run.finish({f"each[{n}]": FAILED for n in range(29)})
+    was, other = ("Succeeded", "Failed") if task == "each[29]" else ("Failed", "Succeeded")
+    shown = previewed(run, tasks, action="Mark", task=task, phase=was)
+    assert [each[1:3] for each in shown.effects if str(each.path) == task] == [(was, f"becomes {was}")]
+    run.ask(action="Mark", task=task, phase=other)
+    assert run.ask(action="Mark", task=task, phase=was, previewed=shown.digest).startswith("refused")
+
+
+def test_a_cancel_lists_the_teardown_and_one_that_fails_needs_a_person():
+    run = Simulation(*(tasks := [bash("up"), bash("work", after=["up"]), teardown(bash("down"), "up"), bash("bad")]))
+    run.end("up").end("bad", FAILED)
+    assert run.status.failing == "bad: exit code 1"
+    shown = previewed(run, tasks, action="Cancel")
+    assert [(str(each.path), each.then) for each in shown.effects] == [("work", "becomes Cancelled"), ("down", "runs")]
+    run.ask(action="Cancel")
+    status = run.end("work", FAILED).end("down", FAILED).status
+    assert (status.phase, status.failing, status.stuck) == (
+        "Cancelled",
+        None,
+        "the teardown down is Failed: exit code 1",
+    )

@@ -144,7 +144,7 @@ def api():
 
     setting("STACK_IMAGE")
     settings = client.Configuration()
-    config.load_kube_config(client_configuration=settings)
+    config.load_kube_config(setting("KUBECONFIG"), client_configuration=settings)
     with requests.Session() as session:
         session.trust_env = False
         # `variables` holds what a command needs in its environment to reach this server.

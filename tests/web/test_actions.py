@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import Error, expect
 from yarl import URL
 
-from tests.support import kind, manifest
+from tests.support import config_map, kind, manifest
 from tests.support.browser import click
 from tests.support.slow_link import slow_link
 from tests.support.stack import eventually
@@ -150,6 +150,13 @@ def test_a_preview_that_is_no_longer_true_is_not_carried_out(ns, page, home):
     ns.patch("pipelines", "test", {"spec": {"tasks": [gate("a"), gate("b"), gate("new", ["a"])]}})
     page.goto(f"{home}/runs/test/clear?task=a&latest=on")
     assert rows(page) == ["a ✗Failed runs again", "new +New is added, and runs", "c ✗Failed is removed"]
+    ns.create(config_map("settings", z="1", a="é"))
+    ns.patch("pipelines", "test", {"spec": {"varsFrom": ["settings"], "filesFrom": ["settings"], "files": {"b": ""}}})
+    click(page, "Clear", "button")
+    expect(page.get_by_role("alert")).to_contain_text("Nothing was done")
+    click(page, "Clear", "button")
+    assert ns.task("a", reason="WaitingForApproval")
+    assert set(ns.status()["tasks"]) == {"a", "b", "new"}
 
 
 def test_a_form_is_not_carried_out_once_its_pipeline_or_its_dates_have_changed(ns, page, home):

@@ -20,7 +20,7 @@ from tests.web import showcase
 
 pytestmark = [pytest.mark.stack, pytest.mark.xdist_group("showcase")]
 PAGES = [
-    *("", "/attention", "/runs", "/backfills", "/backfills/of-invalid/cancel", "/pools", "/pools/missing"),
+    *("", "/attention", "/runs", "/backfills", "/backfills/fills-invalid/cancel", "/pools", "/pools/missing"),
     *("/approvals", "/datasets", "/datasets/orders", "/datasets/revenue", "/lineage", "/runs/gone", "/runs/nowhere"),
     *(f"/pipelines/nightly{each}" for each in ("", "/graph", "/durations?task=extract", "/definition")),
     *("/pipelines/load-orders/calendar", "/pipelines/heir/trigger", "/pipelines/heir/pause", "/pipelines/invalid"),
@@ -115,7 +115,8 @@ def test_no_page_has_a_serious_fault_of_accessibility_or_is_wider_than_the_scree
 def test_the_front_page_opens_with_what_needs_a_person(page, home):
     for kind, names in {
         "failed": {"nightly", "bad-date"},
-        "stuck": {"unpooled", "restored", "invalid", "orphan", "of-invalid", "of-base", "of-orphan", "of-nothing"},
+        "stuck": {"waiter", "fills-invalid"}
+        | {"unpooled", "restored", "invalid", "orphan", "of-invalid", "of-base", "of-orphan", "of-nothing"},
         "late": {"release", "orders"},
         "stale": {"report"},
         "awaiting approval": {"release"},

@@ -42,6 +42,10 @@ spec:
       type: string
       jsonPath: .spec.by
       priority: 1
+    - name: Stalled
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Stalled")].status
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp

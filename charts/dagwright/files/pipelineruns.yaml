@@ -61,6 +61,10 @@ spec:
       type: string
       jsonPath: .status.stuck
       priority: 1
+    - name: Failing
+      type: string
+      jsonPath: .status.failing
+      priority: 1
     - name: Message
       type: string
       jsonPath: .status.message
@@ -218,6 +222,9 @@ spec:
                       type: string
                   type: object
                 type: array
+              uid:
+                description: The UID of the run that this status was written for.
+                type: string
               phase:
                 enum:
                 - Queued
@@ -269,6 +276,9 @@ spec:
                   quota:
                     description: A ResourceQuota that is used up.
                     type: string
+                  isMissing:
+                    description: Whether that Pipeline does not exist, or nothing produces that dataset.
+                    type: boolean
                 type: object
                 description: What a queued run waits for.
               progress:
@@ -278,7 +288,10 @@ spec:
                 description: How many tasks and items wait for approval.
                 type: integer
               stuck:
-                description: What is wrong with a task that may not go on without help.
+                description: What may not go on without help, or a teardown that has failed.
+                type: string
+              failing:
+                description: The first task that has failed for good, while the run goes on.
                 type: string
               trigger:
                 enum:

@@ -90,6 +90,7 @@ DEFINITIONS = (
             _column("Late", ".status.late", "boolean", wide=True),
             _column("Late task", ".status.lateTasks[0]", wide=True),
             _column("Stuck", ".status.stuck", wide=True),
+            _column("Failing", ".status.failing", wide=True),
             _column("Message", ".status.message", wide=True),
         ),
         {
@@ -110,6 +111,7 @@ DEFINITIONS = (
             _column("Phase", ".status.phase"),
             _column("Progress", ".status.progress"),
             _column("By", ".spec.by", wide=True),
+            _column("Stalled", '.status.conditions[?(@.type=="Stalled")].status', wide=True),
             _AGE,
             _column("Message", ".status.message"),
         ),

@@ -105,6 +105,9 @@ class Awaited(Status):
     config_map: str | None = Field(None, description="A ConfigMap that is missing.")
     secret: str | None = Field(None, description="A Secret that is missing.")
     quota: str | None = Field(None, description="A ResourceQuota that is used up.")
+    is_missing: bool = Field(
+        False, description="Whether that Pipeline does not exist, or nothing produces that dataset."
+    )
 
 
 class Saved(Status):
@@ -277,6 +280,7 @@ class PipelineRunStatus(ObjectStatus):
     conditions: list[Condition] = Field(
         [], description="`Ready` once the run has succeeded, `Finished` once it has ended either way."
     )
+    uid: str | None = Field(None, description="The UID of the run that this status was written for.")
     phase: RunPhase | None = Field(None, description="Where the run stands.")
     reason: str | None = Field(None, description="Why, in one word.")
     message: str | None = Field(None, description="Why, in a sentence.")
@@ -284,7 +288,8 @@ class PipelineRunStatus(ObjectStatus):
     waits_for: Awaited | None = Field(None, description="What a queued run waits for.")
     progress: str | None = Field(None, description="Tasks that have ended, out of all.")
     approvals: int = Field(0, description="How many tasks and items wait for approval.")
-    stuck: str | None = Field(None, description="What is wrong with a task that may not go on without help.")
+    stuck: str | None = Field(None, description="What may not go on without help, or a teardown that has failed.")
+    failing: str | None = Field(None, description="The first task that has failed for good, while the run goes on.")
     trigger: Trigger | None = Field(None, description="What made the run.")
     logical_date: datetime | None = Field(None, description="The date that the run is for.")
     stands_until: datetime | None = Field(

@@ -36,7 +36,9 @@ _KINDS = {
 
 
 _READS_AT_ONCE = 16
-_ONLY_IF_SET = ("Stored as", "Error", "Approvals", "Late", "Late task", "Stuck", "Stale from", "By")
+_ONLY_IF_SET = ("Stored as", "Error", "Approvals", "Late", "Late task", "Stale from", "By")
+# These mostly repeat the message.
+_LEFT_OUT = ("Stuck", "Failing", "Stalled")
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,7 @@ def _table(headings: list[str], rows: list[Json], plural: str, namespace: str | 
     if not rows:
         return Text(f"No {plural} in {f'the namespace {namespace}' if namespace else 'any namespace'}.")
     headings = [each for each in headings if each not in _ONLY_IF_SET or any(row.get(each) for row in rows)]
+    headings = [each for each in headings if each not in _LEFT_OUT]
     headings = headings if namespace else ["Namespace", *headings]
 
     def cell(row: Json, heading: str) -> Cell:

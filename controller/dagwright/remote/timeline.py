@@ -4,6 +4,7 @@ from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.requests import Act
 from dagwright.engine.requests.restore import is_restored
+from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.children import PARENT_RETRY
 
 
@@ -42,10 +43,18 @@ def timeline_of(run: Json) -> list[Json]:
         for key, each in written.items()
         if key and key not in answers
     ]
-    return [first, *earlier, *acts, *waiting]
+    done = [act["action"] for act in (*earlier, *acts) if not act["answer"].startswith("refused")]
+    # A run's backfill, its parent and its deletion cancel it with no request.
+    is_cancelled = status.get("reason") == Reason.CANCELLED and done[-1:] != ["Cancel"] and "finishedAt" in status
+    ending = [{"action": "Stop", "at": status["finishedAt"], "answer": status["message"]}] if is_cancelled else []
+    return [first, *earlier, *acts, *ending, *waiting]
 
 
 def is_nameless(act: Json) -> bool:
     """Tells whether a person did this and is not known."""
-    is_ours = act["answer"] != "triggered" if act["action"] == "Trigger" else act["id"].startswith(PARENT_RETRY)
+    is_ours = (
+        act["answer"] != "triggered"
+        if act["action"] == "Trigger"
+        else act.get("id", PARENT_RETRY).startswith(PARENT_RETRY)
+    )
     return "at" in act and not (act.get("by") or is_ours)

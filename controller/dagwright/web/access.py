@@ -61,8 +61,8 @@ def _is_own_user(request: web.Request) -> bool:
 
 
 class OwnAccess:
-    def __init__(self, client: Client) -> None:
-        self._viewer, self.token = Viewer(client, Offer((), client)), secrets.token_urlsafe(24)
+    def __init__(self, client: Client, offer: Offer) -> None:
+        self._viewer, self.token = Viewer(client, offer), secrets.token_urlsafe(24)
 
     def _is_token(self, text: str) -> bool:
         return text.isascii() and secrets.compare_digest(text, self.token)

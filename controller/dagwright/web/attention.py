@@ -1,10 +1,12 @@
-"""Decides what needs a person, from the rows of kubectl's tables of Pipelines, runs and Datasets."""
+"""Decides what needs a person, from the rows of kubectl's tables of Pipelines, runs, Backfills and Datasets."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from dagwright.api import names
 from dagwright.api.fields import Json, Key
+from dagwright.api.run import Trigger
 from dagwright.api.state import PipelineStateSpec
 from dagwright.engine.schedule import coverage
 from dagwright.engine.schedule.dates import SECOND
@@ -18,13 +20,15 @@ _FAILURE_SHOWN = timedelta(days=7)
 _PATIENCE = timedelta(minutes=2)
 # A run that has waited this long for data or for other runs counts as stuck.
 _LONGEST_WAIT = timedelta(days=1)
+# No other run does the work of a run with one of these triggers.
+_FOR_ONE_EVENT = (Trigger.WEBHOOK.label, Trigger.POLL.label)
 _FOR_OTHERS = (Reason.WAITING_FOR_DATASET, Reason.WAITING_FOR_PAST, Reason.WAITING_FOR_PIPELINE)
 
 
 class Concern(NamedTuple):
     kind: str
     namespace: str
-    # This is the part of the address that says what the name is of: runs, pipelines or datasets.
+    # This is the part of the address that says what the name is of: runs, backfills, pipelines or datasets.
     section: str
     name: str
     pipeline: str | None
@@ -64,6 +68,8 @@ def open_failures(runs: Sequence[Json], state: PipelineStateSpec, now: datetime)
             return True
         if not run["Date"] or _is_before(run.get("Finished"), now - _FAILURE_SHOWN):
             return False
+        if run.get("labels", {}).get(names.TRIGGER) in _FOR_ONE_EVENT:
+            return True
         [(_, _, span)] = coverage.pieces(state, date := datetime.fromisoformat(run["Date"]), date + SECOND)
         return span is not None and span.phase == "Failed"
 
@@ -76,6 +82,8 @@ def _of_run(kind: str, run: Json, message: str | None) -> Concern:
 
 
 def _of_unfinished(run: Json, now: datetime) -> Iterator[Concern]:
+    if failing := run.get("Failing"):
+        yield _of_run(FAILED, run, f"{failing}; the run goes on")
     if trouble := run.get("Error") or run.get("Stuck"):
         yield _of_run(STUCK, run, trouble)
     elif not run["Phase"] and _is_before(run["creationTimestamp"], now - _PATIENCE):
@@ -110,15 +118,23 @@ def _of_pipeline(row: Json, now: datetime) -> Iterator[Concern]:
 
 def concerns_of(
     pipelines: Sequence[Json],
-    runs: Iterable[Json],
+    runs: Sequence[Json],
     failures: Mapping[Key, Sequence[Json]],
     datasets: Iterable[Json],
+    backfills: Iterable[Json],
     now: datetime,
 ) -> list[Concern]:
     """Returns them by kind, the latest first. The runs of one pipeline with the same kind of trouble share one."""
     found = [_of_run(FAILED, run, run["Message"]) for of_pipeline in failures.values() for run in of_pipeline]
     unfinished = sorted((run for run in runs if run["Phase"] in (None, "Queued", "Running")), key=ending_order)
     found += (concern for run in unfinished for concern in _of_unfinished(run, now))
+    found += (_of_run(STUCK, run, run["Stuck"]) for run in runs if run.get("Finished") and run.get("Stuck"))
+    found += (
+        Concern(STUCK, row["namespace"], "backfills", row["name"], row["Pipeline"], trouble, row["creationTimestamp"])
+        for row in backfills
+        if row["Phase"] in (None, "Queued", "Running")
+        if (trouble := row.get("Error") or (row.get("Stalled") == "True" and row["Message"]))
+    )
     found += (concern for row in pipelines for concern in _of_pipeline(row, now))
     found += (
         Concern(LATE, row["namespace"], "datasets", row["name"], None, f"the dataset {row['Message']}", None)

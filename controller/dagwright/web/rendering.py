@@ -27,6 +27,7 @@ _TEMPLATES.filters.update(
     attempt_took=lambda attempt: formats.length_of_time(seconds_of(attempt)),
     run_seconds=spans.seconds_of_run,
     label_value=names.label_value,
+    number=lambda value: repr(value).removesuffix(".0"),
     zip=zip,
     detail=detail_of,
 )

@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from cachetools import TTLCache
 
 from dagwright.kube.client import BACKFILLS, NAMESPACES, PIPELINES, RUNS, ApiError, Client, Resource
+from dagwright.kube.kubeconfig import NoCluster
 from dagwright.remote.identity import is_allowed, user_of
 
 _RIGHTS_SECONDS = 5
@@ -32,25 +32,23 @@ RIGHTS = {
 }
 
 
-async def _listed_namespaces(client: Client) -> list[str]:
-    try:
-        return [each["metadata"]["name"] async for each in client.list(NAMESPACES, None, metadata_only=True)]
-    except ApiError as error:
-        if error.code != 403:
-            raise
-        return []
-
-
-@dataclass(frozen=True)
 class Offer:
     """Has the namespaces to try for a viewer. Kubernetes cannot list those in which someone has rights."""
 
-    names: Collection[str]
-    # This is the dashboard's own login, which is used for nothing but to list namespaces.
-    lister: Client
+    def __init__(self, context: str | None, names: Collection[str] = ()) -> None:
+        self._context, self._names = context, names
 
     async def candidates(self) -> Collection[str]:
-        return self.names or await _listed_namespaces(self.lister)
+        """Lists them with the dashboard's own login, which a shared dashboard uses for nothing else."""
+        if self._names:
+            return self._names
+        try:
+            async with Client(self._context) as lister:
+                return [each["metadata"]["name"] async for each in lister.list(NAMESPACES, None, metadata_only=True)]
+        except (ApiError, NoCluster) as error:
+            if isinstance(error, ApiError) and error.is_outage:
+                raise
+            return []
 
 
 class Viewer:

@@ -15,22 +15,20 @@ if TYPE_CHECKING:
 async def _serve(
     session: "Session", port: int, shared: bool, offer: tuple[str, ...], namespace: str | None, context: str | None
 ) -> None:
-    from dagwright.kube.client import Client
     from dagwright.web.access import OwnAccess, SharedAccess
     from dagwright.web.formats import url
     from dagwright.web.server import serve
     from dagwright.web.viewer import Offer
 
     if shared:
-        async with Client(context) as lister:
-            shared_access = SharedAccess(session.client, Offer(offer, lister))
-            await serve(shared_access, "", "", port, lambda port: click.echo(f"Listening on port {port}"))
+        shared_access = SharedAccess(session.client, Offer(context, offer))
+        await serve(shared_access, "", "", port, lambda port: click.echo(f"Listening on port {port}"))
         return
 
     def announce(port: int) -> None:
         click.echo(f"The dashboard is at http://127.0.0.1:{port}{url(namespace, token=access.token)}")
 
-    access = OwnAccess(session.client)
+    access = OwnAccess(session.client, Offer(context))
     await serve(access, f" --context {context}" if context else "", "127.0.0.1", port, announce)
 
 

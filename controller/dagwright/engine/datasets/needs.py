@@ -35,7 +35,9 @@ def _hold(need: Need, found: Coverage | None, first: datetime, end: datetime, ti
     else:
         times = (shown(each, timetable.zone) for each in (end, first))
         message = "waiting for {} to be covered until {}; it lacks {}".format(need.dataset, *times)
-    return Hold(Reason.WAITING_FOR_DATASET, message, Awaited(dataset=need.dataset, date=first))
+    return Hold(
+        Reason.WAITING_FOR_DATASET, message, Awaited(dataset=need.dataset, date=first, is_missing=bool(trouble))
+    )
 
 
 def lacks(needs: Sequence[Need], timetable: Timetable, time: Stretch, look_up: Lookup) -> Iterator[Lack]:

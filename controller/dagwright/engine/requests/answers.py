@@ -106,7 +106,7 @@ def _answer(facts: Facts, key: str, written: object, now: datetime) -> Decision:
     request = None
     try:
         decision, answer = _carry_out(facts, request := parse(Request, written, at=()), now)
-        if request.previewed and request.previewed != digest_of(facts.status, decision.status):
+        if request.previewed and request.previewed != digest_of(facts.status, decision.status, request):
             raise TaskError(CHANGED)
     except (Invalid, TaskError) as error:
         decision, answer = Decision(facts.status), f"refused: {error}"

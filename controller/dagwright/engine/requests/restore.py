@@ -14,8 +14,10 @@ WHY_HELD = f"it was restored or copied (its annotation {names.OWN_UID} is not it
 
 
 def is_restored(body: Json) -> bool:
-    metadata = body["metadata"]
-    return bool(metadata.get("annotations", {}).get(names.OWN_UID, metadata["uid"]) != metadata["uid"])
+    """A run that has gone on as itself is no copy, even if an exported file is applied over it again."""
+    uid = body["metadata"]["uid"]
+    stamp = body["metadata"].get("annotations", {}).get(names.OWN_UID, uid)
+    return bool(stamp != uid and body.get("status", {}).get("uid") != uid)
 
 
 def as_restored(status: PipelineRunStatus, spec: Json, now: datetime) -> PipelineRunStatus:

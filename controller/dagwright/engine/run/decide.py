@@ -51,6 +51,8 @@ def _decide(facts: Facts, now: datetime) -> Decision:
         status = status.model_copy(update={"observed_generation": generation})
     if restored := is_restored(facts.body):
         status = as_restored(status, facts.body["spec"], now)
+    elif status.uid != facts.run.uid and not status.finished_at:
+        status = status.model_copy(update={"uid": facts.run.uid})
     facts = replace(facts, status=status)
     if not restored and (migrated := migrate(facts, now)):
         return migrated

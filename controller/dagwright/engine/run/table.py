@@ -71,7 +71,7 @@ class Table:
         self.held: dict[Path | None, dict[Path, tuple[int, tuple[int, ...], Path]]] = {}
         # For each container, these count what within it waits, by cause. What is at work counts under None.
         self.activity: defaultdict[Path, Counter[str | None]] = defaultdict(Counter)
-        # These need a person: by "approval", or as they are "stuck".
+        # These need a person: for an "approval", or as they are "stuck" or have "failed".
         self.needing: dict[str, dict[Path, Instance]] = {}
         self.items: dict[Path, dict[Path, Instance]] = {}
         # Open attempts are listed under their section (items under "tasks"), their `forEach`, and under their pool.
@@ -202,6 +202,8 @@ class Table:
                 _toggle(self._unfinished_in_items, instance.node, path, instance, sign)
         elif path.section == "tasks":
             self.ended_tasks += sign
+        if entry.phase is Phase.FAILED and not any(each.task.allow_failure for each in (instance, *instance.ancestors)):
+            _toggle(self.needing, "failed", path, instance, sign)
         if instance.is_item:
             _toggle(self.items, parent, path, instance, sign)
         if entry.teardown:

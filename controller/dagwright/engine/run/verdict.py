@@ -7,6 +7,7 @@ from datetime import datetime
 
 from dagwright.api.problems import listing
 from dagwright.api.run import FINAL, OPEN, Phase, PipelineRunStatus, RunPhase, Stop
+from dagwright.engine import effort
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.trigger_rules import FAILURES
 from dagwright.engine.status.phases import in_phase
@@ -33,7 +34,7 @@ def abandoned(status: PipelineRunStatus, reason: Reason, message: str, now: date
         }
         for section in SECTIONS
     }
-    status = status.model_copy(update=sections | {"approvals": 0, "stuck": None})
+    status = status.model_copy(update=sections | {"approvals": 0, "stuck": None, "failing": None})
     return status if status.finished_at else in_phase(status, RunPhase.FAILED, reason, message, now)
 
 
@@ -108,16 +109,21 @@ def _tell_ending(draft: Draft) -> None:
     else:
         message = ", ".join(f"{phases[phase]} {word}" for phase, word in _COUNTED.items() if phases[phase])
         draft.status = in_phase(draft.status, RunPhase.SUCCEEDED, Reason.SUCCEEDED, message + more, now)
+    if left and table[left].is_failed_teardown and not left.task.allow_failure:
+        draft.update(stuck=clipped(more.removeprefix("; ")))
+
+
+def _first_needing(draft: Draft, kind: str) -> str | None:
+    effort.spend(len(found := draft.table.needing.get(kind, {})) // 10)
+    first = min(found.values(), key=lambda each: each.order, default=None)
+    return clipped(f"{first}: {draft[first].message}") if first else None
 
 
 def sum_up(draft: Draft, *, is_settled: bool) -> None:
     """Sets the run's phase, reason and message. It can end only if nothing is left to visit."""
     draft.update(progress=f"{draft.table.ended_tasks}/{draft.table.size('tasks')}", stopping=draft.halt)
-    stuck = min(draft.table.needing.get("stuck", {}).values(), key=lambda each: each.order, default=None)
-    draft.update(
-        approvals=len(draft.table.needing.get("approval", ())),
-        stuck=stuck and clipped(f"{stuck}: {draft[stuck].message}"),
-    )
+    approvals = len(draft.table.needing.get("approval", ()))
+    draft.update(approvals=approvals, stuck=_first_needing(draft, "stuck"), failing=_first_needing(draft, "failed"))
     if is_settled and None not in draft.table.unfinished:
         _tell_ending(draft)
     elif draft.status.phase is RunPhase.RUNNING and (is_settled or draft.status.reason != Reason.WAITING_FOR_PAST):

@@ -40,5 +40,6 @@ def in_phase(
     if isinstance(status, PipelineRunStatus):
         update |= {"cause": cause, "waits_for": awaited}
         if phase is not RunPhase.RUNNING:
-            update |= {"stuck": message if stalled and not phase.final else None}
+            is_stuck = not phase.final and (stalled or (awaited and awaited.is_missing))
+            update |= {"stuck": message if is_stuck else None, "failing": None}
     return status.model_copy(update=update)

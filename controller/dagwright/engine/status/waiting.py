@@ -12,7 +12,7 @@ _OUR_REASONS = frozenset(Reason)
 def is_stuck(entry: TaskStatus) -> bool:
     """Tells whether an entry that has not ended may need someone's help to go on."""
     is_held_by_kubernetes = entry.phase is Phase.PENDING and entry.reason and entry.reason not in _OUR_REASONS
-    return bool(is_held_by_kubernetes) or entry.reason in NEEDS_HELP
+    return bool(is_held_by_kubernetes or (entry.waits_for and entry.waits_for.is_missing)) or entry.reason in NEEDS_HELP
 
 
 def cause_of_wait(entry: TaskStatus) -> str | None:
@@ -50,7 +50,8 @@ def with_waits(old: TaskStatus, new: TaskStatus, now: datetime) -> TaskStatus:
         return new
     waits = old.waits
     if (cause := cause_of_wait(new)) != cause_of_wait(old) or old.phase is Phase.RUNNING:
-        waits = waiting_for(waits, cause, now)
+        # A sensor has waited since its first check began.
+        waits = waiting_for(waits, cause, new.first_check_at if cause is Reason.NOT_YET and new.first_check_at else now)
     return new if waits == new.waits else new.model_copy(update={"waits": waits})
 
 

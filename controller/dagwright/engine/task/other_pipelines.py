@@ -147,4 +147,5 @@ def look(wait: Wait, other: Neighbour, facts: Facts, definition: Definition) -> 
     else:
         state = "has not run for that date" + ("" if outline else f", and no valid Pipeline is named {wait.pipeline}")
     awaited = Awaited(pipeline=wait.pipeline, date=date, run=first.run, task=wait.task if first.lacks_task else None)
+    awaited = awaited if outline else awaited.model_copy(update={"is_missing": True})
     return Hold(Reason.WAITING_FOR_PIPELINE, f"waiting for {subject}, which {state}", awaited)

@@ -11,7 +11,7 @@ from dagwright.api import names
 from dagwright.api.fields import Json, Key
 from dagwright.api.problems import Invalid
 from dagwright.api.state import PipelineStateSpec, spec_of_state
-from dagwright.kube.client import DATASETS, PIPELINES, RUNS, STATES, ApiError
+from dagwright.kube.client import BACKFILLS, DATASETS, PIPELINES, RUNS, STATES, ApiError
 from dagwright.web import attention
 from dagwright.web.attention import KINDS, Concern, ending_order
 from dagwright.web.pages.lists import PAGE, listing, matches, words_searched
@@ -63,7 +63,8 @@ async def _datasets(visit: Visit) -> list[Json]:
 async def _overview(visit: Visit) -> tuple[list[Json], list[Json], list[Concern]]:
     """Returns the pipelines, the runs that have not succeeded, and what needs a person."""
     pipelines, now = await visit.table(PIPELINES), datetime.now(UTC)
-    runs, datasets = await asyncio.gather(visit.runs_by_phase(visit.table, "!=Succeeded"), _datasets(visit))
+    unsettled = visit.runs_by_phase(visit.table, "!=Succeeded")
+    runs, datasets, backfills = await asyncio.gather(unsettled, _datasets(visit), visit.table(BACKFILLS))
     failing = {(run["namespace"], run["Pipeline"]) for run in runs if run["Phase"] == "Failed"}
     of_failing = await _runs_of(visit, failing & set(map(_key, pipelines)))
     in_doubt = [key for key, own in of_failing.items() if attention.needs_its_state(own, now)]
@@ -74,7 +75,7 @@ async def _overview(visit: Visit) -> tuple[list[Json], list[Json], list[Concern]
     failures = {
         key: attention.open_failures(own, states.get(key, PipelineStateSpec()), now) for key, own in of_failing.items()
     }
-    return pipelines, runs, attention.concerns_of(pipelines, runs, failures, datasets, now)
+    return pipelines, runs, attention.concerns_of(pipelines, runs, failures, datasets, backfills, now)
 
 
 async def _add_runs(visit: Visit, pipelines: Sequence[Json]) -> None:

@@ -14,7 +14,7 @@ _LISTS = ("runs", "datasets", "lineage", "backfills", "pools", "approvals", "att
 
 async def choice(visit: Visit, section: str) -> web.Response:
     """Each choice leads to this list of that namespace."""
-    found, may_see_all = await visit.viewer.namespaces(), await visit.viewer.may(LOOK, None)
+    may_see_all, found = await visit.viewer.may(LOOK, None), await visit.viewer.namespaces()
     in_use = {row["namespace"] for row in await visit.table(PIPELINES)} if may_see_all else set(found)
     steps = [section] if section in _LISTS else []
     shown: Json = {"in_use": sorted(in_use), "others": [each for each in found if each not in in_use]}

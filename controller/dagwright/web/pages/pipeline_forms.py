@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Mapping
 from datetime import datetime
 
@@ -29,7 +30,10 @@ _CHANGED = "The Pipeline has changed since the form was shown, so nothing was do
 
 
 def _as_typed(param: Param, value: object) -> str:
-    return "" if value is None else str(value) if param.value_type == "string" else compact_json(value)
+    """A browser has only one kind of line break, so a default with another would come back as if it had been edited."""
+    if value is None or param.value_type != "string":
+        return "" if value is None else compact_json(value)
+    return re.sub(r"\r\n?", "\n", str(value))
 
 
 def _params(outline: Outline, fields: Mapping[str, str]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 from aiohttp import web
@@ -13,7 +13,7 @@ from dagwright.api.fields import Json
 from dagwright.api.packing import unpacked
 from dagwright.engine.schedule.dates import parse_zone
 from dagwright.engine.task.path import Path
-from dagwright.kube.client import RUNS
+from dagwright.kube.client import PIPELINES, RUNS
 from dagwright.remote.archived import in_archive
 from dagwright.remote.edges import edges_in
 from dagwright.remote.runs import FoundRun, find_run
@@ -22,6 +22,7 @@ from dagwright.remote.timeline import timeline_of
 from dagwright.remote.why import Inquiry
 from dagwright.remote.wording import is_held
 from dagwright.web.folding import Folding
+from dagwright.web.formats import zone_in
 from dagwright.web.gantt import gantt_of
 from dagwright.web.graph import picture_of, with_groups_joined
 from dagwright.web.visit import Visit
@@ -55,6 +56,14 @@ async def _find(visit: Visit) -> tuple[FoundRun, str | None]:
     return FoundRun(await visit.one(RUNS) or found.run, visit.session), None
 
 
+async def _zone(visit: Visit, run: Json, pinned: Json) -> tzinfo:
+    """A run that has pinned no definition yet has the time zone that its Pipeline has now."""
+    if pinned:
+        return parse_zone((pinned.get("schedule") or {}).get("timeZone") or "UTC", ())
+    pipeline = await visit.client.get(PIPELINES, visit.namespace, run["spec"]["pipeline"])
+    return zone_in(pipeline["status"].get("schedule") if pipeline else None)
+
+
 async def about_run(visit: Visit) -> dict[str, Any]:
     """Returns what every page of a run shows. From then on, the visit's session reads that run's ConfigMaps."""
     found, kept_in = await _find(visit)
@@ -72,7 +81,7 @@ async def about_run(visit: Visit) -> dict[str, Any]:
         "edges": edges,
         "pinned": pinned,
         "kept_in": kept_in,
-        "zone": parse_zone((spec.get("schedule") or {}).get("timeZone") or "UTC", ()),
+        "zone": await _zone(visit, run, spec),
     }
 
 

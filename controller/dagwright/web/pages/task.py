@@ -23,7 +23,7 @@ from dagwright.kube.client import EVENTS, RUNS, ApiError
 from dagwright.remote.attempts import Wanted, pod_name, pods_of_item, wanted_entry
 from dagwright.remote.entries import Found, with_stored
 from dagwright.remote.runs import stored_run
-from dagwright.remote.session import Refusal, advice
+from dagwright.remote.session import Missing, Refusal, advice
 from dagwright.remote.spans import attempts_of, second_at
 from dagwright.remote.store import BRIEFLY, StoreAway
 from dagwright.runner.protocol import TaskError
@@ -116,6 +116,8 @@ async def _tab(visit: Visit, tab: str, about: Json, found: Found, attempts: dict
     except (Invalid, Refusal, TaskError, ApiError) as error:
         if isinstance(error, ApiError) and error.code == 401:
             raise
+        if isinstance(error, Missing) and tab == "log" and not attempts:
+            return {"absent": "It has had no pod, or its log is gone."}
         return {"absent": sentence(advice(error) if isinstance(error, ApiError) else str(error))}
 
 

@@ -1,29 +1,31 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 VENV := .venv/installed
+GENERATED := tests/model tests/simulation
 # Tests and benchmarks start many processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test exclusive fast lint lint-meanwhile bench soak airflow up down generate lock
+.PHONY: demo test exclusive fast lint meanwhile bench soak airflow up down generate lock
 
 demo: $(VENV) ## Run the movie pipeline on a local cluster
 	hack/stack up-for-demo
 	hack/stack run $(BIN)/python -m hack.demo
 
 test: $(VENV) ## Lint, types and all tests but the soaks
-	$(MAKE) --jobs 2 up fast
+	$(MAKE) --jobs 2 up fast FAST="$(addprefix --ignore=,$(GENERATED))"
 	hack/stack run $(BIN)/pytest -q -n 3 --dist loadgroup -m "stack and not exclusive and not soak"
-	$(MAKE) --jobs 2 exclusive lint-meanwhile
+	$(MAKE) --jobs 2 exclusive meanwhile
 
-# These tests mostly wait, which leaves time for the linters.
+# These tests mostly wait, which leaves a core for the linters and the generated histories.
 exclusive:
 	hack/stack run $(BIN)/pytest -q -m "exclusive and not soak"
 
-lint-meanwhile:
+meanwhile:
 	nice -n 19 $(MAKE) lint
+	nice -n 19 $(BIN)/pytest -q -m "not stack and not soak" $(GENERATED)
 
 fast: $(VENV) ## The tests that need no cluster
-	$(BIN)/pytest -q -n 2 -m "not stack and not soak"
+	$(BIN)/pytest -q -n 2 -m "not stack and not soak" $(FAST)
 
 lint: $(VENV)
 	$(BIN)/ruff check .

@@ -88,7 +88,7 @@ def test_every_link_leads_to_a_page(ns, link):
     ("scheme", "width"),
     [
         ("light", 1280),
-        ("dark", 390),
+        pytest.param("dark", 390, marks=pytest.mark.soak),
         pytest.param("dark", 1280, marks=pytest.mark.soak),
         pytest.param("light", 390, marks=pytest.mark.soak),
     ],

@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
 from urllib.parse import quote, urlencode
 
 import pendulum
@@ -91,6 +92,7 @@ def _parts_of(summary: str) -> tuple[list[str], str, str]:
     return [*others, " ".join(words[:count])], "".join(words[count:]) or "UTC", excepted
 
 
+@lru_cache(maxsize=1024)
 def zone_in(summary: str | None) -> tzinfo:
     return parse_zone(_parts_of(summary or "")[1], ())
 
@@ -102,6 +104,7 @@ def _cron_in_words(cron: str) -> str:
         return cron
 
 
+@lru_cache(maxsize=1024)
 def schedule_in_words(summary: str | None) -> str:
     crons, zone, excepted = _parts_of(summary or "")
     if not crons[0] or crons[0].startswith("every "):

@@ -62,9 +62,10 @@ async def _datasets(visit: Visit) -> list[Json]:
 
 async def _overview(visit: Visit) -> tuple[list[Json], list[Json], list[Concern]]:
     """Returns the pipelines, the runs that have not succeeded, and what needs a person."""
-    pipelines, now = await visit.table(PIPELINES), datetime.now(UTC)
-    unsettled = visit.runs_by_phase(visit.table, "!=Succeeded")
-    runs, datasets, backfills = await asyncio.gather(unsettled, _datasets(visit), visit.table(BACKFILLS))
+    unsettled, now = visit.runs_by_phase(visit.table, "!=Succeeded"), datetime.now(UTC)
+    pipelines, runs, datasets, backfills = await asyncio.gather(
+        visit.table(PIPELINES), unsettled, _datasets(visit), visit.table(BACKFILLS)
+    )
     failing = {(run["namespace"], run["Pipeline"]) for run in runs if run["Phase"] == "Failed"}
     of_failing = await _runs_of(visit, failing & set(map(_key, pipelines)))
     in_doubt = [key for key, own in of_failing.items() if attention.needs_its_state(own, now)]

@@ -22,7 +22,10 @@ function tell(trouble) {
 }
 
 // On a narrow screen each row of a table wraps, so each cell needs its column's heading.
+const narrow = matchMedia("(max-width: 700px)");
+narrow.onchange = () => labelCells(page);
 function labelCells(root) {
+  if (!narrow.matches) return;
   for (const table of root.querySelectorAll(".scroll > table:not([class])")) {
     const headings = [...table.tHead.rows[0].cells].map((cell) => cell.textContent);
     for (const cell of table.querySelectorAll("td")) {

@@ -16,6 +16,8 @@ _PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))
 _LONGEST_TASK = """window.longest = 0;
 new PerformanceObserver((list) => list.getEntries().forEach((each) => (longest = Math.max(longest, each.duration))))
   .observe({type: "longtask"})"""
+# The controller and the store are busy with what was created for about this many seconds more.
+_SETTLING = 45
 _HUNDRED_MB = 'sleep 2; seq -f "%099.0f" 1000000; echo the end; sleep 600'
 
 
@@ -45,6 +47,7 @@ async def _fill(client: Client, space: str) -> None:
     await in_batches(client.create(RUNS, space, manifest("PipelineRun", f"{p}-{n}", pipeline=p)) for p, n in runs)
     for name, number in runs[-101:]:
         await settled(client, space, f"{name}-{number}")
+    await asyncio.sleep(_SETTLING)
 
 
 async def _fill_lineage(client: Client, space: str) -> None:
@@ -59,6 +62,7 @@ async def _fill_lineage(client: Client, space: str) -> None:
     await in_batches(client.create(PIPELINES, space, producer(n)) for n in range(1000))
     while len([each async for each in client.list(DATASETS, space) if "producers" in each["status"]]) < 1000:  # noqa: ASYNC110
         await asyncio.sleep(2)
+    await asyncio.sleep(_SETTLING)
 
 
 async def _change_of_state(client: Client, space: str, page: Page, base: str) -> list[float]:

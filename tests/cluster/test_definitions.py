@@ -22,7 +22,7 @@ def test_a_run_that_fails_before_it_starts_and_a_marked_task_both_alert(ns, web)
     eventually(lambda: len(web.requests) == 3)
     assert {request["path"]: request["body"][:20] for request in web.requests} == {
         "/bad": "1 spec.params.size: ",
-        "/task": "1 marked as Failed",
+        "/task": "1 marked as Failed b",
         "/test": "1 slow failed: marke",
     }
 

@@ -230,3 +230,25 @@ def test_a_group_is_drawn_and_leads_to_the_log_of_one_of_its_items(ns, page, hom
     page.goto(f"{home}/runs/test/task?task=each[1]")
     click(page, "each[1].load")
     expect(page.locator(".log")).to_contain_text("loading b")
+
+
+def test_intervals_count_as_passed_over_only_until_they_are_filled(ns, page, home):
+    schedule = {"cron": "@daily", "startDate": "2025-01-01", "endDate": "2025-01-04"}
+    ns.create(manifest("Pipeline", "p", schedule=schedule, tasks=[kind("a", "empty")]))
+    page.goto(f"{home}/pipelines/p/calendar")
+    expect(page.locator(".facts")).to_contain_text("3 with no run")
+    ns.cli("backfill", "p", "--from=2025-01-01", "--to=2025-01-02")
+    expect(page.locator(".facts")).to_contain_text("1 with no run")
+    page.get_by_role("link", name="Backfill every hole").click()
+    click(page, "Start this backfill", "button")
+    expect(page.locator("h1")).to_contain_text("Succeeded")
+    page.goto(f"{home}/pipelines/p")
+    expect(page.locator(".facts")).not_to_contain_text(re.compile("passed over", re.IGNORECASE))
+
+
+def test_the_headline_of_several_failed_items_shows_the_log_of_the_one_that_it_names(ns, page, home):
+    script = 'sleep "$X"; echo "waited $X"; exit 1'
+    status = ns.run(bash("each", script, forEach=[1, 0], env=env(X="{{ item }}")))
+    page.goto(f"{home}/runs/test")
+    assert "item 0: exit code 1: waited 1" in status["message"]
+    expect(page.get_by_label("Why").locator("pre")).to_have_text(["waited 1", "waited 0"])

@@ -6,7 +6,7 @@ A browser opens only six HTTP connections to a site, but many more WebSockets.
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, MutableMapping
 from itertools import count
 from typing import Literal
 
@@ -14,7 +14,7 @@ from aiohttp import web
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from dagwright.api import names
-from dagwright.kube.client import PODS, RUNS, ApiError, Resource
+from dagwright.kube.client import PODS, RUNS, ApiError, Client, Resource
 from dagwright.remote.identity import is_allowed
 from dagwright.remote.session import Refusal, advice
 from dagwright.web import log_views
@@ -22,8 +22,8 @@ from dagwright.web.access import SESSION_COOKIE
 from dagwright.web.formats import sentence
 from dagwright.web.visit import VIEWER, VISIT, LiveLog
 
-# This has the open sockets, each with the token in its cookie.
-SOCKETS = web.AppKey("sockets", dict[web.WebSocketResponse, str | None])
+# This has the tokens whose viewers have just logged out.
+LOGGED_OUT = web.AppKey("logged_out", MutableMapping[str, bool])
 # A page is made again after this many seconds with no change, as it tells how long ago things were.
 _LONGEST_WAIT = 25
 _RETRY = 2
@@ -50,6 +50,7 @@ _MOST_WATCHES = 10
 class _Tab:
     def __init__(self, request: web.Request, socket: web.WebSocketResponse) -> None:
         self._request, self._socket, self._woken = request, socket, asyncio.Event()
+        self._viewer = request.get(VIEWER)
         self._log: tuple[str, asyncio.Task[None]] | None = None
         self._trouble = self._silence = ""
 
@@ -85,7 +86,8 @@ class _Tab:
         waits: list[asyncio.Task[object]] = [asyncio.create_task(self._woken.wait())]
         for each in watches[:_MOST_WATCHES]:
             selectors = {"labelSelector": each.label_selector, "fieldSelector": each.field_selector}
-            client, resource = self._request[VIEWER].client, Resource(names.API_VERSION, each.plural)
+            assert self._viewer
+            client, resource = self._viewer.client, Resource(names.API_VERSION, each.plural)
             waits.append(asyncio.create_task(client.next_change(resource, each.namespace, each.since, **selectors)))
         try:
             await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
@@ -96,7 +98,7 @@ class _Tab:
 
     async def keep_current(self, watches: list[_Watch], show: Callable[[], Awaitable[web.StreamResponse]]) -> None:
         """`watches` are those of the page that the tab has. Without any, it is sent a new one at once."""
-        if watches and VIEWER in self._request:
+        if watches and self._viewer:
             await self._wait(watches, _LONGEST_WAIT)
         shown, refusals = None, 0
         while True:
@@ -107,7 +109,7 @@ class _Tab:
                 return
             visit, is_outage = self._request[VISIT], response.status == 429 or response.status >= 500
             refusals = refusals + 1 if response.status in (401, 403) else 0
-            if is_outage or (0 < refusals < _REFUSALS and VIEWER in self._request):
+            if is_outage or (0 < refusals < _REFUSALS and self._viewer):
                 self._trouble = sentence(visit.error or "the cluster does not accept your login")
                 await self._send()
                 if refusals:
@@ -115,15 +117,16 @@ class _Tab:
                 await asyncio.sleep(_RETRY if is_outage else _RETRY / 4)
                 continue
             self._trouble = ""
-            await self._send(**{} if response.text == shown else {"page": (shown := response.text)})
+            await self._send(page=None if response.text == shown else response.text)
+            shown = response.text
             self.follow(visit.log)
             if not visit.is_live:
                 return
             await asyncio.sleep(max(0.2, (time.monotonic() - began) / 2))
             await self._wait(_WATCHES.validate_python(visit.watches), _SILENCE if visit.error else _LONGEST_WAIT)
 
-    async def _has_rights(self) -> bool:
-        client, namespace = self._request[VIEWER].client, self._request.match_info.get("namespace")
+    async def _has_rights(self, client: Client) -> bool:
+        namespace = self._request.match_info.get("namespace")
         if self._log and not await is_allowed(client, "get", PODS, namespace, subresource="log"):
             return False
         return await is_allowed(client, "list", RUNS, namespace)
@@ -133,11 +136,14 @@ class _Tab:
         had_rights = True
         for number in count(1):
             await asyncio.sleep(_BEAT)
-            if VIEWER in self._request and (self._log or self._silence or number % _BEATS_PER_CHECK == 0):
+            if self._request.cookies.get(SESSION_COOKIE) in self._request.app[LOGGED_OUT]:
+                # The tab connects again, with whatever login its browser has by now.
+                return
+            if self._viewer and (self._log or self._silence or number % _BEATS_PER_CHECK == 0):
                 has_rights, self._silence = had_rights, ""
                 try:
                     async with asyncio.timeout(_SILENCE):
-                        has_rights = await self._has_rights()
+                        has_rights = await self._has_rights(self._viewer.client)
                 except TimeoutError:
                     self._silence = "The cluster does not answer."
                 except ApiError as error:
@@ -158,25 +164,17 @@ async def _until_closed(socket: web.WebSocketResponse) -> None:
 async def serve(request: web.Request, show: Callable[[], Awaitable[web.StreamResponse]]) -> web.WebSocketResponse:
     """`show` makes the page that the socket's address names. The tab first sends the watches that its page has."""
     await (socket := web.WebSocketResponse(max_msg_size=2**18)).prepare(request)
-    tab, sockets, watches = _Tab(request, socket), request.app[SOCKETS], list[_Watch]()
+    tab, watches = _Tab(request, socket), list[_Watch]()
     with contextlib.suppress(ValidationError, TypeError, TimeoutError):
         watches = _WATCHES.validate_json(await socket.receive_str(timeout=_SILENCE))
-    sockets[socket] = request.cookies.get(SESSION_COOKIE)
     tasks = [*map(asyncio.create_task, (_until_closed(socket), tab.keep_current(watches, show), tab.beat()))]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         with contextlib.suppress(ConnectionError):
             done.pop().result()
     finally:
-        del sockets[socket]
         tab.follow(None)
         for task in tasks:
             task.cancel()
     await socket.close()
     return socket
-
-
-async def close_sockets_of(request: web.Request) -> None:
-    """Ends the tabs that have this request's cookie. They connect again with whatever login the browser has then."""
-    if token := request.cookies.get(SESSION_COOKIE):
-        await asyncio.gather(*(socket.close() for socket, own in request.app[SOCKETS].items() if own == token))

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from aiohttp import web
+from cachetools import TTLCache
 
 from dagwright.api.problems import Invalid
 from dagwright.kube.client import ApiError
@@ -118,7 +119,7 @@ def _application(access: Access, flags: str) -> web.Application:
         return response
 
     app = web.Application(middlewares=[remembering, guarded])
-    app[FLAGS], app[live.SOCKETS] = flags, {}
+    app[FLAGS], app[live.LOGGED_OUT] = flags, TTLCache(1000, ttl=15)
     app.on_response_prepare.append(prepare)
     app.add_routes([web.get("/healthz", _health)])
     app.add_routes([web.static("/static", Path(__file__).parent / "static")])

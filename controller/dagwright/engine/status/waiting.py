@@ -60,6 +60,9 @@ def with_times(old: PipelineRunStatus, new: PipelineRunStatus, now: datetime) ->
     if (old.phase, old.reason) == (new.phase, new.reason):
         return new
     waits, seconds = waiting_for(new.waits, new.reason if new.phase is RunPhase.QUEUED else None, now), new.seconds
+    if seconds is None and old.started_at and old.finished_at and not new.finished_at:
+        # It had run under a release that did not add this up.
+        seconds = max(0, (old.finished_at - old.started_at).total_seconds())
     if old.phase is RunPhase.RUNNING and new.phase is not RunPhase.RUNNING and old.started_at:
         seconds = round((seconds or 0) + max(0, (now - old.started_at).total_seconds()), 3)
     is_same = waits is new.waits and seconds == new.seconds

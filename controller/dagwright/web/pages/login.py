@@ -8,7 +8,7 @@ from aiohttp import web
 from dagwright.kube.client import ApiError
 from dagwright.remote.identity import user_of
 from dagwright.web.access import SESSION_COOKIE, NotLoggedIn, SharedAccess, set_cookie
-from dagwright.web.live import close_sockets_of
+from dagwright.web.live import LOGGED_OUT
 from dagwright.web.pages.forms import UNSENT, fields_of
 from dagwright.web.visit import VIEWER, Visit, go_to
 
@@ -44,6 +44,7 @@ def routes(access: SharedAccess) -> list[web.RouteDef]:
             if isinstance(error, ApiError) and error.code not in (401, 403):
                 raise
             return await form(request, then, "The cluster does not accept that token. It may have run out.")
+        request.app[LOGGED_OUT].pop(token, None)
         response = go_to(then)
         set_cookie(request, response, SESSION_COOKIE, token)
         return response
@@ -52,7 +53,7 @@ def routes(access: SharedAccess) -> list[web.RouteDef]:
         return await form(request, "/")
 
     async def log_out(request: web.Request) -> web.Response:
-        await close_sockets_of(request)
+        request.app[LOGGED_OUT][request.cookies.get(SESSION_COOKIE, "")] = True
         response = go_to("/login")
         response.del_cookie(SESSION_COOKIE)
         return response

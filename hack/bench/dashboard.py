@@ -74,8 +74,9 @@ async def _change_of_state(client: Client, space: str, page: Page, base: str) ->
         async with watching(client, RUNS, space) as runs:
             await client.create(RUNS, space, manifest("PipelineRun", f"wait-{number}", pipeline="wait"))
             await page.goto(f"{base}/runs/wait-{number}")
-            while "finishedAt" not in (await anext(runs))["status"]:
-                pass
+            async for run in runs:
+                if run["metadata"]["name"] == f"wait-{number}" and "finishedAt" in run["status"]:
+                    break
         start = time.monotonic()
         await page.evaluate(
             "new Promise((done) => setInterval(() => document.querySelector('h1 .Succeeded') && done(), 5))"

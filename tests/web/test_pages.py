@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import UTC, datetime
 
 import pytest
 from playwright.sync_api import expect
@@ -233,11 +234,12 @@ def test_a_group_is_drawn_and_leads_to_the_log_of_one_of_its_items(ns, page, hom
 
 
 def test_intervals_count_as_passed_over_only_until_they_are_filled(ns, page, home):
-    schedule = {"cron": "@daily", "startDate": "2025-01-01", "endDate": "2025-01-04"}
+    first = datetime.now(UTC).year - 4
+    schedule = {"cron": "@yearly", "startDate": f"{first}-01-01"}
     ns.create(manifest("Pipeline", "p", schedule=schedule, tasks=[kind("a", "empty")]))
     page.goto(f"{home}/pipelines/p/calendar")
     expect(page.locator(".facts")).to_contain_text("3 with no run")
-    ns.cli("backfill", "p", "--from=2025-01-01", "--to=2025-01-02")
+    ns.cli("backfill", "p", f"--from={first}-01-01", f"--to={first + 1}-01-01")
     expect(page.locator(".facts")).to_contain_text("1 with no run")
     page.get_by_role("link", name="Backfill every hole").click()
     click(page, "Start this backfill", "button")

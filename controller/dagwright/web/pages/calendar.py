@@ -9,12 +9,12 @@ from aiohttp import web
 from dagwright.api.positions import END, digits_of
 from dagwright.engine.definition.outline import Outline
 from dagwright.engine.schedule.dates import parse_end, parse_start
-from dagwright.kube.client import RUNS, STATES
+from dagwright.kube.client import RUNS
 from dagwright.remote.history import Choice, page_of, run_in
-from dagwright.remote.pipelines import outline_in, past_of
+from dagwright.remote.pipelines import outline_in
 from dagwright.remote.session import Refusal, of_pipeline
 from dagwright.web import formats, months
-from dagwright.web.pages.pipeline import PATH, about_pipeline
+from dagwright.web.pages.pipeline import PATH, about_pipeline, watched_past
 from dagwright.web.viewer import RIGHTS
 from dagwright.web.visit import Visit, go_to
 
@@ -58,8 +58,7 @@ async def calendar(request: web.Request) -> web.Response:
     outline: Outline | None = about["outline"]
     if outline is None or (timetable := outline.timetable) is None:
         return await visit.page("calendar", sheet=None, **about)
-    await asyncio.gather(visit.one(STATES), visit.table(RUNS, labelSelector=of_pipeline(visit.name)))
-    past, created = await past_of(visit.session, visit.name), about["pipeline"]["metadata"]["creationTimestamp"]
+    past, created = await watched_past(visit), about["pipeline"]["metadata"]["creationTimestamp"]
     since = timetable.start or min(datetime.fromisoformat(created), *(s.start for s in past.state.outcomes[:1]), now)
     latest = min(timetable.latest_due(now).start, timetable.end or now)
     month, count = month_in(visit, latest.astimezone(timetable.zone).date()), months.months_at_once(timetable, now)

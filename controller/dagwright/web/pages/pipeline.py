@@ -15,7 +15,8 @@ from dagwright.api.positions import END, position_of
 from dagwright.api.task import KINDS
 from dagwright.authoring.writing import to_yaml
 from dagwright.engine.definition.outline import is_paused
-from dagwright.kube.client import PIPELINES, RUNS
+from dagwright.engine.schedule.backfill import Past
+from dagwright.kube.client import PIPELINES, RUNS, STATES
 from dagwright.remote import spans
 from dagwright.remote.archived import in_archive
 from dagwright.remote.edges import edges_in
@@ -39,6 +40,12 @@ _ARCHIVED_RUNS = 100
 _KIND_FIELDS = {kind.replace("_", "") for kind in KINDS}
 
 
+async def watched_past(visit: Visit) -> Past:
+    """The watches come first, so that no change falls between them and what is read."""
+    await asyncio.gather(visit.one(STATES), visit.table(RUNS, labelSelector=of_pipeline(visit.name)))
+    return await past_of(visit.session, visit.name)
+
+
 async def about_pipeline(visit: Visit) -> dict[str, Any]:
     """Returns what every tab shows. A Pipeline that is not valid has no outline."""
     pipeline = await visit.one(PIPELINES) or await visit.session.existing(PIPELINES, visit.name)
@@ -48,7 +55,7 @@ async def about_pipeline(visit: Visit) -> dict[str, Any]:
     except Refusal as refusal:
         return about | {"outline": None, "trouble": str(refusal), "spec": pipeline["spec"]}
     if (count := pipeline["status"].get("passedOver")) and outline.timetable:
-        past = await past_of(visit.session, visit.name)
+        past = await watched_past(visit)
         about["passed_over"] = await asyncio.to_thread(still_passed_over, outline.timetable, past, count)
     return about | {"outline": outline, "zone": outline.zone, "spec": outline.spec}
 

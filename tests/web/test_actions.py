@@ -1,5 +1,7 @@
 """An action does what was shown, once: over a slow link, with double clicks, lost replies and changes in between."""
 
+import contextlib
+
 import pytest
 from playwright.sync_api import Error, expect
 from yarl import URL
@@ -49,10 +51,14 @@ def with_lost_reply(page, slow, button):
         button.click(no_wait_after=True)
     eventually(lambda: page.wait_for_timeout(50) or page.url.startswith("chrome-error"))
     slow.loses_replies = False
-    try:
-        page.reload()
-    except Error:
-        page.wait_for_url("http://**")
+
+    def is_reloaded():
+        # Chromium refuses a reload while it is still putting up its error page.
+        with contextlib.suppress(Error):
+            page.reload(timeout=15_000)
+        return page.url.startswith("http")
+
+    eventually(is_reloaded)
 
 
 @pytest.mark.parametrize("send", [twice, with_lost_reply])

@@ -81,8 +81,12 @@ function write({ log, text, replaces }) {
 // Nothing moves between the press of a pointer and its release.
 let shown = Promise.resolve();
 document.addEventListener("pointerdown", () => {
-  const released = new Promise((done) => document.addEventListener("click", () => setTimeout(done), { once: true }));
-  shown = shown.then(() => Promise.race([released, sleep(1500)]));
+  const released = new Promise((done) => {
+    // The click comes just after the release.
+    document.onpointerup = document.onpointercancel = () => setTimeout(done, 50);
+    setTimeout(done, 5000);
+  });
+  shown = shown.then(() => released);
 });
 
 function take(message) {

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from kubernetes.utils import parse_quantity
 
 from dagwright.api import names
+from dagwright.api.quantities import amount
 from dagwright.engine.schedule.retention import spare_pods
 from dagwright.engine.schedule.room import make_room
-from dagwright.pods.quota import amount, excess_in, is_in_scope
+from dagwright.pods.quota import excess_in, is_in_scope
 from tests.support.engine import START
 
 USAGES = st.fixed_dictionaries({"count": st.just(1), "bytes": st.integers(0, 9)}).map(Counter)

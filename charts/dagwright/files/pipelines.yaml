@@ -426,6 +426,19 @@ spec:
                       `0`.'
                     minimum: 0
                     type: integer
+                  onOutOfMemory:
+                    properties:
+                      factor:
+                        description: 'Each such attempt gets this many times the memory of the last. Default: `2`.'
+                        exclusiveMinimum: 1
+                        maximum: 100
+                        type: number
+                      max:
+                        description: No attempt gets more than this, such as `8Gi`. Required.
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: Try again with more memory, apart from `retries`. Later runs start from the size that worked.
                   exitCodes:
                     properties:
                       skip:
@@ -452,6 +465,10 @@ spec:
                   startTimeout:
                     description: 'How long a pod may take to be scheduled and to start. Default: `15m`.'
                     x-kubernetes-int-or-string: true
+                  startAhead:
+                    description: 'Let its pod start while the tasks before it still run, and wait there for its turn. Default:
+                      `true`.'
+                    type: boolean
                   dependsOnPast:
                     description: 'Wait until this task has passed on the previous logical date. Default: `false`.'
                     type: boolean
@@ -484,7 +501,7 @@ spec:
                         type: boolean
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
-                    description: Repeat the task until it succeeds, with no pod between checks.
+                    description: Repeat the task until it succeeds, with no pod between checks that are far apart.
                   forEach:
                     description: 'Run once for each `item`: a list, a template, or a map of `items` and `maxActive`.'
                     x-kubernetes-preserve-unknown-fields: true
@@ -626,6 +643,19 @@ spec:
                         Default: `0`.'
                       minimum: 0
                       type: integer
+                    onOutOfMemory:
+                      properties:
+                        factor:
+                          description: 'Each such attempt gets this many times the memory of the last. Default: `2`.'
+                          exclusiveMinimum: 1
+                          maximum: 100
+                          type: number
+                        max:
+                          description: No attempt gets more than this, such as `8Gi`. Required.
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: Try again with more memory, apart from `retries`. Later runs start from the size that worked.
                     exitCodes:
                       properties:
                         skip:
@@ -652,6 +682,10 @@ spec:
                     startTimeout:
                       description: 'How long a pod may take to be scheduled and to start. Default: `15m`.'
                       x-kubernetes-int-or-string: true
+                    startAhead:
+                      description: 'Let its pod start while the tasks before it still run, and wait there for its turn. Default:
+                        `true`.'
+                      type: boolean
                     dependsOnPast:
                       description: 'Wait until this task has passed on the previous logical date. Default: `false`.'
                       type: boolean
@@ -684,7 +718,7 @@ spec:
                           type: boolean
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: Repeat the task until it succeeds, with no pod between checks.
+                      description: Repeat the task until it succeeds, with no pod between checks that are far apart.
                     forEach:
                       description: 'Run once for each `item`: a list, a template, or a map of `items` and `maxActive`.'
                       x-kubernetes-preserve-unknown-fields: true
@@ -1190,6 +1224,19 @@ spec:
                         Default: `0`.'
                       minimum: 0
                       type: integer
+                    onOutOfMemory:
+                      properties:
+                        factor:
+                          description: 'Each such attempt gets this many times the memory of the last. Default: `2`.'
+                          exclusiveMinimum: 1
+                          maximum: 100
+                          type: number
+                        max:
+                          description: No attempt gets more than this, such as `8Gi`. Required.
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                      description: Try again with more memory, apart from `retries`. Later runs start from the size that worked.
                     exitCodes:
                       properties:
                         skip:
@@ -1216,6 +1263,10 @@ spec:
                     startTimeout:
                       description: 'How long a pod may take to be scheduled and to start. Default: `15m`.'
                       x-kubernetes-int-or-string: true
+                    startAhead:
+                      description: 'Let its pod start while the tasks before it still run, and wait there for its turn. Default:
+                        `true`.'
+                      type: boolean
                     dependsOnPast:
                       description: 'Wait until this task has passed on the previous logical date. Default: `false`.'
                       type: boolean
@@ -1248,7 +1299,7 @@ spec:
                           type: boolean
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                      description: Repeat the task until it succeeds, with no pod between checks.
+                      description: Repeat the task until it succeeds, with no pod between checks that are far apart.
                     forEach:
                       description: 'Run once for each `item`: a list, a template, or a map of `items` and `maxActive`.'
                       x-kubernetes-preserve-unknown-fields: true

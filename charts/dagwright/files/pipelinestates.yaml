@@ -242,6 +242,24 @@ spec:
                   type: object
                 description: What each trigger has started a run for.
                 type: object
+              tasks:
+                additionalProperties:
+                  properties:
+                    seconds:
+                      description: How long it worked when it last succeeded.
+                      type: number
+                    startSeconds:
+                      description: How long its pod took to start.
+                      type: number
+                    memory:
+                      description: The bytes that it succeeded with, if `onOutOfMemory` raised them.
+                      type: integer
+                    raisedFrom:
+                      description: A digest of the `resources` that those were raised from.
+                      type: string
+                  type: object
+                description: How long tasks took, and how much memory they needed.
+                type: object
               remembered:
                 additionalProperties:
                   items:

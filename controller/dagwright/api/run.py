@@ -13,6 +13,7 @@ from dagwright.api.fields import Fragment, ObjectName, Spec, Status
 from dagwright.api.needs import Read
 from dagwright.api.packing import unpacked
 from dagwright.api.requests import WHY, YOUR_NAME, Act, Comment, Person, Request
+from dagwright.api.usage import Usage
 
 
 class RunPhase(StrEnum):
@@ -92,6 +93,7 @@ class Attempt(Status):
     started_at: datetime | None = Field(None, description="When it started.")
     finished_at: datetime | None = Field(None, description="When it ended.")
     inputs: dict[str, int] = Field({}, description="The outputs that it read, each with the attempt that gave it.")
+    usage: Usage | None = Field(None, description="What it used.")
 
 
 class Awaited(Status):
@@ -141,6 +143,7 @@ class FollowUp(Status):
 class Spent(Status):
     retries: int = Field(0, description="Attempts counted against `retries`.")
     disruptions: int = Field(0, description="Attempts counted against `disruptionRetries`.")
+    out_of_memory: int = Field(0, description="Attempts that `onOutOfMemory` followed with more memory.")
     replacements: int = Field(0, description="Attempts that never ran and were replaced for free.")
 
 
@@ -162,6 +165,8 @@ class ForEachStatus(Status):
         "an item failed.",
     )
     stored: list[str] = Field([], description="The ConfigMaps that hold the other outputs.")
+    usage: dict[str, Usage] = Field({}, description="What all items have used, by the name of the task.")
+    memory: dict[str, int] = Field({}, description="The most bytes that `onOutOfMemory` gave an item that succeeded.")
 
 
 class About(Status):
@@ -171,6 +176,11 @@ class About(Status):
     scope: Saved | None = Field(
         None, description="For a task of an item: the item, and the outputs that it reads there."
     )
+
+
+class Ahead(Status):
+    pod: str | None = Field(None, description="The name of the pod. It is unset once the pod has been given up.")
+    since: datetime = Field(description="When the pod was asked for.")
 
 
 class TaskStatus(Status):
@@ -190,6 +200,11 @@ class TaskStatus(Status):
     opened_at: datetime | None = Field(None, description="When the latest attempt was given a pod.")
     started_at: datetime | None = Field(None, description="When it started.")
     finished_at: datetime | None = Field(None, description="When it ended.")
+    usage: Usage | None = Field(None, description="What it used. For a sensor, this covers all checks.")
+    memory: int | None = Field(None, description="The bytes that `onOutOfMemory` has raised the task's memory to.")
+    ahead: Ahead | None = Field(
+        None, description="The pod that was started ahead, for the next attempt or an open one."
+    )
     output: str | None = Field(None, description="A small output, as JSON text.")
     output_config_map: str | None = Field(None, description="The ConfigMap that holds a large output.")
     output_bytes: int = Field(0, description="The size of a large output.")
@@ -224,6 +239,11 @@ class TaskStatus(Status):
     def has_open_pod(self) -> bool:
         """Tells whether an attempt with a pod is open. A group or a `forEach` runs with no pod of its own."""
         return self.pod is not None and self.phase in OPEN
+
+    @property
+    def waiting_pod(self) -> str | None:
+        """Names the pod that was started ahead for an attempt that is not open yet."""
+        return self.ahead.pod if self.ahead and self.phase is Phase.WAITING else None
 
     @property
     def is_wait_in_progress(self) -> bool:

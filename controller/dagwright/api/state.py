@@ -9,6 +9,7 @@ from dagwright.api.fields import Json, Status
 from dagwright.api.needs import Input
 from dagwright.api.problems import parse
 from dagwright.api.run import Phase
+from dagwright.api.usage import PastTask
 
 # A logical date is from 1900 to 2999, and its interval can reach some years beyond.
 _YEARS = range(1800, 3100)
@@ -99,6 +100,7 @@ class PipelineStateSpec(Status):
     inputs: list[Input] = Field([], description="The versions of the datasets that past runs were made from.")
     reruns: int = Field(0, description="How often stale intervals have been given a run.")
     triggers: dict[str, TriggerState] = Field({}, description="What each trigger has started a run for.")
+    tasks: dict[str, PastTask] = Field({}, description="How long tasks took, and how much memory they needed.")
     remembered: dict[str, list[Remembered]] = Field({}, description="The values of each name in `state`, oldest first.")
 
 

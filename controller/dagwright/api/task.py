@@ -24,6 +24,7 @@ from dagwright.api.fields import (
 )
 from dagwright.api.needs import OwnDataset
 from dagwright.api.problems import bare_type
+from dagwright.api.quantities import QUANTITY, amount
 from dagwright.api.repeats import ForEach, Sensor
 from dagwright.kinds.approval import Approval
 from dagwright.kinds.base import Kind, PodKind, ServiceKind
@@ -61,12 +62,11 @@ TriggerRule = Literal[
 UNSET = "$unset"
 # These settings shape a pod. A callback takes these from the defaults, and nothing else.
 POD_SETTINGS = ("image", "env", "connections", "resources", "pod_template", "start_timeout")
-_QUANTITY = re.compile(r"\+?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?\d+)?")
 _LONGEST_QUANTITY = 64
 
 
 def _quantity(text: str) -> str:
-    if "{{" not in text and (len(text) > _LONGEST_QUANTITY or not _QUANTITY.fullmatch(text)):
+    if "{{" not in text and (len(text) > _LONGEST_QUANTITY or not QUANTITY.fullmatch(text)):
         raise ValueError(f"{text!r:.60} is not a quantity; write it like 2, 500m, 256Mi or 1Gi")
     return text
 
@@ -124,6 +124,19 @@ class Resources(Spec):
             raise ValueError(f"memory: {memory} is thousandths of a byte; did you mean {memory[:-1]}Mi?")
 
 
+class OnOutOfMemory(Spec):
+    factor: float = Field(2, gt=1, le=100, description="Each such attempt gets this many times the memory of the last.")
+    max: Quantity = Field(description="No attempt gets more than this, such as `8Gi`.")
+
+    @field_check("max")
+    @staticmethod
+    def _is_a_size(text: str) -> None:
+        if "{{" in text:
+            raise ValueError("cannot be a template; write it like 8Gi")
+        if not limits.MIB <= amount(text) < 2**60:
+            raise ValueError(f"{text} is not a size that a task could have; write it like 512Mi or 8Gi")
+
+
 ExitCode = Annotated[int, Field(ge=1, le=255)]
 
 
@@ -167,6 +180,10 @@ class TaskSettings(Spec):
     disruption_retries: int = Field(
         0, ge=0, description="More attempts for a task whose pod is evicted, deleted or lost, used before `retries`."
     )
+    on_out_of_memory: OnOutOfMemory | None = Field(
+        None,
+        description="Try again with more memory, apart from `retries`. Later runs start from the size that worked.",
+    )
     exit_codes: ExitCodes = Field(
         ExitCodes.model_construct(),
         description="Which exits of a `container`, `bash` or `python` task skip it, or allow no retry.",
@@ -175,13 +192,18 @@ class TaskSettings(Spec):
     start_timeout: PositiveDuration = Field(
         timedelta(minutes=15), description="How long a pod may take to be scheduled and to start."
     )
+    start_ahead: bool = Field(
+        True, description="Let its pod start while the tasks before it still run, and wait there for its turn."
+    )
     depends_on_past: bool = Field(False, description="Wait until this task has passed on the previous logical date.")
     wait_for_downstream: bool = Field(
         False, description="Like `dependsOnPast`, and for its direct downstream tasks too."
     )
     pool: ObjectName | None = Field(None, description="A Pool, one of whose slots each pod of the task takes.")
     priority: int = Field(0, description="Tasks with a higher one get slots first, in a run and in a pool.")
-    sensor: Sensor | None = Field(None, description="Repeat the task until it succeeds, with no pod between checks.")
+    sensor: Sensor | None = Field(
+        None, description="Repeat the task until it succeeds, with no pod between checks that are far apart."
+    )
     for_each: Annotated[ForEach, ANY_SCHEMA] | None = Field(
         None, description="Run once for each `item`: a list, a template, or a map of `items` and `maxActive`."
     )

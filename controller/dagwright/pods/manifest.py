@@ -17,6 +17,7 @@ from dagwright.pods.delivery import delivery, literal, mounted, with_main
 from dagwright.pods.objects import for_follow_up, object_has_secrets, order_for
 from dagwright.pods.platform import Platform
 from dagwright.pods.reports import is_worth_a_report
+from dagwright.pods.resources import with_memory
 from dagwright.pods.secrets import mentions_secret, secrets_of
 from dagwright.pods.store import StoreAddress, store_parts
 from dagwright.pods.store_keys import StoreKeys, keys_of
@@ -217,6 +218,8 @@ def launch_for(view: RunView, instance: Instance, setting: PodSetting) -> Launch
         if isinstance(spec.get(group), list):
             spec[group] = [_secured(container) for container in spec[group]]
     spec = without_unset(spec) if UNSET in str([written, setting.template]) else spec
+    if size := view[instance].memory:
+        spec["containers"] = [with_memory(c, size) if c["name"] == names.MAIN else c for c in spec["containers"]]
     metadata["annotations"] |= marks_for(spec)
     pod = {
         "apiVersion": "v1",

@@ -9,7 +9,9 @@ from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.run import Awaited
 from dagwright.api.task import Task
+from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.observations import Ended, NotCreated, Observation, Outcome, Running, Starting, Stopping
+from dagwright.pods.resources import with_requests
 from dagwright.pods.secrets import log_may_hold_secret, mentions_secret
 from dagwright.runner.protocol import ALL_MESSAGES_BYTES, MESSAGE_BYTES, Report
 from dagwright.tasks.results import Exit, result_of, unprepared
@@ -95,7 +97,7 @@ def _exited(pod: Json, task: Task, terminated: Json, cause: tuple[str, str] | No
     elif code and log_may_hold_secret(pod) and (task.container or not Report(message).from_runner):
         message = ""
     limit_bytes = min(MESSAGE_BYTES, ALL_MESSAGES_BYTES // containers)
-    ended = result_of(task, Exit(code, message, limit_bytes, log_tail))
+    told = ended = result_of(task, Exit(code, message, limit_bytes, log_tail))
     if not ended.vouched:
         if cause:
             ended = Ended(Outcome.INTERRUPTED, *cause)
@@ -104,12 +106,12 @@ def _exited(pod: Json, task: Task, terminated: Json, cause: tuple[str, str] | No
         elif (reason, code) == ("Unknown", 255):
             # containerd says this of a container that has gone when it starts again, as after a reboot.
             ended = Ended(Outcome.INTERRUPTED, "PodLost", "the node restarted, or its runtime lost the container")
-        elif reason == "OOMKilled" and code:
+        elif code and (reason == Reason.OUT_OF_MEMORY or (not task.container and Report(message).out_of_memory)):
             limit = main.get("resources", {}).get("limits", {}).get("memory")
             remedy = (
                 f"its limit is {limit}; raise resources.limits.memory" if limit else "set resources.requests.memory"
             )
-            ended = Ended(Outcome.FAILED, reason, f"the task ran out of memory; {remedy}")
+            ended = Ended(Outcome.FAILED, Reason.OUT_OF_MEMORY, f"the task ran out of memory; {remedy}")
         elif reason == "StartError":
             remedy = (
                 ""
@@ -125,6 +127,8 @@ def _exited(pod: Json, task: Task, terminated: Json, cause: tuple[str, str] | No
         started_at=_time(terminated.get("startedAt")),
         finished_at=_time(terminated.get("finishedAt")),
         branch=pod["metadata"].get("annotations", {}).get(names.BRANCH),
+        usage=with_requests(told.usage, main),
+        ready_at=told.ready_at,
         lack=ended.lack and ended.lack._replace(node=spec.get("nodeName")),
     )
 

@@ -5,6 +5,7 @@ The controller may not read Secrets, and a `container` task or `bash` in the use
 
 from dagwright.api import names
 from dagwright.api.fields import Json, map_at
+from dagwright.api.quantities import exactly
 from dagwright.api.task import Task
 from dagwright.engine.definition.merge import POD_SPEC, merge, without_unset
 from dagwright.engine.task.observations import Ended
@@ -12,7 +13,6 @@ from dagwright.pods.delivery import literal
 from dagwright.pods.manifest import CONTAINER_SECURITY, PodSetting
 from dagwright.pods.observe import main_container
 from dagwright.pods.platform import EVICTION_MARKS
-from dagwright.pods.quota import exactly
 from dagwright.pods.secrets import secrets_of
 from dagwright.runner import output_check
 from dagwright.tasks.results import is_unchecked

@@ -1,13 +1,12 @@
 """Reads what a ResourceQuota has refused, and works out what pods, claims and ConfigMaps use of it."""
 
-import math
 import re
 from collections import Counter
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import Any
 
 from dagwright.api.fields import Json, map_at, maps_at
+from dagwright.api.quantities import QUANTITY, amount
 
 # This has an amount for each of a quota's resources, such as `count/pods`.
 Usage = Counter[str]
@@ -23,23 +22,6 @@ _LASTING = {
     ),
 }
 _REFUSAL = re.compile(r"exceeded quota: ([^,]+), requested: (\S+=\S+), used: (\S+=\S+), limited: (\S+=\S+)")
-_QUANTITY = re.compile(r"(\+?[\d.]+(?:[eE][-+]?\d+)?)([KMGTPE]i|[numkMGTPE])?")
-_FACTORS = {
-    **{prefix: Fraction(1000) ** power for power, prefix in enumerate(("n", "u", "m", "", *"kMGTPE"), -3)},
-    **{f"{prefix}i": Fraction(1024) ** power for power, prefix in enumerate("KMGTPE", 1)},
-}
-
-
-def exactly(quantity: str) -> Fraction:
-    """Reads a quantity that the API server has written."""
-    found = _QUANTITY.fullmatch(quantity)
-    assert found, quantity
-    return Fraction(found[1]) * _FACTORS[found[2] or ""]
-
-
-def amount(quantity: str) -> int:
-    """Rounds a quantity up, as a quota does."""
-    return math.ceil(exactly(quantity))
 
 
 @dataclass(frozen=True)
@@ -65,7 +47,7 @@ def excess_in(message: str) -> Excess | None:
         parts = [dict(each.split("=") for each in part.split(",")) for part in found.groups()[1:]]
     except ValueError:
         return None
-    if not all(_QUANTITY.fullmatch(text) for part in parts for text in part.values()):
+    if not all(QUANTITY.fullmatch(text) for part in parts for text in part.values()):
         return None
     return Excess(found[1], *(Usage({name: amount(text) for name, text in part.items()}) for part in parts))
 

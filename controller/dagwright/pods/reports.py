@@ -14,6 +14,7 @@ from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.observations import Ended
 from dagwright.pods.delivery import with_main
 from dagwright.pods.observe import main_container
+from dagwright.pods.resources import with_requests
 from dagwright.runner.protocol import CONTROLLER_VARIABLE, MESSAGE_BYTES, TOKEN_FILE
 from dagwright.tasks.results import Exit, result_of
 
@@ -87,5 +88,6 @@ def reported(pod: Json, task: Task, posted: Posted) -> Ended | None:
         ended,
         started_at=datetime.fromtimestamp(posted.started, UTC),
         finished_at=datetime.fromtimestamp(posted.finished, UTC),
+        usage=with_requests(ended.usage, main_container(pod)),
         branch=pod["metadata"].get("annotations", {}).get(names.BRANCH),
     )

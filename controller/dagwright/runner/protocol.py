@@ -190,6 +190,11 @@ class Report:
         # This is how many lines the task wrote to its log. Only the Python runner counts them.
         lines = header.get("logLines")
         self.log_lines = lines if type(lines) is int and 0 <= lines < 2**31 else None
+        # These are the four numbers of a `Meter`.
+        used = header.get("used")
+        are_sane = isinstance(used, list) and all(type(each) in (int, float) and 0 <= each < 2**50 for each in used)
+        self.used = used if are_sane and len(used or ()) == 4 and used and used[0] < 2**33 else None
+        self.out_of_memory = header.get("outOfMemory") is True
         # If this is true, the output is a value together with a list of its parts in the store.
         self.has_parts = header.get("parts") is True
         # These two come from the shell runner, which leaves checking the output to the controller.

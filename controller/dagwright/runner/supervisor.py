@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from dagwright.runner.masking import Mask, Secrets, tidy_environment
+from dagwright.runner.meter import SAMPLE_SECONDS, Meter
 from dagwright.runner.protocol import (
     CONTROLLER_VARIABLE,
     FILES_VARIABLE,
@@ -95,10 +96,10 @@ class _Log:
 
 
 class _Child:
-    def __init__(self, run: Callable[[], NoReturn], mask: Mask, out: _Log) -> None:
+    def __init__(self, run: Callable[[], NoReturn], mask: Mask, out: _Log, meter: Meter) -> None:
         self.interrupted = False
         self.tail = b""
-        self._mask, self._out = mask, out
+        self._mask, self._out, self._meter = mask, out, meter
         self._log, log_input = os.pipe()
         # Until the handler is set, a SIGTERM would be lost: a container's first process ignores it by default.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
@@ -150,7 +151,8 @@ class _Child:
         if (code := self._exit_code()) is None and not select.select([self._log, signalled], [], [], _IDLE_SECONDS)[0]:
             when_idle()
         while code is None:
-            for ready in select.select([self._log, signalled], [], [])[0]:
+            self._meter.sample_if_due()
+            for ready in select.select([self._log, signalled], [], [], SAMPLE_SECONDS)[0]:
                 chunk = os.read(ready, _PIPE_BYTES)
                 if ready == self._log:
                     self._relay(chunk)
@@ -165,10 +167,10 @@ class _Child:
         return code
 
 
-def _success(scratch: str, job: Any, secrets: Secrets, lines: int) -> tuple[bytes, bytes]:
+def _success(scratch: str, job: Any, secrets: Secrets, header: dict[str, Any]) -> tuple[bytes, bytes]:
     # What has parts in the store was checked before they were sent.
     if "outputKey" in job and (pair := _read(f"{scratch}/parts")):
-        return success_report(pair.decode(), parts=True, logLines=lines)
+        return success_report(pair.decode(), parts=True, **header)
     if job["outputFormat"] == "File":
         raise TaskError("outputFormat is File, and the task made no file or folder at $DAGWRIGHT_OUTPUT")
     if os.path.isdir(path := f"{scratch}/output"):
@@ -179,7 +181,7 @@ def _success(scratch: str, job: Any, secrets: Secrets, lines: int) -> tuple[byte
     output = read_output(written, job["outputFormat"])
     if output and not job["trustOutput"] and secrets.found_in(output):
         raise secret_in_output(secrets.key_found_in(output))
-    return success_report(output, logLines=lines)
+    return success_report(output, **header)
 
 
 def _masked(text: str, mask: Mask) -> str:
@@ -187,7 +189,7 @@ def _masked(text: str, mask: Mask) -> str:
     return mask.whole(TERMINAL_CODES.sub("", text).encode(errors="replace")).decode(errors="replace")
 
 
-def _ending(job: Any, code: int, told: bytes, tail: str, mask: Mask, lines: int) -> tuple[bytes, bool]:
+def _ending(job: Any, code: int, told: bytes, tail: str, mask: Mask, header: dict[str, Any]) -> tuple[bytes, bool]:
     """Returns the report of a child that exited with an error, and whether the task is skipped.
 
     `told` is what the child had to say about it, if it is Python.
@@ -202,7 +204,7 @@ def _ending(job: Any, code: int, told: bytes, tail: str, mask: Mask, lines: int)
         message = kind[0] if kind else exit_message(code, "")
     else:
         message = _masked(message, mask) or exit_message(code, "" if skipped else _masked(tail, mask))
-    return ending_report(message, **cause, logLines=lines), skipped
+    return ending_report(message, **cause, **header), skipped
 
 
 def main() -> int:
@@ -212,26 +214,33 @@ def main() -> int:
     mask = Mask(secrets)
     tidy_environment(job["secrets"]["prefixes"])
     scratch = _prepare_folder(job["files"])
-    out = _Log(is_in_pod=report_path == TERMINATION_LOG)
-    child = _Child(lambda: work(job, scratch, secrets), mask, out)
+    out, meter = _Log(is_in_pod=report_path == TERMINATION_LOG), Meter(is_in_pod=report_path == TERMINATION_LOG)
+    child = _Child(lambda: work(job, scratch, secrets), mask, out, meter)
     code, frame, skipped = child.wait(when_idle=secrets.prepare), b"", False
     if job["outputFormat"] == "File" and not (code or child.interrupted) and os.path.lexists(f"{scratch}/output"):
         # As a child too, it can be stopped, and its failure is told, in the same way. No code of its own skips it.
-        child, job["skipCodes"] = _Child(lambda: send_file(job, scratch, secrets), mask, out), []
+        child, job["skipCodes"] = _Child(lambda: send_file(job, scratch, secrets), mask, out, meter), []
         code = child.wait(when_idle=lambda: None)
+    header: dict[str, Any] = {"logLines": out.lines, "used": meter.reading()}
+    if code and meter.has_run_out_of_memory():
+        # The kubelet does not always learn of it, if the process that was killed is not the container's first.
+        header["outOfMemory"] = True
     if child.interrupted:
         # A task that traps SIGTERM and exits 0 has not done its work.
-        code, report = 128 + signal.SIGTERM, ending_report("", interrupted=True, logLines=out.lines)
+        code, report = 128 + signal.SIGTERM, ending_report("", interrupted=True, **header)
     elif code:
         told = _read(f"{scratch}/error") or unparsed_script(job, code, scratch)
-        report, skipped = _ending(job, code, told, child.tail.decode(errors="replace"), mask, out.lines)
+        report, skipped = _ending(job, code, told, child.tail.decode(errors="replace"), mask, header)
     else:
         try:
-            report, frame = _success(scratch, job, secrets, out.lines)
+            report, frame = _success(scratch, job, secrets, header)
         except TaskError as failure:
             message = _masked(str(failure), mask)
             out.write(f"{message}\n".encode())
-            code, report = 1, ending_report(message, final=isinstance(failure, Fail), logLines=out.lines)
+            code, report = (
+                1,
+                ending_report(message, final=isinstance(failure, Fail), **header | {"logLines": out.lines}),
+            )
     out.write(frame)
     with open(report_path, "wb") as file:
         file.write(report)

@@ -3,9 +3,10 @@
 import base64
 import re
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from dagwright.api.task import Task
+from dagwright.api.usage import Usage
 from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.observations import Ended, Lack, Outcome
 from dagwright.runner.output_check import HOLDS_A_SECRET
@@ -95,11 +96,20 @@ def _of_runner(task: Task, exit: Exit) -> Ended:
     return replace(_by_code(task, exit.code, message), retry_after=wait, settled=report.settled)
 
 
+def _as_measured(ended: Ended, report: Report) -> Ended:
+    if report.used is None:
+        return ended
+    ready_at, seconds, cpu_seconds, peak = report.used
+    usage = Usage(seconds=seconds, cpu_seconds=cpu_seconds, peak_memory=int(peak))
+    return replace(ended, usage=usage, ready_at=datetime.fromtimestamp(ready_at, UTC))
+
+
 def result_of(task: Task, exit: Exit) -> Ended:
     try:
-        return _of_container(task, exit) if task.container else _of_runner(task, exit)
+        ended = _of_container(task, exit) if task.container else _of_runner(task, exit)
     except (TaskError, ValueError) as error:
-        return Ended(Outcome.FAILED, "InvalidOutput", str(error), final=isinstance(error, Fail))
+        ended = Ended(Outcome.FAILED, "InvalidOutput", str(error), final=isinstance(error, Fail))
+    return ended if task.container else _as_measured(ended, Report(exit.message))
 
 
 def is_unchecked(task: Task, ended: Ended) -> bool:

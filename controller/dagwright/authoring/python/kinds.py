@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     class TeardownFields(TypedDict, total=False):
         of: Node | str | Sequence[Node | str]
 
+    class OnOutOfMemoryFields(TypedDict, total=False):
+        factor: float
+        max: str | Output
+
     class ExitCodesFields(TypedDict, total=False):
         skip: Sequence[int]
         final: Sequence[int]
@@ -70,9 +74,11 @@ if TYPE_CHECKING:
         retry_backoff: float
         max_retry_delay: str | timedelta
         disruption_retries: int
+        on_out_of_memory: OnOutOfMemoryFields
         exit_codes: ExitCodesFields
         timeout: str | timedelta
         start_timeout: str | timedelta
+        start_ahead: bool
         depends_on_past: bool
         wait_for_downstream: bool
         pool: str | Output

@@ -42,7 +42,7 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
 
 
 def _size(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
-    from dagwright.pods.quota import exactly
+    from dagwright.api.quantities import exactly
 
     if text is None:
         return None

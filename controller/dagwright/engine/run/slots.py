@@ -1,11 +1,12 @@
 """Gives pods to the instances in line: by priority, and within the limits of the run, a `forEach` and a pool."""
 
+from dagwright.api.fields import Json
 from dagwright.api.run import Awaited, TaskStatus
 from dagwright.engine import effort
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.line import Limits
 from dagwright.engine.status.reasons import FOR_A_SLOT, Hold, Reason
-from dagwright.engine.task import attempts, teardown
+from dagwright.engine.task import attempts, teardown, usage
 from dagwright.engine.task.instance import Instance
 
 # Callbacks have this many slots of their own, so that an alert never waits behind the tasks that it is about.
@@ -90,7 +91,9 @@ class Slots:
         draft, before = self._draft, self._draft[instance]
         pod = instance.path.pod_name(draft.run.name, draft.run.uid, before.attempt + 1)
         opened = attempts.opened(before, pod, keep_history=instance.task.sensor is None)
-        own = {"pool": instance.task.pool, "opened_at": draft.second, "inputs": draft.inputs(instance)}
+        own: Json = {"pool": instance.task.pool, "opened_at": draft.second, "inputs": draft.inputs(instance)}
+        if instance.task.on_out_of_memory and not before.memory:
+            own["memory"] = usage.memory_that_worked(instance.task, draft.world.state().tasks.get(instance.node.name))
         draft[instance] = opened.model_copy(update=own | {"environment": before.environment})
         teardown.note_start(draft, instance)
         draft.create[instance.path] = instance

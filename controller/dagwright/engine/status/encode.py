@@ -14,7 +14,7 @@ from dagwright.engine.status.reasons import ROUTINE
 from dagwright.engine.task.path import SECTIONS
 
 _PAGE = 64
-_DETAILS = ("waits", "history", "message", "waitsFor", "inputs", "about")
+_DETAILS = ("waits", "history", "usage", "message", "waitsFor", "inputs", "about")
 
 
 def _stays_in_view(entry: TaskStatus) -> bool:

@@ -65,6 +65,7 @@ class Reason(StrEnum):
     NOT_IN_STORE = "NotInStore"
     REUSED = "Reused"
     INTERRUPTED = "Interrupted"
+    OUT_OF_MEMORY = "OOMKilled"
     POD_LOST = "PodLost"
     ITEM_FAILED = "ItemFailed"
     ALL_SKIPPED = "AllSkipped"

@@ -27,7 +27,7 @@ _FREE_REPLACEMENTS = 10
 # A live kubelet kills the containers of a pod that is gone from the API within Kubernetes' default grace period.
 _VANISHED_GRACE = timedelta(seconds=35)
 # These fields outlast an attempt.
-_LASTING = ("history", "child", "about", "item_attempts", "members", "teardown", "for_each", "recipe")
+_LASTING = ("history", "child", "about", "item_attempts", "members", "teardown", "for_each", "recipe", "memory")
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,8 @@ def archived(entry: TaskStatus, *, keep_history: bool = True) -> TaskStatus:
 def opened(entry: TaskStatus, pod: str | None, *, keep_history: bool = True) -> TaskStatus:
     fresh, entry = NotCreated(), archived(entry, keep_history=keep_history)
     lasting = {field: getattr(entry, field) for field in (*_LASTING, "spent", "first_check_at", "checks")}
+    # With no history, this is all that is kept of what earlier attempts have used.
+    lasting["usage"] = None if keep_history else entry.usage
     return TaskStatus(
         phase=Phase.PENDING, reason=fresh.reason, message=fresh.message, attempt=entry.attempt + 1, pod=pod, **lasting
     )

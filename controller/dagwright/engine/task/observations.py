@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from dagwright.api.run import Awaited
+from dagwright.api.usage import Usage
 from dagwright.engine.status.reasons import Reason
 
 
@@ -95,6 +96,9 @@ class Ended:
     # The other side has asked not to be called again for this long.
     retry_after: timedelta = timedelta()
     lack: Lack | None = None
+    usage: Usage | None = None
+    # This is when the runner was ready for its job.
+    ready_at: datetime | None = None
 
 
 Observation = NotCreated | Starting | Running | Stopping | Vanished | Ended

@@ -10,11 +10,12 @@ from dagwright.api.fields import format_duration
 from dagwright.api.repeats import Sensor
 from dagwright.api.run import Phase, TaskStatus
 from dagwright.api.task import Task
+from dagwright.api.usage import Usage
 from dagwright.engine import effort
 from dagwright.engine.code.results import what_was_made
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.status.reasons import MARKS, RESTARTS, Reason
-from dagwright.engine.task import attempts, parts, saving
+from dagwright.engine.task import attempts, items, parts, saving, usage
 from dagwright.engine.task.attempts import changed
 from dagwright.engine.task.branches import branch_choice
 from dagwright.engine.task.instance import Instance
@@ -119,6 +120,16 @@ def _without_decision(task: Task, entry: TaskStatus) -> TaskStatus:
     return changed(entry, chosen=[] if task.branch else None, short_circuited=task.short_circuit)
 
 
+def _add_to_its_for_each(draft: Draft, instance: Instance, used: Usage | None, *, has_succeeded: bool) -> None:
+    """An item loses its entry when it ends, so the outermost `forEach` keeps the sums."""
+    whole = next((each for each in reversed(instance.ancestors) if each.is_for_each), None)
+    if used and whole and (fan := draft[whole].for_each):
+        name, memory = instance.node.name, draft[instance].memory
+        sizes = {name: max(memory, fan.memory.get(name, 0))} if memory and has_succeeded else {}
+        sums = {name: usage.together(fan.usage.get(name), used)}
+        items.update(draft, whole, usage=fan.usage | sums, memory=fan.memory | sizes)
+
+
 def finish(draft: Draft, instance: Instance, ended: Ended) -> None:
     """Closes the attempt."""
     task, before, results = instance.task, draft[instance], {}
@@ -126,9 +137,12 @@ def finish(draft: Draft, instance: Instance, ended: Ended) -> None:
     # A preparation that was told to stop may be needed again by now, which does not make this a failure.
     orders = (*RESTARTS, *MARKS, *[Reason.CANCELLED] * instance.is_preparation)
     ordered = before.stopping if before.stopping and before.stopping.reason in orders else None
+    used = usage.of_attempt(before, ended)
+    _add_to_its_for_each(draft, instance, used, has_succeeded=ended.outcome is Outcome.SUCCEEDED)
+    total = usage.together(before.usage if before.has_open_pod else None, used)
     if stop := ordered or (halt if halt and ended.reason == halt.reason else None):
         ended = replace(ended, outcome=Outcome.FAILED, reason=stop.reason, message=stop.message)
-        draft[instance] = stopped(attempts.closed(before, ended, draft.now), stop)
+        draft[instance] = stopped(changed(attempts.closed(before, ended, draft.now), usage=total), stop)
         return
     if ended.outcome is Outcome.SUCCEEDED:
         try:
@@ -137,7 +151,9 @@ def finish(draft: Draft, instance: Instance, ended: Ended) -> None:
         except TaskError as error:
             outcome = Outcome.INVALID if task.sensor else Outcome.FAILED
             ended = replace(ended, outcome=outcome, reason=Reason.INVALID_OUTPUT, message=str(error))
-    entry = changed(attempts.closed(before, ended, draft.now), **results)
+    entry = changed(attempts.closed(before, ended, draft.now), usage=total, **results)
+    if task.on_out_of_memory and used and ended.reason == Reason.OUT_OF_MEMORY:
+        entry = usage.with_more_memory(task, before, entry, used, draft.now)
     if entry.phase is Phase.FAILED and ended.outcome is not Outcome.INVALID and not ended.final:
         if task.sensor:
             entry = _next_check(draft, task.sensor, before, entry)

@@ -13,6 +13,7 @@ def reopened(entry: TaskStatus) -> TaskStatus:
         attempt=entry.attempt,
         history=archived(entry).history,
         waits=entry.waits,
+        memory=entry.memory,
         item_attempts=entry.item_attempts,
         members=entry.members,
         teardown=entry.teardown,

@@ -9,6 +9,7 @@ from functools import partial
 
 from dagwright.api import names
 from dagwright.api.fields import Json
+from dagwright.api.problems import Invalid
 from dagwright.api.run import BY_INTERVAL, PipelineRunStatus, Trigger
 from dagwright.engine.datasets.inputs import with_start
 from dagwright.engine.definition.compile import Definition
@@ -17,6 +18,7 @@ from dagwright.engine.requests.listing import unanswered
 from dagwright.engine.requests.restore import is_restored
 from dagwright.engine.run.cache import RunCache
 from dagwright.engine.run.decide import decide
+from dagwright.engine.run.experience import with_experience
 from dagwright.engine.run.facts import Decision, Facts
 from dagwright.engine.run.halts import deletion_deadline, needs_finalizer
 from dagwright.engine.run.memory import change_to_state
@@ -259,6 +261,8 @@ class RunReconciler:
         # The outcome must outlive the run, so it is written before the phase that lets the run be pruned.
         if change := change_to_state(run, live.status, status, definition, self._services.datasets.states.cached, now):
             await self._services.states.change(pipeline_key(run), change)
+        if definition and status.finished_at and not live.status.finished_at:
+            await self._keep_experience(run, definition, status)
         written = await self._cluster.client.put_status(RUNS, run, live.writer.json_of(status))
         self._cluster.runs.refresh(written)
         for notice in notices(live.status, status):
@@ -270,6 +274,15 @@ class RunReconciler:
         if has_read:
             await self._services.states.change(pipeline_key(run), lambda state: with_start(state, status.reads))
         return written, None
+
+    async def _keep_experience(self, run: Json, definition: Definition, status: PipelineRunStatus) -> None:
+        """This only saves later runs some time, so a refusal must not keep the run from ending."""
+        key, states = pipeline_key(run), self._services.states
+        learn = partial(with_experience, definition=definition, status=status)
+        with contextlib.suppress(ApiError, Invalid):
+            pipeline = self._cluster.pipelines.get(key)
+            if pipeline and not is_restored(pipeline) and learn(state := states.cached(key)) is not state:
+                await states.change(key, learn)
 
     async def _act(self, facts: Facts, decision: Decision, live: _Live) -> None:
         key = key_of(facts.body)

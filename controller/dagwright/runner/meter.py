@@ -1,0 +1,58 @@
+"""Measures the time, the CPU and the memory that a task uses."""
+
+from __future__ import annotations
+
+import os
+import re
+import resource
+import sys
+import time
+from typing import Any
+
+SAMPLE_SECONDS = 0.25
+_CGROUPS = "/sys/fs/cgroup"
+
+
+def _text(path: str) -> str:
+    try:
+        with open(path) as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def _memory_cgroup() -> str:
+    """Returns the container's folder, in either version of cgroups. Only a privileged one sees the folders above."""
+    lines = _text("/proc/self/cgroup")
+    found = re.search(r"(?m)^\d+:(memory):(.*)", lines) or re.search(r"(?m)^0:():(.*)", lines)
+    top, path = (f"{_CGROUPS}/{found[1]}", found[2]) if found else (_CGROUPS, "")
+    return top + path if os.path.isdir(top + path) else top
+
+
+class Meter:
+    """The kernel knows the peak of each process. That of many together is sampled from the container's cgroup."""
+
+    def __init__(self, *, is_in_pod: bool) -> None:
+        self._cgroup, self._peak = _memory_cgroup() if is_in_pod else None, 0
+        self._sample_at = time.monotonic() + SAMPLE_SECONDS
+        self.ready_at = self.started_at = time.time()
+
+    def _sum(self, keys: str, *files: str) -> int:
+        text = "".join(_text(f"{self._cgroup}/{file}") for file in files) if self._cgroup else ""
+        return sum(map(int, re.findall(rf"(?m)^(?:{keys}) (\d+)$", text)))
+
+    def sample_if_due(self) -> None:
+        """Leaves out the cache of files, which the kernel gives up before it kills anything."""
+        if (now := time.monotonic()) >= self._sample_at:
+            self._peak = max(self._peak, self._sum("anon|rss|shmem", "memory.stat"))
+            self._sample_at = now + SAMPLE_SECONDS
+
+    def has_run_out_of_memory(self) -> bool:
+        return self._sum("oom_kill", "memory.events", "memory.oom_control") > 0
+
+    def reading(self) -> list[Any]:
+        """Returns when the runner was ready, and the seconds, CPU seconds and bytes of the work."""
+        used = resource.getrusage(resource.RUSAGE_CHILDREN)
+        peak = max(self._peak, used.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+        seconds = max(0.001, round(time.time() - self.started_at, 3))
+        return [round(self.ready_at, 1), seconds, round(used.ru_utime + used.ru_stime, 3), peak]

@@ -85,3 +85,14 @@ def test_a_handler_that_stands_aside_frees_its_worker_and_waits_for_one_to_go_on
         runner.run(main())
     assert started["one", "quick"] == 0
     assert (working.total(), max(working.values())) == (41, 4)
+
+
+def test_a_key_that_is_added_while_it_is_held_is_queued_when_the_hold_ends():
+    async def main():
+        queue, added, untouched = WorkQueue("test", datetime.now), ("ns", "added"), ("ns", "untouched")
+        with queue.holding(added), queue.holding(untouched):
+            queue.add(added)
+            assert queue.backlog("ns") == 0
+        assert queue.backlog("ns") == 1
+
+    asyncio.run(main())

@@ -4,10 +4,11 @@ Namespaces are served round-robin, so that one with a long backlog does not hold
 """
 
 import asyncio
+import contextlib
 import logging
 import math
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from datetime import datetime
 from functools import partial
@@ -62,6 +63,8 @@ class WorkQueue:
         # These keys' handlers have stood aside, so they may take long with nothing amiss. Some wait for a worker again.
         self._slow: set[Key] = set()
         self._returning: dict[Key, asyncio.Event] = {}
+        # Each key that is held back, and whether it was added meanwhile.
+        self._held: dict[Key, bool] = {}
         self._timers: dict[Key, asyncio.TimerHandle] = {}
         self._failures: Counter[Key] = Counter()
         self._retry_by: dict[Key, datetime] = {}
@@ -74,6 +77,10 @@ class WorkQueue:
         """Returns how many keys wait or are being handled."""
         return len(self._queued) + len(self._busy)
 
+    def backlog(self, namespace: str) -> int:
+        """Returns how many of a namespace's keys wait for a worker."""
+        return len(self._ready.get(namespace, ()))
+
     def waited(self, key: Key) -> float:
         """Returns the seconds since a key that is being handled was added."""
         return _clock() - self._busy[key]
@@ -85,10 +92,22 @@ class WorkQueue:
         return now - min((moment for key, moment in added if key not in self._slow), default=now)
 
     def add(self, key: Key) -> None:
-        if key not in self._queued:
+        if key in self._held:
+            self._held[key] = True
+        elif key not in self._queued:
             self._queued[key] = _clock()
             if key not in self._busy:
                 self._enqueue(key)
+
+    @contextlib.contextmanager
+    def holding(self, key: Key) -> Iterator[None]:
+        """Puts off any adding of the key until the block ends."""
+        self._held.setdefault(key, False)
+        try:
+            yield
+        finally:
+            if self._held.pop(key, False):
+                self.add(key)
 
     def retry_by(self, key: Key, moment: datetime) -> None:
         """Keeps the backoff from going past this moment, should the key's handler go on to fail."""

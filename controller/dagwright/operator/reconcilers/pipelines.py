@@ -115,8 +115,7 @@ class PipelineReconciler:
         moments, troubles = await self._make_other_runs(pipeline, outline, standing, now)
         await self._report(pipeline, outline, standing, now)
         moments.append(await self._pruning.prune(key, outline.history, standing, now))
-        # What is due and held back is looked at again when a run ends or the Pipeline changes.
-        moments.append(standing.next.end if standing and standing.next and not standing.obstacle else None)
+        moments.append(standing.wake_at(now) if standing else None)
         if troubles := [str(standing.obstacle)] if standing and standing.refused else troubles:
             # This comes last, as pruning may be what makes room. It shows in `status.error`.
             services.pipeline_queue.retry_by(key, min(filter(None, (*moments, now + AFTER_REFUSAL))))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import partial
 
 from dagwright.api import limits, names
 from dagwright.api.fields import Json
@@ -13,12 +14,15 @@ from dagwright.engine.schedule.dates import shown
 from dagwright.engine.schedule.position import adopted, advanced, lost_tick, moved, next_interval, resumed, uneven_start
 from dagwright.engine.schedule.run_dates import run_for
 from dagwright.engine.schedule.timetable import Interval, Timetable
-from dagwright.kube.cache import Key, key_of
+from dagwright.kube.cache import Key, key_of, version_of
 from dagwright.kube.client import PIPELINES, RUNS, ApiError
+from dagwright.operator.allocators.crowds import Crowd, Crowds
 from dagwright.operator.caches.cluster import Cluster, annotations
 from dagwright.operator.services import Services
 
 _RUNS_PER_PASS = 32
+# A Pipeline is stamped this long before its first tick, so that the tick has only the run to write.
+_STAMP_AHEAD = timedelta(seconds=15)
 AFTER_REFUSAL = timedelta(seconds=10)
 
 
@@ -37,6 +41,19 @@ class Standing:
     def has_passed(self, date: datetime) -> bool:
         # With an obstacle and no next interval, the position is not known yet.
         return date < self.next.start if self.next else self.obstacle is None
+
+    def can_make(self, now: datetime) -> bool:
+        return self.next is not None and self.next.end <= now and self.obstacle is None
+
+    def is_about_to_begin(self, now: datetime) -> bool:
+        return self.next is not None and now < self.next.end <= now + _STAMP_AHEAD
+
+    def wake_at(self, now: datetime) -> datetime | None:
+        """What is due and held back has no time. It is looked at again when a run ends or the Pipeline changes."""
+        if self.next is None or self.obstacle:
+            return None
+        stamp_at = self.next.end - _STAMP_AHEAD
+        return stamp_at if now < stamp_at and not self.position.last_tick else self.next.end
 
 
 def _is_same(run: Json, wanted: Json) -> bool:
@@ -87,6 +104,7 @@ class Scheduler:
     def __init__(self, services: Services) -> None:
         self._cluster, self._states, self._metrics = services.cluster, services.states, services.metrics
         self._run_slots = services.run_slots
+        self._crowds = Crowds(services.cluster, services.pipeline_queue, services.run_queue)
 
     def _obstacle(self, pipeline: Json, interval: Interval, limit: int) -> str | None:
         cluster, (namespace, name) = self._cluster, key_of(pipeline)
@@ -111,22 +129,41 @@ class Scheduler:
     async def catch_up(self, pipeline: Json, timetable: Timetable, limit: int, now: datetime) -> tuple[Json, Standing]:
         """Makes the runs that are due. Returns the Pipeline, which it may have annotated, and where it now stands."""
         key = key_of(pipeline)
+        position = adopted(timetable, self._states.cached(key).position, now)
+        is_due = self._standing(pipeline, timetable, limit, position, now).can_make(now)
+        if not (is_due and (crowd := self._crowds.gathering(key[0]))):
+            return await self._catch_up(pipeline, timetable, limit, now, None)
+        async with crowd.joined(key):
+            self._refuse_if_changed(pipeline)
+            pipeline, standing = await self._catch_up(pipeline, timetable, limit, now, crowd)
+        self._refuse_if_changed(pipeline)
+        return pipeline, standing
+
+    def _refuse_if_changed(self, pipeline: Json) -> None:
+        """Starts the pass again if the Pipeline was paused, edited or deleted while it waited in a crowd."""
+        if (cached := self._cluster.pipelines.get(key_of(pipeline))) is None or version_of(cached) != version_of(
+            pipeline
+        ):
+            raise ApiError(409, "it was changed meanwhile")
+
+    async def _catch_up(
+        self, pipeline: Json, timetable: Timetable, limit: int, now: datetime, crowd: Crowd | None
+    ) -> tuple[Json, Standing]:
+        key, can_make = key_of(pipeline), partial(Standing.can_make, now=now)
 
         def standing_from(state: PipelineStateSpec) -> Standing:
             return self._standing(pipeline, timetable, limit, adopted(timetable, state.position, now), now)
 
-        def can_make(standing: Standing) -> bool:
-            return standing.next is not None and standing.next.end <= now and standing.obstacle is None
-
-        state = self._states.cached(key)
+        state, is_fresh = self._states.cached(key), crowd is not None and crowd.confirms(key)
         # From a stale position, a run that has ended and been deleted would be made again.
-        if is_restored(pipeline) or lost_tick(state, pipeline) or can_make(standing_from(state)):
+        if not is_fresh and (is_restored(pipeline) or lost_tick(state, pipeline) or can_make(standing_from(state))):
             state = await self._states.fresh(key)
         standing, lost = standing_from(state), lost_tick(state, pipeline)
         if is_restored(pipeline) and state.position is None:
             held = f"waiting for its PipelineState: {WHY_HELD}; remove that annotation to start the schedule afresh"
             return pipeline, Standing(standing.position, None, held)
-        if state.position is None and (lost or can_make(standing)) and not await self._is_current(pipeline):
+        begins = state.position is None and (lost or can_make(standing))
+        if begins and not is_fresh and not await self._is_current(pipeline):
             return pipeline, replace(standing, obstacle="it is being deleted")
         if lost:
             # The annotation must name the very tick, so that one left from an earlier loss cannot rewind the schedule.
@@ -137,13 +174,15 @@ class Scheduler:
             if state.position is None:
                 raise ApiError(409, "the PipelineState was deleted again")
         # Before its first run, as a restore may bring it back before its state, which it then has to wait for.
-        if can_make(standing) or standing.position.last_tick:
+        is_near = standing.is_about_to_begin(now) and not is_paused(pipeline)
+        if can_make(standing) or standing.position.last_tick or is_near:
             pipeline = await self._cluster.stamped(PIPELINES, pipeline)
         made: list[Interval] = []
         while can_make(standing) and standing.next and len(made) < _RUNS_PER_PASS:
             interval = standing.next
             position = advanced(timetable, standing.position, interval, now)
-            if refusal := await self._make(key, interval, uneven_start(timetable, standing.position, position)):
+            since = uneven_start(timetable, standing.position, position)
+            if refusal := await self._make(key, interval, since, crowd):
                 standing = Standing(
                     standing.position, interval, f"the next run could not be made: {refusal}", refused=True
                 )
@@ -158,6 +197,8 @@ class Scheduler:
             deleted = state.position and not current.position
             return current if deleted else moved(current, timetable, standing.position, made)
 
+        if crowd:
+            await crowd.wait_for_others(key)
         if standing.position.last_tick and standing.position != state.position:
             await self._states.change(key, move)
         return pipeline, standing
@@ -167,10 +208,12 @@ class Scheduler:
         found = await self._cluster.client.get(PIPELINES, *key_of(pipeline))
         return found is not None and found["metadata"]["uid"] == pipeline["metadata"]["uid"]
 
-    async def _make(self, key: Key, interval: Interval, since: datetime | None) -> str | None:
+    async def _make(self, key: Key, interval: Interval, since: datetime | None, crowd: Crowd | None) -> str | None:
         try:
             for wanted in _candidates(key[1], interval):
                 wanted["metadata"]["annotations"] |= {names.SINCE: shown(since)} if since else {}
+                if crowd:
+                    crowd.hold_back(key, wanted["metadata"]["name"])
                 if await ensure_run(self._cluster, key[0], wanted):
                     return None
         except ApiError as error:

@@ -1,12 +1,16 @@
-"""Run the benchmarks: `make bench`, or `make bench BENCH=pods` for one group."""
+"""Run the benchmarks: `make bench`, or `make bench BENCH=pods` for one group, or `BENCH=ahead:gaps` for a part."""
 
 import asyncio
 import os
 import platform
 import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from dagwright.kube.client import Client
 from hack.bench import (
+    ahead,
+    building,
     commands,
     dashboard,
     datasets,
@@ -27,8 +31,9 @@ from hack.bench import (
     takeover,
 )
 
-GROUPS = {
+GROUPS: dict[str, Callable[[Client], Awaitable[None]]] = {
     "pods": pods.measure,
+    "ahead": ahead.measure,
     "objects": objects.measure,
     "outputs": outputs.measure,
     "environments": environments.measure,
@@ -53,16 +58,23 @@ GROUPS = {
     "commands": commands.measure,
     "import": importing.measure,
 }
+# These are parts of a group, which run alone only when they are named.
+PARTS: dict[str, Callable[[Client], Awaitable[None]]] = {
+    **{f"ahead:{name}": partial(ahead.measure, only=name) for name in ahead.PARTS},
+    "schedules:tick": schedules.one_tick,
+    "commands:build": building.measure,
+}
 
 
 async def main(chosen: list[str]) -> None:
-    if unknown := set(chosen) - set(GROUPS):
-        sys.exit(f"unknown benchmark {', '.join(unknown)}; there are {', '.join(GROUPS)}")
+    known = GROUPS | PARTS
+    if unknown := set(chosen) - set(known):
+        sys.exit(f"unknown benchmark {', '.join(unknown)}; there are {', '.join(known)}")
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}; median (least-most)")
     async with Client() as client:
         for name in chosen or GROUPS:
             print(f"\n{name}")
-            await GROUPS[name](client)
+            await known[name](client)
 
 
 asyncio.run(main(sys.argv[1:]))

@@ -1,25 +1,14 @@
 """The commands, on small and large inputs, beside an interpreter that does nothing."""
 
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 from dagwright.api import limits
 from dagwright.api.fields import Json
 from dagwright.authoring.writing import to_yaml
 from dagwright.kube.client import PIPELINES, RUNS, Client
-from hack.bench.support import manifest, namespace, spread
-
-
-def timed(title: str, *args: object) -> None:
-    seconds = []
-    for _ in range(3):
-        start = time.monotonic()
-        subprocess.run([sys.executable, *map(str, args)], check=True, capture_output=True)
-        seconds.append(time.monotonic() - start)
-    print(f"  {title:44} {spread(seconds)}", flush=True)
+from hack.bench import building
+from hack.bench.support import manifest, namespace, timed
 
 
 def chain(count: int, body: Json) -> str:
@@ -66,4 +55,5 @@ async def time_cluster_commands(client: Client) -> None:
 async def measure(client: Client) -> None:
     with tempfile.TemporaryDirectory() as folder:
         time_commands(Path(folder))
+    await building.measure(client)
     await time_cluster_commands(client)

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 from dagwright.api.fields import Json
 from dagwright.kube.client import DATASETS, PIPELINES, RUNS, Client
-from hack.bench.airflow_assets import running_airflow
+from hack.bench.airflow_assets import asset_handovers
 from hack.bench.support import cpu_seconds, in_batches, manifest, megabytes, namespace, spread, watching
 
 _ROUNDS = 10
@@ -63,7 +63,7 @@ async def beside_airflow(client: Client) -> None:
                 times[way].append(seconds)
             await asyncio.sleep(2)
     # Airflow's processes are busy even when idle, so the two do not run at the same time.
-    with running_airflow() as handover:
+    with asset_handovers() as handover:
         theirs = [await asyncio.to_thread(handover) for _ in range(_ROUNDS + 1)][1:]
     print(f"  Airflow's assets: {spread(theirs)}")
     for way, ours in times.items():

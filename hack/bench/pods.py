@@ -5,6 +5,7 @@ import os
 import statistics
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from dagwright.api import names
 from dagwright.api.fields import Json
@@ -24,27 +25,29 @@ class Shape:
     at_once: int
     body: Json
 
-    def pipeline(self) -> Json:
+    def pipeline(self, name: str = "bench", **spec: Any) -> Json:
         after = [[f"t{n - 1}"] if n and self.at_once == 1 else [] for n in range(self.count)]
         tasks = [{"name": f"t{n}", "dependsOn": after[n], **self.body} for n in range(self.count)]
-        return manifest(
-            "Pipeline",
-            "bench",
-            tasks=tasks,
-            maxActiveTasks=self.at_once,
-            files={"job.py": "def f(): pass"} if "python" in self.body else {},
-        )
+        files = {"job.py": "def f(): pass"} if "python" in self.body else {}
+        # A chain gets the default limit, as one of its own could keep pods from being started ahead.
+        limit = {"maxActiveTasks": self.at_once} if self.at_once > 1 else {}
+        return manifest("Pipeline", name, **{"tasks": tasks, "files": files} | limit | spec)
 
 
-async def with_dagwright(client: Client, space: str, name: str) -> float:
+async def timed_run(client: Client, space: str, name: str, pipeline: str) -> tuple[float, Json]:
+    """Returns the seconds from the create call until the final status is seen, and that status."""
     async with watching(client, RUNS, space) as runs:
         start = time.monotonic()
-        await client.create(RUNS, space, manifest("PipelineRun", name, pipeline="bench"))
+        await client.create(RUNS, space, manifest("PipelineRun", name, pipeline=pipeline))
         async for run in runs:
             if run["metadata"]["name"] == name and "finishedAt" in run["status"]:
                 assert run["status"]["phase"] == "Succeeded", run["status"]["message"]
-                return time.monotonic() - start
+                return time.monotonic() - start, run["status"]
     raise TimeoutError(name)
+
+
+async def with_dagwright(client: Client, space: str, name: str) -> float:
+    return (await timed_run(client, space, name, "bench"))[0]
 
 
 async def with_bare_client(client: Client, space: str, name: str, shape: Shape, spec: Json) -> float:
@@ -69,15 +72,22 @@ async def with_bare_client(client: Client, space: str, name: str, shape: Shape, 
     return time.monotonic() - start
 
 
-async def clear(client: Client, space: str) -> Json:
-    """Waits until the kubelet is idle, and returns the spec of a pod, less any token's volume to wait for."""
+async def ended_pods(client: Client, space: str) -> list[Json]:
+    """Returns a namespace's pods once they have all ended."""
     while not all(map(has_ended, pods := [pod async for pod in client.list(PODS, space)])):  # noqa: ASYNC110
         await asyncio.sleep(0.3)
+    return pods
+
+
+async def clear(client: Client, space: str) -> Json:
+    """Waits until the kubelet is idle, and returns the spec of a pod, less any token's volume to wait for."""
+    pods = await ended_pods(client, space)
     await client.request("DELETE", PODS.path(space))
     await asyncio.sleep(2 + len(pods) / 10)
-    spec = min((pod["spec"] for pod in pods), key=lambda each: "volumes" in each)
+    # The first task's pod has its job in its spec, which one that was started ahead has not.
+    spec = min(pods, key=lambda pod: pod["metadata"].get("labels", {}).get(names.TASK) != "t0")["spec"]
     [main] = spec["containers"]
-    main |= {"volumeMounts": [], "env": [each for each in main["env"] if each["name"] != CONTROLLER_VARIABLE]}
+    main |= {"volumeMounts": [], "env": [each for each in main.get("env", ()) if each["name"] != CONTROLLER_VARIABLE]}
     return {key: value for key, value in spec.items() if key not in ("nodeName", "volumes")}
 
 

@@ -70,6 +70,28 @@ async def memory_after_catching_up(client: Client, backlog: timedelta, runs_made
         return await megabytes(client)
 
 
+async def _last_end(client: Client, space: str) -> float:
+    """Returns how long after their tick all runs have ended, to within a second."""
+    while True:
+        await asyncio.sleep(5)
+        statuses = [run["status"] async for run in client.list(RUNS, space)]
+        if all("finishedAt" in status for status in statuses):
+            last = max(datetime.fromisoformat(status["finishedAt"]) for status in statuses)
+            return (last - datetime.fromisoformat(statuses[0]["logicalDate"])).total_seconds()
+
+
+async def one_tick(client: Client) -> None:
+    async with namespace(client) as space:
+        last = max(await lags(client, space, spread_over=1))
+        ended = await _last_end(client, space)
+    bare = await bare_creates(client)
+    print(
+        f"  {COUNT:,} on one tick: the last after {last:.1f} s; as many bare creates take {bare:.1f} s; "
+        f"ratio {last / bare:.2f}. All have ended after {ended:.0f} s",
+        flush=True,
+    )
+
+
 async def measure(client: Client) -> None:
     async with namespace(client) as space:
         late = await lags(client, space, spread_over=60)
@@ -77,9 +99,6 @@ async def measure(client: Client) -> None:
             f"  {COUNT:,} ticks over a minute: median {percentile(late, 0.5):.2f} s, 99% {percentile(late, 0.99):.2f} s"
         )
         print(f"  idle with {COUNT:,} Pipelines and their runs: {await idle_share(client):.2%} of a core", flush=True)
-    async with namespace(client) as space:
-        last = max(await lags(client, space, spread_over=1))
-    bare = await bare_creates(client)
-    print(f"  {COUNT:,} on one tick: the last after {last:.1f} s; as many bare creates take {bare:.1f} s")
+    await one_tick(client)
     day, years = [await memory_after_catching_up(client, timedelta(days=days)) for days in (1, 730)]
     print(f"  memory 1,000 runs into a minutely backlog: of one day {day:.0f} MB, of two years {years:.0f} MB")

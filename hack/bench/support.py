@@ -4,6 +4,7 @@ import json
 import math
 import statistics
 import subprocess
+import sys
 import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterable, Sequence
@@ -24,6 +25,15 @@ def manifest(kind: str, name: str, **spec: Any) -> Json:
 
 def spread(seconds: Sequence[float]) -> str:
     return f"{statistics.median(seconds):.2f} s ({min(seconds):.2f}-{max(seconds):.2f})"
+
+
+def timed(title: str, *args: object) -> None:
+    seconds = []
+    for _ in range(3):
+        start = time.monotonic()
+        subprocess.run([sys.executable, *map(str, args)], check=True, capture_output=True)
+        seconds.append(time.monotonic() - start)
+    print(f"  {title:44} {spread(seconds)}", flush=True)
 
 
 @contextlib.asynccontextmanager

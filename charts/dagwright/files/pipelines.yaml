@@ -430,9 +430,9 @@ spec:
                     properties:
                       factor:
                         description: 'Each such attempt gets this many times the memory of the last. Default: `2`.'
-                        exclusiveMinimum: 1
                         maximum: 100
                         type: number
+                        minimum: 1
                       max:
                         description: No attempt gets more than this, such as `8Gi`. Required.
                         x-kubernetes-preserve-unknown-fields: true
@@ -647,9 +647,9 @@ spec:
                       properties:
                         factor:
                           description: 'Each such attempt gets this many times the memory of the last. Default: `2`.'
-                          exclusiveMinimum: 1
                           maximum: 100
                           type: number
+                          minimum: 1
                         max:
                           description: No attempt gets more than this, such as `8Gi`. Required.
                           x-kubernetes-preserve-unknown-fields: true
@@ -1228,9 +1228,9 @@ spec:
                       properties:
                         factor:
                           description: 'Each such attempt gets this many times the memory of the last. Default: `2`.'
-                          exclusiveMinimum: 1
                           maximum: 100
                           type: number
+                          minimum: 1
                         max:
                           description: No attempt gets more than this, such as `8Gi`. Required.
                           x-kubernetes-preserve-unknown-fields: true

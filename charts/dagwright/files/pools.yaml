@@ -32,6 +32,12 @@ spec:
     - name: Waiting
       type: integer
       jsonPath: .status.waiting
+    - name: Rate
+      type: string
+      jsonPath: .spec.rate
+    - name: Started
+      type: integer
+      jsonPath: .status.started
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -41,26 +47,29 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: A limit on how many tasks of a namespace that name it have a pod at once.
+        description: 'A limit on the tasks of a namespace that name it: how many have a pod at once, and how often they start.'
         required:
         - spec
         properties:
           spec:
-            description: A limit on how many tasks of a namespace that name it have a pod at once.
+            description: 'A limit on the tasks of a namespace that name it: how many have a pod at once, and how often they
+              start.'
             properties:
               slots:
-                description: How many. Zero holds them all back. Required.
+                description: How many have a pod at once. Zero holds them all back.
                 minimum: 0
                 type: integer
+              rate:
+                description: How many attempts start in any window of that length, such as `100/1m`.
+                x-kubernetes-preserve-unknown-fields: true
               description:
                 description: What the pool protects.
                 type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
-            required:
-            - slots
           status:
-            description: How the pool is used, about a second behind. The controller does not count from this.
+            description: How the pool is used, about a second behind. A controller that takes over reads only `starts` and
+              `granted`.
             properties:
               observedGeneration:
                 description: The generation that this status describes.
@@ -105,13 +114,32 @@ spec:
                 description: Slots in use.
                 type: integer
               waiting:
-                description: Tasks that wait only for a slot.
+                description: Tasks that wait only for the pool.
                 type: integer
               holders:
                 description: The first runs that hold slots.
                 items:
                   type: string
                 type: array
+              started:
+                description: The attempts that count against `rate` now.
+                type: integer
+              starts:
+                description: When those started, rounded up.
+                items:
+                  properties:
+                    by:
+                      description: They had started by then.
+                      format: date-time
+                      type: string
+                    count:
+                      description: How many.
+                      type: integer
+                  type: object
+                type: array
+              granted:
+                description: How many more may have started since this was written.
+                type: integer
             type: object
             x-kubernetes-map-type: atomic
             default:

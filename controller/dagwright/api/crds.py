@@ -135,9 +135,11 @@ DEFINITIONS = (
             _column("Slots", ".spec.slots", "integer"),
             _column("Used", ".status.used", "integer"),
             _column("Waiting", ".status.waiting", "integer"),
+            _column("Rate", ".spec.rate"),
+            _column("Started", ".status.started", "integer"),
             _AGE,
         ),
-        {"required": ["slots"]},
+        {},
     ),
     Definition(
         "Dataset",
@@ -204,6 +206,9 @@ def schema_of(model: type[BaseModel]) -> Json:
         node = {key: value for key, value in node.items() if key not in ("$ref", "title")}
         if "const" in node:
             node["enum"] = [node.pop("const")]
+        if "exclusiveMinimum" in node:
+            # A CRD has a flag of that name, and an editor's schema a number. The controller refuses the bound itself.
+            node["minimum"] = node.pop("exclusiveMinimum")
         if "properties" in node:
             node["properties"] = {name: inline(child) for name, child in node["properties"].items()}
         return node | {key: inline(node[key]) for key in ("items", "additionalProperties") if key in node}

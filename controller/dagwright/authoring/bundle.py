@@ -314,7 +314,8 @@ class Bundle:
             elif written.kind == "PipelineRun":
                 self._check_run(written)
             elif written.kind == "Pool":
-                self.pools[written.name] = parse(PoolSpec, written.spec).slots
+                if (slots := parse(PoolSpec, written.spec).slots) is not None:
+                    self.pools[written.name] = slots
             elif written.kind == "Backfill":
                 self._check_backfill(written)
             elif written.kind == "Dataset":

@@ -2,7 +2,7 @@
 
 import contextlib
 import shlex
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from datetime import datetime
 from functools import partial
 from itertools import accumulate
@@ -345,12 +345,8 @@ class Inquiry:
         elif reason in (Reason.WAITING_FOR_UPSTREAM, Reason.UPSTREAM_FAILED, Reason.GROUP_NOT_RUN):
             further = self._of_upstream(run, status, path)
         elif reason == Reason.WAITING_FOR_POOL and awaited.pool:
-            pool = await self._session.existing(POOLS, awaited.pool)
-            yield f"its slots are held by {', '.join(pool['status'].get('holders', ())) or 'nobody, but it has none'}"
-            patch = compact_json({"spec": {"slots": pool["spec"]["slots"] + 1}})
-            yield self._kubectl(
-                "patch", f"dwpool/{awaited.pool}", "--type=merge", "-p", patch, note="or wait, or cancel a holder"
-            )
+            for line in self._of_pool(await self._session.existing(POOLS, awaited.pool)):
+                yield line
         elif reason == Reason.POOL_NOT_FOUND:
             yield self._kubectl("apply", "-f", "FILE", note="with that Pool in it")
         elif reason == Reason.WAITING_FOR_APPROVAL:
@@ -388,6 +384,16 @@ class Inquiry:
             yield self._clear(run, _to_clear(status), note=f"add --latest if you have changed the Pipeline{pushed}")
             if entry.teardown and not is_stored:
                 yield self._ours("mark", name, str(path), "succeeded", note="if there is nothing left to tear down")
+
+    def _of_pool(self, pool: Json) -> Iterator[Finding]:
+        spec, status, named = pool["spec"], pool["status"], f"dwpool/{pool['metadata']['name']}"
+        if "slots" in spec and ("rate" not in spec or status.get("used", 0) >= spec["slots"]):
+            yield f"its slots are held by {', '.join(status.get('holders', ())) or 'nobody, but it has none'}"
+            patch = compact_json({"spec": {"slots": spec["slots"] + 1}})
+            yield self._kubectl("patch", named, "--type=merge", "-p", patch, note="or wait, or cancel a holder")
+        elif "rate" in spec:
+            yield f"its rate is {spec['rate']}, and the starts that count against it are {status.get('started', 0)}"
+            yield self._kubectl("edit", named, note="to raise spec.rate, or wait")
 
     async def _of_upstream(self, run: Json, status: PipelineRunStatus, path: Path) -> Findings:
         """Looks for trouble before the task in its own graph, and then before each group around it."""

@@ -27,7 +27,7 @@ PAGES = [
     "/pipelines/load-orders/backfill?from=2025-01-01&to=2025-01-06",
     *(f"/runs/nightly{each}" for each in ("", "/gantt", "/timeline", "/clear?failed=on")),
     *(f"/runs/nightly/task?task={each}" for each in ("extract", "load", "checks.raw&tab=output")),
-    "/runs/release/approve?task=gate",
+    *("/runs/release/approve?task=gate", "/cost"),
 ]
 
 
@@ -58,7 +58,7 @@ def test_every_link_leads_to_a_page(ns, link):
         for view in views
     ]
     found, statuses = (
-        dict.fromkeys([*(inside + each for each in PAGES), "/", "/runs", "/pools", "/ns", "/lineage", *typed]),
+        dict.fromkeys([*(inside + each for each in PAGES), "/", "/runs", "/pools", "/cost", "/ns", "/lineage", *typed]),
         {},
     )
     with requests.Session() as browser:

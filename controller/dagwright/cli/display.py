@@ -33,6 +33,10 @@ _PRINTABLE = dict.fromkeys([*range(32), *range(127, 160)], " ")
 Cell = str | tuple[str, str]
 
 
+def printable(text: str) -> str:
+    return text.translate(_PRINTABLE)
+
+
 def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
@@ -51,7 +55,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Text:
     for line in lines:
         last = max((column for column, (word, _) in enumerate(line) if word), default=0)
         for column, (word, style) in enumerate(line[: last + 1]):
-            text.append(word.translate(_PRINTABLE).ljust(widths[column] if column < last else 0), style)
+            text.append(printable(word).ljust(widths[column] if column < last else 0), style)
         text.append("\n")
     return text[:-1]
 
@@ -159,4 +163,4 @@ def subtree(status: Json, parents: Mapping[str, Sequence[str]], path: Path, more
 
 def verdict(name: str, status: Json) -> Text:
     phase = status.get("phase", "Queued")
-    return Text.assemble((f"{name} {phase}", _LOOKS[phase][1]), f": {summary_of(status)}".translate(_PRINTABLE))
+    return Text.assemble((f"{name} {phase}", _LOOKS[phase][1]), printable(f": {summary_of(status)}"))

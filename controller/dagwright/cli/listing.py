@@ -1,7 +1,6 @@
 """Does the work of `get`."""
 
 import asyncio
-import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
@@ -13,6 +12,7 @@ from dagwright.api.problems import suggestion
 from dagwright.cli import run_list
 from dagwright.cli.cluster import waiting
 from dagwright.cli.display import Cell, console, phase_cell, subtree, table, task_tree, verdict
+from dagwright.cli.documents import print_as
 from dagwright.cli.run_list import Filters
 from dagwright.engine.task.path import Path
 from dagwright.kube.client import BACKFILLS, DATASETS, PIPELINES, POOLS, RUNS, Resource
@@ -132,15 +132,6 @@ async def _of_task(session: Session, status: Json, edges: dict[str, list[str]], 
     return subtree(status, edges, top, {path: entry for path, entry in entries.items() if path.section == "items"})
 
 
-def _print(body: Json, output: str, separator: str = "") -> None:
-    if output == "json":
-        click.echo(json.dumps(body, indent=2, ensure_ascii=False))
-    else:
-        from dagwright.authoring.writing import to_yaml
-
-        click.echo(separator + to_yaml(json.loads(json.dumps(body))), nl=False)
-
-
 @dataclass
 class _Screen:
     output: str | None
@@ -159,7 +150,7 @@ class _Screen:
     def dump(self, body: Json) -> None:
         for each in body.get("items", [body]):
             each["metadata"].pop("managedFields", None)
-        _print(body, str(self.output), "---\n" * self.watch)
+        print_as(body, str(self.output), "---\n" * self.watch)
 
 
 async def _versions(found: FoundRun, watch: bool) -> AsyncIterator[Json]:
@@ -192,7 +183,7 @@ async def _show_run(subject: OneRun, screen: _Screen) -> None:
         if screen.watch:
             raise click.UsageError("--watch with --output is for whole resources; leave out the task")
         _, entries = await _entries_within(session, found.run["status"], subject.task)
-        _print({str(path): entry for path, entry in entries.items()}, screen.output)
+        print_as({str(path): entry for path, entry in entries.items()}, screen.output)
         return
     async for run in _versions(found, screen.watch):
         if screen.output:

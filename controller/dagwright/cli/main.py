@@ -16,6 +16,7 @@ from dagwright.cli.commands import (
     render,
     run,
     schedule,
+    top,
     ui,
 )
 from dagwright.runner.protocol import collect_seldom
@@ -29,7 +30,7 @@ _SECTIONS: dict[str, list[click.Command]] = {
         build.build,
         import_airflow.import_airflow,
     ],
-    "Looking at a cluster": [looking.get, looking.why, looking.logs, output.output, datasets.lineage, ui.ui],
+    "Looking at a cluster": [looking.get, looking.why, looking.logs, output.output, top.top, datasets.lineage, ui.ui],
     "Acting on it": [
         acting.trigger,
         acting.clear,

@@ -23,6 +23,7 @@ ENDS, UNSTORED, USED = "ends", "unstored", "used"
 USE_SECONDS = 600
 _END = re.compile(rf"{ENDS}/\d+/(\d{{8}}/\d\d/\d{{4}})_(.+)")
 _TIME = "%Y%m%d/%H/%M%S"
+_DAY = 86400
 
 
 class End(NamedTuple):
@@ -30,6 +31,12 @@ class End(NamedTuple):
     at: float
     uid: str
     marker: str
+
+
+def _end(found: re.Match[str]) -> End:
+    return End(
+        datetime.fromisoformat(f"{found[1].replace('/', 'T', 1).replace('/', '')}Z").timestamp(), found[2], found[0]
+    )
 
 
 def end_marker(run: Json, keep_seconds: int) -> str:
@@ -77,4 +84,14 @@ async def ends(objects: Objects, keep_seconds: int, until: float) -> AsyncGenera
     for day in await due_in(top):
         for hour in await due_in(day):
             for found in filter(None, map(_END.fullmatch, await due_in(hour))):
-                yield End(datetime.strptime(found[1], _TIME).replace(tzinfo=UTC).timestamp(), found[2], found[0])
+                yield _end(found)
+
+
+async def ends_since(objects: Objects, since: float) -> list[End]:
+    """Returns the ends from then on, the oldest first. A run that was cleared can have several."""
+    first, found = f"{datetime.fromtimestamp(min(since, time.time() + _DAY), UTC):%Y%m%d}", []
+    for keep in await keep_times(objects):
+        for day in (day for day in await objects.names(f"{ENDS}/{keep}") if day >= first):
+            markers = [_END.fullmatch(each.key) async for each in objects.walk(f"{ENDS}/{keep}/{day}")]
+            found += [end for end in map(_end, filter(None, markers)) if end.at >= since]
+    return sorted(found)

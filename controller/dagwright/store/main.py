@@ -16,7 +16,7 @@ from dagwright.api.store import FORMAT, proxy_path
 from dagwright.kube.certificate import server_context
 from dagwright.kube.client import Client
 from dagwright.runner.protocol import TaskError
-from dagwright.store import adoption, data, logs, runs
+from dagwright.store import adoption, cost, data, logs, runs
 from dagwright.store.access import GATE, Gate
 from dagwright.store.backend import Full, Unavailable
 from dagwright.store.metrics import scraped
@@ -115,10 +115,10 @@ async def serve(client: Client, settings: Settings) -> None:
         return web.Response(body=await scraped(gate, retention, app[REPLIES]), content_type="text/plain")
 
     app = web.Application(client_max_size=64 * limits.MIB, middlewares=[answering])
-    app[GATE], app[REPLIES] = gate, Counter()
+    app[GATE], app[REPLIES], app[cost.LINES] = gate, Counter(), cost.Lines()
     app.on_response_prepare.append(note_beginning)
     app.add_routes([web.get("/healthz", _health), web.get("/v1/check", check)])
-    app.add_routes([*data.routes, *logs.routes, *runs.routes, *adoption.routes])
+    app.add_routes([*data.routes, *logs.routes, *runs.routes, *cost.routes, *adoption.routes])
     if settings.metrics:
         # These name every namespace, so they are not on the port that the API server's proxy reaches.
         (plain := web.Application()).add_routes([web.get("/healthz", _health), web.get("/metrics", scrape)])

@@ -20,6 +20,7 @@ from dagwright.api.packing import tasks_in
 from dagwright.api.positions import END
 from dagwright.api.run import RunPhase
 from dagwright.api.store import StoredRun, run_key
+from dagwright.engine.cost import Tally, tallies_of
 from dagwright.remote.spans import seconds_by_kind
 from dagwright.remote.wording import seconds_of
 from dagwright.store import ages, run_index
@@ -31,7 +32,7 @@ from dagwright.store.replies import asked
 routes = web.RouteTableDef()
 
 _STORED_RUNS = TypeAdapter(list[StoredRun])
-_FINAL_PHASES = [phase.value for phase in RunPhase if phase.final]
+FINAL_PHASES = [phase.value for phase in RunPhase if phase.final]
 _SUMMARY: dict[str, tuple[str, ...]] = {
     "metadata": ("name", "uid", "creationTimestamp", "labels"),
     "spec": ("pipeline",),
@@ -41,6 +42,9 @@ _SUMMARY["status"] += ("seconds", "waits")
 _PIECE_BYTES = 64 * 1024
 _MOST_POSITIONS = 10_000
 _READS_AT_ONCE = 25
+# With more tasks than this, their tallies would slow every list down.
+_MOST_TALLIES = 100
+_BEFORE_THE_RUN = len('{"run":')
 
 
 class Head(Status):
@@ -49,6 +53,8 @@ class Head(Status):
     keep_seconds: int
     # Those of earlier writes are among them, as a kill may have kept them from being removed.
     markers: list[str]
+    # This says what each task has used. A large run has none here, nor has one that an earlier release stored.
+    tallies: dict[str, Json] | None = None
 
 
 def _key(uid: str) -> str:
@@ -60,7 +66,8 @@ def encode(stored: StoredRun, earlier_markers: Iterable[str] = ()) -> tuple[str,
     run = stored.run
     summary = {part: {key: run[part][key] for key in keys if key in run[part]} for part, keys in _SUMMARY.items()}
     markers = sorted({*run_index.markers_of(run), *earlier_markers})
-    head = Head(summary=summary, keep_seconds=stored.keep_seconds, markers=markers)
+    tallies = found if len(found := tallies_of(run)) <= _MOST_TALLIES else None
+    head = Head(summary=summary, keep_seconds=stored.keep_seconds, markers=markers, tallies=tallies)
     tasks = {
         name: (task["phase"], seconds_of(task), seconds_by_kind(task)) for name, task in tasks_in(run["status"]).items()
     }
@@ -101,6 +108,34 @@ async def head_of(objects: Objects, uid: str) -> Head | None:
     return Head.model_validate_json(lines[0]) if lines else None
 
 
+async def _run_alone(text: bytes, rest: AsyncGenerator[bytes]) -> Json:
+    """Parses the start of a StoredRun, and reads little of the outputs that follow it. Raises ValueError."""
+    read, enough = bytearray(text), _PIECE_BYTES
+    while True:
+        while len(read) < enough and (piece := await anext(rest, None)):
+            read += piece
+        try:
+            run: Json = json.JSONDecoder().raw_decode(read.decode(errors="replace"), _BEFORE_THE_RUN)[0]
+            return run
+        except ValueError:
+            if len(read) < enough:
+                raise
+            enough = 4 * len(read)
+
+
+async def tallied(objects: Objects, uid: str) -> tuple[Head, dict[str, Tally]] | None:
+    """Returns what each task of a run has used. Returns None if the object is gone or damaged."""
+    async with contextlib.aclosing(_inflated(objects, uid)) as pieces:
+        with contextlib.suppress(FileNotFoundError, zlib.error, ValueError):
+            if not (lines := await _first_lines(pieces, 1)):
+                return None
+            if (head := Head.model_validate_json(lines[0])).tallies is not None:
+                return head, head.tallies
+            if lines := lines[1].split(b"\n", 1) if b"\n" in lines[1] else await _first_lines(pieces, 1):
+                return head, tallies_of(await _run_alone(lines[1], pieces))
+    return None
+
+
 async def keep(objects: Objects, stored: StoredRun) -> None:
     """Writes a run, and then what leads to it. Writing it again replaces it, unless the store has a later end."""
     earlier = await head_of(objects, stored.run["metadata"]["uid"])
@@ -132,12 +167,13 @@ async def delete(request: web.Request) -> web.Response:
     (gate := request.app[GATE]).grant_of(request, "administrator")
     objects = (await gate.namespace_named(checked_name(asked(request, "namespace")))).objects
     folder = run_key(uid := checked_name(asked(request, "run")))
-    if not await head_of(objects, uid):
+    if not (head := await head_of(objects, uid)):
         raise web.HTTPNotFound(text="the store has no such run")
     for name in set(await objects.names(folder)) - {"run"}:
         await objects.delete_folder(f"{folder}/{name}")
     await forget(objects, uid)
     await objects.delete_folder(folder)
+    await _remove(objects, [ages.end_marker(head.summary, head.keep_seconds)])
     return web.Response()
 
 
@@ -177,9 +213,9 @@ async def list_positions(request: web.Request) -> web.Response:
     `pipeline` and `phases` narrow the choice.
     """
     objects, query = (await caller_of(request, "viewer")).objects, request.query
-    phases, count = query.get("phases", "").split() or _FINAL_PHASES, query.get("count", "")
-    if not (set(phases) <= {*_FINAL_PHASES} and count.isdecimal() and int(count[:9]) <= _MOST_POSITIONS):
-        raise web.HTTPBadRequest(text=f"phases must be among {_FINAL_PHASES}, and count at most {_MOST_POSITIONS}")
+    phases, count = query.get("phases", "").split() or FINAL_PHASES, query.get("count", "")
+    if not (set(phases) <= {*FINAL_PHASES} and count.isdecimal() and int(count[:9]) <= _MOST_POSITIONS):
+        raise web.HTTPBadRequest(text=f"phases must be among {FINAL_PHASES}, and count at most {_MOST_POSITIONS}")
     between, latest = (query.get("after", ""), query.get("before", END)), "earliest" not in query
     found = await run_index.positions(objects, query.get("pipeline"), phases, *between, int(count), latest=latest)
     return web.json_response(found)

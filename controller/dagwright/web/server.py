@@ -21,6 +21,7 @@ from dagwright.web.pages import (
     approvals,
     backfills,
     calendar,
+    cost,
     datasets,
     front,
     lineage,
@@ -42,7 +43,7 @@ log = logging.getLogger(__name__)
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _PAGES = (front, namespaces, pipeline, calendar, pipeline_forms, run, run_list, run_forms, task, logs, output)
-_LISTS = (approvals, backfills, pools, datasets, lineage)
+_LISTS = (approvals, backfills, pools, datasets, lineage, cost)
 _DOWNLOADS = (logs.download, output.download)
 _TOLD = (ApiError, Denied, Invalid, Refusal, web.HTTPNotFound, web.HTTPMethodNotAllowed)
 _HEADERS = {

@@ -9,7 +9,7 @@ from dagwright.web.viewer import LOOK
 from dagwright.web.visit import Visit, go_to
 
 routes = web.RouteTableDef()
-_LISTS = ("runs", "datasets", "lineage", "backfills", "pools", "approvals", "attention")
+_LISTS = ("runs", "datasets", "lineage", "backfills", "pools", "approvals", "attention", "cost")
 
 
 async def choice(visit: Visit, section: str) -> web.Response:

@@ -33,10 +33,31 @@ GUARDS = [
         "a live run keeps its pinned definition",
         "pair",
         "operator/reconcilers/runs.py",
-        "        observations = live.children.refusals()\n",
-        "        observations = live.children.refusals()\n"
+        "        if isinstance(revision, Revision):\n",
         "        if status.tasks and hasattr(p := await self._supplier._pinning.pin(run, to_run=False), 'revision'):\n"
-        "            revision = p.revision\n",
+        "            revision = p.revision\n"
+        "        if isinstance(revision, Revision):\n",
+    ),
+    Guard(
+        "a job goes only to the pod whose token asks for it",
+        "chain",
+        "operator/handovers.py",
+        "if (refusal := await self._reports.refusal_of(pod, token)) is not None:",
+        "if refusal := None:",
+    ),
+    Guard(
+        "a job that was sent counts as run",
+        "chain",
+        "operator/handovers.py",
+        "        found.is_taken = True\n",
+        "",
+    ),
+    Guard(
+        "a pod that had no job is deleted",
+        "chain",
+        "operator/housekeeping/sweep.py",
+        "(is_live(pod) or is_unused)",
+        "is_live(pod)",
     ),
     Guard(
         "a definition in use is not deleted",

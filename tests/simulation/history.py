@@ -124,6 +124,16 @@ class World(logging.Handler):
             if target.startswith(str(replica.reports.address)) and not self.strikes("lost reports", 0.5):
                 self.spawn(replica.reports.receive(("ns", pod), token, read))
 
+    async def ask_for_job(self, target, pod, token):
+        """Returns the status and the body of the reply. The status is 0 if none came."""
+        replica = next((each for each in self.replicas if target.startswith(str(each.reports.address))), None)
+        if replica is None or not replica.awake.is_set() or self.strikes("lost reports", 0.2):
+            await asyncio.sleep(self.dice.choice([0, 1, 10]))
+            return 0, None
+        asked = self.spawn(replica.handovers.ask(("ns", pod), token))
+        await asyncio.wait([asked, replica.task], timeout=10, return_when=asyncio.FIRST_COMPLETED)
+        return asked.result() if asked.done() and not self.strikes("lost replies", 0.3) else (0, None)
+
     async def _keep_a_replica(self, name):
         while True:
             self.replicas.append(replica := Replica(self, name))
@@ -139,6 +149,12 @@ class World(logging.Handler):
             report = {"code": 0, "message": '{"complete":true}\n', "frame": "", "started": 0, "finished": 0}
             for replica in self.replicas if pod.running else ():
                 self.post_report(str(replica.reports.address), pod.name, "token of another pod", report)
+            for replica in self.replicas if pod.is_waiting else ():
+                self.spawn(self._ask_as_another(replica, pod))
+
+    async def _ask_as_another(self, replica, pod):
+        if (await self.ask_for_job(str(replica.reports.address), pod.name, "token of another pod"))[1]:
+            self.broken.append(f"invariant 26: the job of {pod.name} went to another pod")
 
     async def _strike(self, blow):
         self._blows.append(blow)

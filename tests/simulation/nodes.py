@@ -35,6 +35,9 @@ class Pod:
     torn: bool = False
     # Made by a dead controller's request, after its attempt was closed. All that can be done is to stop it.
     is_stray: bool = False
+    # A pod that was started ahead waits, and then gets a job that is made from this version of its run.
+    is_waiting: bool = False
+    basis: str | None = None
     log: bytes = b"a line\n"
     stop: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -43,6 +46,7 @@ class Pod:
         self.name, self.uid, self.labels = metadata["name"], metadata["uid"], metadata["labels"]
         self.run, self.run_uid = metadata["annotations"][names.RUN], metadata["annotations"][names.RUN_UID]
         self.path, self.is_callback = path_of_pod(self.body), names.CALLBACK in self.labels
+        self.is_ahead = names.AHEAD in self.labels
         self.attempt = int(self.labels[names.ATTEMPT])
         self.has_runner = self.body["spec"]["containers"][0]["command"][0] == "python3"
 
@@ -116,13 +120,39 @@ class Nodes:
             job = zlib.decompress(base64.b64decode(found["binaryData"]["job"]))
         return variables | json.loads(job).get("variables", {})
 
-    async def _is_stopped_before_it_starts(self, pod):
+    async def _start(self, pod):
+        """Returns the process's variables, or None if the pod is stopped before that starts."""
         while not await self._is_stopped_within(pod, self._dice.uniform(0.1, 0.6)):
             if (variables := self._variables(pod)) is not None:
-                pod.launch = self._world.record.launch(pod.body, pod.path, variables)
-                return False
+                return variables
             await self._is_stopped_within(pod, 30)
-        return True
+        return None
+
+    async def _ask_until_answered(self, pod):
+        failures, target = 0, reports_to(pod.body)
+        while failures < 3 and pod.node not in self.silent:
+            status, body = await self._world.ask_for_job(target, pod.name, f"token of {pod.uid}")
+            if status in (200, 410):
+                return body and json.loads(body)
+            failures = 0 if status == 204 else failures + 1
+        return None
+
+    async def _wait_for_job(self, pod):
+        """Returns the variables that come with the job, or None if the runner ends with none."""
+        running = _main({"running": {"startedAt": stamp()}})
+        pod.is_waiting = True
+        asking, stopped = self._world.spawn(self._ask_until_answered(pod)), self._world.spawn(pod.stop.wait())
+        try:
+            ends = {"return_when": asyncio.FIRST_COMPLETED}
+            if not (await asyncio.wait([asking, stopped], timeout=self._dice.uniform(0, 1), **ends))[0]:
+                self._tell(pod, phase="Running", containerStatuses=running)
+                await asyncio.wait([asking, stopped], timeout=180, **ends)
+        finally:
+            pod.is_waiting = False
+            stopped.cancel()
+            asking.cancel()
+        handed = asking.done() and not pod.stop.is_set() and asking.result()
+        return handed["variables"] | handed["job"]["variables"] if handed else None
 
     def note_refused_output(self, text):
         for pod in self.pods.values():
@@ -130,15 +160,26 @@ class Nodes:
 
     async def _run(self, pod):
         dice, tell = self._dice, self._world.invariants.tell
-        if await self._is_stopped_before_it_starts(pod):
+        if (variables := await self._start(pod)) is None:
             lost = {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}}
             self._tell(pod, phase="Failed", containerStatuses=_main(lost))
             return
+        since = stamp()
+        if pod.is_ahead:
+            if (handed := await self._wait_for_job(pod)) is None:
+                message = ending_report("", unused=True).decode()
+                await asyncio.sleep(dice.uniform(0, 1))
+                await self._tell_end(
+                    pod, {"exitCode": 0, "message": message, "startedAt": since, "finishedAt": stamp()}
+                )
+                return
+            variables |= handed
+        pod.launch = self._world.record.launch(pod.body, pod.path, variables, pod.basis)
         tell("process_starts", pod)
         if not pod.is_stray:
             tell("work_starts", pod.launch)
         pod.started = pod.running = True
-        since, lag = stamp(), dice.uniform(0, 1.5)
+        lag = dice.uniform(0, 1.5)
         seconds, succeeds, output = self._world.scenario.work_of(pod, dice)
         if seconds > lag and not await self._is_stopped_within(pod, lag):
             self._tell(pod, phase="Running", containerStatuses=_main({"running": {"startedAt": since}}))

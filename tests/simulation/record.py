@@ -94,13 +94,15 @@ class Record:
         """Tells whether the path, or anything within it, was ever marked."""
         return any(is_within(each.get("task", ""), path) for each in self.requests(run_uid, "Mark"))
 
-    def launch(self, body, path, values):
-        run = self.versions[body["metadata"]["annotations"][BASIS]]
+    def launch(self, body, path, values, basis=None):
+        run = self.versions[basis or body["metadata"]["annotations"][BASIS]]
         return Launch(body["metadata"]["name"], path, run, self.specs[run["status"]["revision"]], values)
 
     def note_refusal(self, plural, body):
         """Remembers which task could not start."""
         annotations = body["metadata"].get("annotations", {})
+        if plural == "pods" and names.AHEAD in body["metadata"]["labels"]:
+            return
         if plural == "pods":
             self.refused[annotations[names.RUN_UID]].add(path_of_pod(body))
         elif names.PARENT in annotations:

@@ -24,6 +24,9 @@ class ModelClient(Client):
         self._world, self._server, self._dice, self._replica = world, world.server, world.dice, replica
         self._written = {}
 
+    def last_written(self, run_uid):
+        return self._written[run_uid]
+
     async def pause(self):
         await asyncio.sleep(self._dice.uniform(0, 0.5 if self._world.strikes("slow calls", 0.2) else 0.01))
 
@@ -154,6 +157,15 @@ class Replica:
         self._controller = Controller(cluster)
         self.reports = self._controller.services.reports
         self.reports.address = Address("10.0.0.1", 8081, f"hash-{self._dice.random()}")
+        self.handovers = self._controller.services.handovers
+        offer = self.handovers.offer
+
+        def note_offer(pod, job):
+            basis = self._client.last_written(pod["metadata"]["annotations"][names.RUN_UID])
+            world.invariants.tell("job_is_offered", world.nodes.pods[pod["metadata"]["uid"]], basis)
+            offer(pod, job)
+
+        self.handovers.offer = note_offer
         self._watches = list(cluster.watches)
         self._events = {watch.resource.plural: asyncio.Queue() for watch in self._watches}
         self.task = world.spawn(self._run_with_lease() if world.has_lease else self._run())

@@ -8,7 +8,7 @@ from tests.simulation.api_server import EPOCH
 from tests.simulation.record import levels
 from tests.support import bash, container, env, graphs, manifest
 
-KINDS = ("pair", "rivals", "schedule", "backfill", "random", "set_up", "parent")
+KINDS = ("pair", "rivals", "schedule", "backfill", "random", "set_up", "parent", "chain")
 _SIDECAR = {"spec": {"containers": [{"name": "sidecar", "image": "i"}]}}
 _SLOW_RETRY = {"retries": 1, "retryDelay": "5s"}
 
@@ -62,7 +62,7 @@ class Scenario(Story):
         self.dates, self.slots, self.wanted, self.spec, self._edits = 0, None, [], {}, []
         self.features, self.action_counts = graphs.EVERYTHING, [0, 0, 1, 2]
         self.fails, self.padding = dice.choice([0, 0, 0.3]), dice.choices([0, 5000, 30_000], [8, 1, 1])[0]
-        others = getattr(self, f"_{kind or dice.choices(KINDS, [3, 2, 2, 2, 5, 2, 1])[0]}")(dice)
+        others = getattr(self, f"_{kind or dice.choices(KINDS, [3, 2, 2, 2, 5, 2, 1, 3])[0]}")(dice)
         self.objects = [self.pipeline(0), *others]
 
     def pipeline(self, edition):
@@ -83,6 +83,16 @@ class Scenario(Story):
             self.spec["tasks"][0]["callbacks"] = _callbacks("success", "failure", "retry")
         self.actions = ["edit", "delete pipeline", "cancel", "clear", "clear", "delete run", "delete definition"]
         return [manifest("PipelineRun", "r0", pipeline="p")]
+
+    def _chain(self, dice):
+        """Its pods are started ahead: in the first run by guesses, and in the second by the times of the first."""
+        extras = [{}, {}, {}, {"pool": "few"}, {"timeout": "3s"}, {"branch": True}]
+        edges = {"a": [], "b": ["a"], "c": dice.choice([["a"], ["b"]]), "d": ["b", "c"]}
+        tasks = [_task(dice, name, after, ["bash"], **dice.choice(extras)) for name, after in edges.items()]
+        self.spec, self.slots = {"tasks": tasks, "maxActiveRuns": dice.choice([1, 2])}, 1
+        self.actions = ["edit", "cancel", "clear", "request", "request", "delete run", "delete definition"]
+        runs = [manifest("PipelineRun", f"r{n}", pipeline="p", logicalDate=f"2025-01-0{n + 1}") for n in range(2)]
+        return [manifest("Pool", "few", slots=1), *runs]
 
     def _rivals(self, dice):
         self.slots = dice.choice([None, 1])

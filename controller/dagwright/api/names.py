@@ -21,6 +21,8 @@ INDEX = f"{GROUP}/index"
 CALLBACK = f"{GROUP}/callback"
 WORKSPACE = f"{GROUP}/workspace"
 ACTIVE = f"{GROUP}/active"
+# On a pod that was started ahead, until it has taken its job: a digest of the pod as it was asked for.
+AHEAD = f"{GROUP}/ahead"
 REVISION = f"{GROUP}/revision"
 # On runs that Dagwright created: what made them, and for a backfill which one.
 TRIGGER = f"{GROUP}/trigger"

@@ -222,6 +222,7 @@ class TaskStatus(Status):
     pool: str | None = Field(None, description="The pool in which an open attempt holds a slot.")
     first_check_at: datetime | None = Field(None, description="When a sensor first checked.")
     checks: int = Field(0, description="How many of its checks found nothing.")
+    checks_for: int = Field(0, description="For how many seconds its open attempt goes on checking in the one pod.")
     for_each: ForEachStatus | None = Field(None, description="How the items of a `forEach` went.")
     members: list[str] | None = Field(None, description="The names of a group's tasks.")
     teardown: TeardownStatus | None = Field(None, description="Set while there is something for it to tear down.")

@@ -90,9 +90,10 @@ class PodKind(Kind):
         """Returns the part of an output that names the tasks which a branch follows."""
         return output
 
-    def sensor_value(self, output: Any) -> Any:
-        """Returns the value that must be true for a sensor's check to pass, once the check has succeeded."""
-        return True
+    @property
+    def sensor_reads(self) -> str | None:
+        """Names what must be true for a sensor's check to pass, once the check has succeeded."""
+        return None
 
 
 class RunnerKind(PodKind):

@@ -1,7 +1,7 @@
 """The `elasticsearch` kind writes, deletes or searches documents."""
 
 import re
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -76,5 +76,6 @@ class Elasticsearch(ServiceKind):
     def may_give_much(self) -> bool:
         return self.action == "search" and not self.save_to
 
-    def sensor_value(self, output: Any) -> Any:
-        return output if self.action == "search" else True
+    @property
+    def sensor_reads(self) -> str | None:
+        return "output" if self.action == "search" else None

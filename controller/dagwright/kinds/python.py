@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from typing import Any
 
 from pydantic import Field
 
@@ -59,5 +58,6 @@ class Python(RunnerKind):  # type: ignore[no-redef]
     def job(self) -> Json:
         return {"python": self.model_dump()}
 
-    def sensor_value(self, output: Any) -> Any:
-        return output
+    @property
+    def sensor_reads(self) -> str:
+        return "output"

@@ -7,12 +7,7 @@ from pydantic import Field
 from dagwright.api.fields import TemplatedName, Value, field_check
 from dagwright.api.problems import FieldPath
 from dagwright.kinds.base import ServiceKind, is_list_or_template
-
-
-def _first_column(output: Any) -> list[Any]:
-    # A mock can give an output that is not a list of rows.
-    rows = output if isinstance(output, list) else [output]
-    return [next(iter(row.values()), None) if isinstance(row, dict) else row for row in rows]
+from dagwright.runner.truth import first_cell, first_column
 
 
 class Sql(ServiceKind):
@@ -46,10 +41,11 @@ class Sql(ServiceKind):
         return True
 
     def answer(self, output: Any) -> Any:
-        return next(iter(_first_column(output)), None)
+        return first_cell(output)
 
     def choice(self, output: Any) -> Any:
-        return [name for name in _first_column(output) if name is not None]
+        return [name for name in first_column(output) if name is not None]
 
-    def sensor_value(self, output: Any) -> Any:
-        return self.answer(output)
+    @property
+    def sensor_reads(self) -> str:
+        return "first cell"

@@ -1,4 +1,4 @@
-"""Serves the controller's /healthz and /metrics, and takes the runners' reports on a separate port."""
+"""Serves the controller's /healthz and /metrics, and talks to the runners on a separate port."""
 
 import contextlib
 import ipaddress
@@ -12,12 +12,14 @@ from aiohttp import web
 from yarl import URL
 
 from dagwright.api import limits
+from dagwright.kube.cache import Key
 from dagwright.kube.certificate import hash_of, self_signed, server_context
+from dagwright.operator.handovers import Handovers
 from dagwright.operator.liveness import Liveness
 from dagwright.operator.metrics import Metrics
 from dagwright.operator.reports import Reports
 from dagwright.pods.reports import Address
-from dagwright.runner.protocol import REPORT_PATH, TaskError
+from dagwright.runner.protocol import JOB_PATH, REPORT_PATH, TaskError
 
 log = logging.getLogger(__name__)
 
@@ -77,11 +79,19 @@ def _own_address(server: URL) -> str | None:
 
 
 @contextlib.asynccontextmanager
-async def serving_reports(address: tuple[str, int], server: str, reports: Reports) -> AsyncIterator[None]:
-    async def receive(request: web.Request) -> web.Response:
-        key = request.match_info["namespace"], request.match_info["pod"]
+async def serving_reports(
+    address: tuple[str, int], server: str, reports: Reports, handovers: Handovers
+) -> AsyncIterator[None]:
+    def sender_of(request: web.Request) -> tuple[Key, str]:
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        return web.Response(status=await reports.receive(key, token if token.isascii() else "", request.read))
+        return (request.match_info["namespace"], request.match_info["pod"]), token if token.isascii() else ""
+
+    async def receive(request: web.Request) -> web.Response:
+        return web.Response(status=await reports.receive(*sender_of(request), request.read))
+
+    async def hand_over(request: web.Request) -> web.Response:
+        status, job = await handovers.ask(*sender_of(request))
+        return web.Response(status=status, body=job)
 
     given, port = address
     if (host := given or _own_address(URL(server))) is None:
@@ -92,7 +102,7 @@ async def serving_reports(address: tuple[str, int], server: str, reports: Report
     tls = server_context(certificate, private_key)
     # An address that was given may be that of a gateway which leads here.
     bound = host if not given else "::" if ":" in given else "0.0.0.0"
-    async with listening([web.post(REPORT_PATH, receive)], bound, port, tls) as port:
+    async with listening([web.post(REPORT_PATH, receive), web.post(JOB_PATH, hand_over)], bound, port, tls) as port:
         reports.address = Address(host, port, hash_of(certificate))
         log.info("taking runners' reports at %s, port %s", host, port)
         yield

@@ -149,7 +149,9 @@ async def serve(client: Client, settings: Settings) -> None:
         if settings.listen:
             await stack.enter_async_context(serving_metrics(settings.listen, services.metrics, liveness))
         if settings.reports:
-            await stack.enter_async_context(serving_reports(settings.reports, client.server, services.reports))
+            await stack.enter_async_context(
+                serving_reports(settings.reports, client.server, services.reports, services.handovers)
+            )
         _build_models()
         try:
             await _lead(cluster, controller, lease)

@@ -19,6 +19,7 @@ from dagwright.kube.queue import WorkQueue
 from dagwright.operator.allocators.pool_slots import Pools
 from dagwright.operator.caches.cluster import Cluster, pipeline_key
 from dagwright.operator.caches.store import StoreLink
+from dagwright.operator.handovers import Handovers
 from dagwright.operator.reconcilers.errors import RecurringErrors
 from dagwright.operator.reports import Reports
 
@@ -52,12 +53,13 @@ class Metrics(Collector):
         cluster: Cluster,
         pools: Pools,
         reports: Reports,
+        handovers: Handovers,
         errors: RecurringErrors,
         queues: Iterable[WorkQueue],
         store: StoreLink,
     ) -> None:
         self._cluster, self._pools, self._reports, self._queues = cluster, pools, reports, list(queues)
-        self._errors = errors
+        self._errors, self._handovers = errors, handovers
         self._runs: defaultdict[Key, Tally[str]] = defaultdict(Tally)
         self._tasks: defaultdict[Key, Tally[str]] = defaultdict(Tally)
         # This is when a run last ended in each phase. It is kept here as that run may be pruned.
@@ -182,6 +184,9 @@ class Metrics(Collector):
         yield _counter("api_calls", "Kubernetes API calls, watches left out.", "method", client.calls)
         yield _counter("api_errors", "Failed ones; code 0 is no answer.", "code", {0: 0} | client.errors)
         yield _counter("runner_reports", "Reports of a success from a task's pod.", "result", self._reports.counts)
+        yield _counter(
+            "pods_ahead", "Pods that were started ahead, by what came of them.", "result", self._handovers.counts
+        )
         if not self.leading:
             return
         yield from self._pipeline_metrics()

@@ -10,6 +10,7 @@ from dagwright.operator.allocators.preparations import Preparations
 from dagwright.operator.allocators.run_slots import RunSlots
 from dagwright.operator.allocators.threads import Threads
 from dagwright.operator.archiver.archiver import Archiver
+from dagwright.operator.archiver.background import Background
 from dagwright.operator.caches.catalog import Catalog
 from dagwright.operator.caches.cluster import Cluster
 from dagwright.operator.caches.datasets import Datasets
@@ -18,6 +19,7 @@ from dagwright.operator.caches.platforms import Platforms
 from dagwright.operator.caches.revisions import Revisions
 from dagwright.operator.caches.states import States
 from dagwright.operator.caches.store import StoreLink
+from dagwright.operator.handovers import Handovers
 from dagwright.operator.housekeeping.finished_pods import FinishedPods
 from dagwright.operator.housekeeping.quotas import Quotas
 from dagwright.operator.housekeeping.workspaces import Workspaces
@@ -46,13 +48,15 @@ class Services:
         self.pipeline_queue = WorkQueue("Pipeline", cluster.now)
         self.backfill_queue = WorkQueue("Backfill", cluster.now)
         self.run_queue = WorkQueue("PipelineRun", cluster.now)
+        self.background = Background(self.run_queue)
         self._making: WeakValueDictionary[Key, asyncio.Lock] = WeakValueDictionary()
         self.pool_queue = WorkQueue("Pool", cluster.now)
         self.dataset_queue = WorkQueue("Dataset", cluster.now)
         self.pools = Pools(cluster, self.run_queue.add, self.pool_queue.add)
         self.reports = Reports(cluster, self.run_queue.add)
+        self.handovers = Handovers(cluster, self.reports, self.run_queue.add)
         queues = self.pipeline_queue, self.backfill_queue, self.run_queue, self.pool_queue, self.dataset_queue
-        self.metrics = Metrics(cluster, self.pools, self.reports, self.errors, queues, self.store)
+        self.metrics = Metrics(cluster, self.pools, self.reports, self.handovers, self.errors, queues, self.store)
         self.archiver = Archiver(cluster, self.store, self.catalog, self.revisions, self.run_queue, self.metrics)
         self.finished_pods = FinishedPods(cluster, self.archiver)
         self.workspaces = Workspaces(cluster, self.finished_pods, self.archiver)

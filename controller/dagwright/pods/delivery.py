@@ -1,6 +1,7 @@
 """Gets a task's work into its pod: in the command, in a variable, or if it is large in a ConfigMap."""
 
 import base64
+import math
 import zlib
 from dataclasses import dataclass
 
@@ -27,6 +28,8 @@ class Delivery:
     input: Json | None = None
     # This tells whether the log passes through the runner, which masks the secrets that it is told of.
     masked: bool = False
+    # This is the job, if it is to be handed over and so is in none of the above.
+    job: Json | None = None
 
 
 def literal(text: str) -> str:
@@ -67,7 +70,14 @@ def _job(text: str, pod: str, *, compress: bool) -> tuple[list[Json], Json | Non
     return parts, {"job": base64.b64encode(content).decode()}
 
 
-def delivery(task: Task, process: Process, view: RunView, pod: str, secrets: PodSecrets) -> Delivery:
+def _sensor_in_shell(job: Json) -> list[Json]:
+    if (sensor := job.get("sensor")) is None:
+        return []
+    lists = [sensor["seconds"]], map(math.ceil, sensor["waits"]), [*sensor["finalCodes"], *job["skipCodes"]]
+    return [_variable(protocol.SENSOR_VARIABLE, "/".join(" ".join(map(str, each)) for each in lists))]
+
+
+def delivery(task: Task, process: Process, view: RunView, pod: str, secrets: PodSecrets, *, by_hand: bool) -> Delivery:
     """Raises TaskError."""
     if process.job is None:
         command = with_main(command=[*map(literal, process.command)], args=[*map(literal, process.args)])
@@ -76,13 +86,16 @@ def delivery(task: Task, process: Process, view: RunView, pod: str, secrets: Pod
         parts, stored = _job(
             protocol.shell_assignments(process.job["variables"]) + task.bash.script, pod, compress=False
         )
+        parts += _sensor_in_shell(process.job)
         return Delivery([with_main(command=[*map(literal, shell_runner())]), *parts, *_files(view)], stored)
     job = process.job | {"secrets": secrets.known, "unknownSecrets": secrets.has_unknown}
     parts, stored = _job(compact_json(job), pod, compress=True)
+    if by_hand:
+        parts, stored = [], None
     parts += [with_main(envFrom=secrets.copies)] if secrets.copies else []
     if task.python and task.image:
         boot, source = carried_runner(task)
-        return Delivery(
-            [with_main(command=["python3", *boot]), _variable(SOURCE_VARIABLE, source), *parts], stored, masked=True
-        )
-    return Delivery([with_main(command=["python3", *RUNNER_ARGS]), *parts], stored, masked=True)
+        parts = [with_main(command=["python3", *boot]), _variable(SOURCE_VARIABLE, source), *parts]
+    else:
+        parts = [with_main(command=["python3", *RUNNER_ARGS]), *parts]
+    return Delivery(parts, stored, masked=True, job=job if by_hand else None)

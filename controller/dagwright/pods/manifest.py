@@ -11,7 +11,7 @@ from dagwright.api.task import UNSET, EnvVar, Task
 from dagwright.engine.definition.merge import POD, POD_SPEC, merge, without_unset
 from dagwright.engine.run.view import RunView
 from dagwright.engine.task.instance import Instance
-from dagwright.engine.templating.rendering import RunIdentity
+from dagwright.engine.templating.rendering import Rendered, RunIdentity
 from dagwright.pods.code import with_cluster_template, with_unpacker, with_uv
 from dagwright.pods.delivery import delivery, literal, mounted, with_main
 from dagwright.pods.objects import for_follow_up, object_has_secrets, order_for
@@ -22,6 +22,7 @@ from dagwright.pods.secrets import mentions_secret, secrets_of
 from dagwright.pods.store import StoreAddress, store_parts
 from dagwright.pods.store_keys import StoreKeys, keys_of
 from dagwright.runner.protocol import WORKSPACE_VARIABLE, TaskError
+from dagwright.tasks.kinds import process_for
 from dagwright.tasks.outputs import store_orders
 from dagwright.tasks.prepared import code_of, prepared_process
 from dagwright.tasks.process import Process
@@ -35,6 +36,8 @@ class Launch:
     pod: Json
     # This ConfigMap is to be created first, if the job is too large for the pod's environment.
     input: Json | None
+    # This is the job of a pod that was started ahead.
+    job: Json | None = None
 
 
 @dataclass(frozen=True)
@@ -174,10 +177,18 @@ def _merged(spec: Json, *parts: Json | None) -> Json:
 
 def launch_for(view: RunView, instance: Instance, setting: PodSetting) -> Launch:
     """Returns the pod of an open attempt. Raises Invalid, TaskError or a Need."""
-    outlasts_deletion = instance.is_outside_graph or any(each.task.teardown for each in instance.node.with_groups())
     follows_up = view[instance].follow_up is not None
-    anchor = setting.anchor if outlasts_deletion or follows_up else None
     rendered = view.with_inputs(instance, for_follow_up(instance.task) if follows_up else None)
+    return launch_of(view, instance, rendered, setting)
+
+
+def launch_of(
+    view: RunView, instance: Instance, rendered: Rendered, setting: PodSetting, *, is_early: bool = False
+) -> Launch:
+    """A pod that `is_early` is made before its turn, when its code and its inputs are not known yet."""
+    by_hand = view[instance].ahead is not None
+    outlasts_deletion = instance.is_outside_graph or any(each.task.teardown for each in instance.node.with_groups())
+    anchor = setting.anchor if outlasts_deletion or view[instance].follow_up else None
     task, metadata = rendered.task, _metadata(view, instance, anchor)
     if instance.is_preparation:
         task, setting = with_cluster_template(task, setting.template), replace(setting, template={})
@@ -185,7 +196,7 @@ def launch_for(view: RunView, instance: Instance, setting: PodSetting) -> Launch
     template = merge(setting.template, task.pod_template, POD)
     task = task.model_copy(update={"pod_template": without_unset(template)})
     marks_for = partial(setting.platform.eviction_marks, overridden=map_at(template, "metadata", "annotations"))
-    process = prepared_process(view, instance, task)
+    process = process_for(task, {}) if is_early else prepared_process(view, instance, task)
     relays_secrets = object_has_secrets(instance.task)
     if process.job and task.resource:
         order = order_for(view, instance, task, metadata, marks_for(task.resource.pod_spec), has_secrets=relays_secrets)
@@ -195,17 +206,17 @@ def launch_for(view: RunView, instance: Instance, setting: PodSetting) -> Launch
     spec = _base_spec(task, process, setting, has_workspace=bool(workspace))
     own_fields = ("env", "resources", *("image",) * bool(task.image))
     own = with_main(**{key: value for key, value in spec["containers"][0].items() if key in own_fields})
-    way_to_store = _way_to_store(keys_of(view, instance, rendered), setting, metadata["name"])
+    way_to_store = None if is_early else _way_to_store(keys_of(view, instance, rendered), setting, metadata["name"])
     if process.job and way_to_store:
         process.job.update(store_orders(rendered, view.run.uid, instance, metadata["name"]))
     # The task's own fields win over the cluster's template, and its own template wins over all.
-    asked = setting.report if is_worth_a_report(view.definition, instance, task) else None
+    asked = setting.report if by_hand or is_worth_a_report(view.definition, instance, task) else None
     theirs = setting.template.get("spec"), own, written
     # Merging twice is needed only where a template could change which Secrets there are.
     may_differ = task.names_secrets or mentions_secret(task.pod_template) or process.connections
     whole = without_unset(_merged(spec, *theirs)) if may_differ else spec
     secrets = secrets_of(task.pod_template.get("metadata", {}), whole)
-    work = delivery(task, process, view, metadata["name"], secrets)
+    work = delivery(task, process, view, metadata["name"], secrets, by_hand=by_hand)
     spec = _merged(spec, *work.parts, *workspace, asked, way_to_store if task.has_python else None, *theirs)
     if way_to_store and not task.has_python and (code := code_of(view, instance)):
         spec = with_unpacker(spec, code, setting.default_image, way_to_store)
@@ -227,4 +238,5 @@ def launch_for(view: RunView, instance: Instance, setting: PodSetting) -> Launch
         "metadata": merge(task.pod_template.get("metadata", {}), metadata),
         "spec": spec,
     }
-    return Launch(pod, work.input and config_map(view.run, f"{metadata['name']}-input", anchor, binaryData=work.input))
+    stored = work.input and config_map(view.run, f"{metadata['name']}-input", anchor, binaryData=work.input)
+    return Launch(pod, stored, work.job)

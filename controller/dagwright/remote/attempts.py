@@ -82,6 +82,10 @@ async def _pod_by_status(session: Session, run: Json, wanted: Wanted) -> str | N
         # A `resource` task can have more pods than one in an attempt, and the last that watched has the whole log.
         latest = (entry.follow_up and entry.follow_up.watcher) or entry.pod
         known = {each.attempt: each.pod for each in entry.history} | {entry.attempt: latest}
+        if attempt not in known and not path.indexes and not wanted.callback:
+            # Its pod may have been started ahead, under another name.
+            with contextlib.suppress(StoreAway):
+                known = dict(await pods_of_item(session, run, path))
         return known.get(attempt) or path.pod_name(run["metadata"]["name"], run["metadata"]["uid"], attempt)
     pods = await pods_of_item(session, run, path)
     return pods[max(pods)] if pods else None
@@ -94,13 +98,15 @@ async def _attempts_in_cluster(session: Session, run: Json, path: Path, resource
         names.TASK: names.label_value(path.task),
         names.INDEX: ".".join(map(str, path.indexes)),
     }
-    selector, pods = ",".join(f"{key}={value}" for key, value in labels.items()), {}
+    terms = [f"{key}={value}" if value else f"!{key}" for key, value in labels.items()]
+    selector, pods = ",".join([*terms, f"!{names.AHEAD}", f"!{names.CALLBACK}"]), {}
     try:
         async for each in session.client.list(resource, session.namespace, metadata_only=True, labelSelector=selector):
             metadata = each["metadata"]
             attempt, pod = int(metadata["labels"][names.ATTEMPT]), metadata["name"].removesuffix("-log")
             # Another run may have had the same name.
-            if metadata.get("annotations", {}).get(names.RUN_UID) == uid or pod == path.pod_name(name, uid, attempt):
+            own_names = path.pod_name(name, uid, attempt), path.name_ahead(name, uid, attempt)
+            if metadata.get("annotations", {}).get(names.RUN_UID) == uid or pod in own_names:
                 pods[attempt] = pod
     except ApiError as error:
         # A viewer may get a ConfigMap, but not list them.

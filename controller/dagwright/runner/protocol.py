@@ -23,12 +23,18 @@ JOB_FILE_VARIABLE = "DAGWRIGHT_JOB_FILE"
 REPORT_VARIABLE = "DAGWRIGHT_REPORT"
 OUTPUT_VARIABLE = "DAGWRIGHT_OUTPUT"
 FILES_VARIABLE = "DAGWRIGHT_FILES"
+SENSOR_VARIABLE = "DAGWRIGHT_SENSOR"
 WORKSPACE_VARIABLE = "DAGWRIGHT_WORKSPACE"
 TERMINATION_LOG = "/dev/termination-log"
 # These three are for posting the report to the controller as well.
 CONTROLLER_VARIABLE = "DAGWRIGHT_CONTROLLER"
 TOKEN_FILE = "/dagwright/report/token"
 REPORT_PATH = "/reports/{namespace}/{pod}"
+# These two are for a pod that is started ahead: what it may load while it waits, and where it asks for its job.
+AHEAD_VARIABLE = "DAGWRIGHT_AHEAD"
+JOB_PATH = "/jobs/{namespace}/{pod}"
+# The controller answers such a request within this many seconds, with the job or without.
+POLL_SECONDS = 5
 # These two are for the store, which takes the same token.
 STORE_VARIABLE = "DAGWRIGHT_STORE"
 PASS_HEADER = "Dagwright-Pass"
@@ -194,6 +200,10 @@ class Report:
         used = header.get("used")
         are_sane = isinstance(used, list) and all(type(each) in (int, float) and 0 <= each < 2**50 for each in used)
         self.used = used if are_sane and len(used or ()) == 4 and used and used[0] < 2**33 else None
+        # A pod that was started ahead says this if it has run no job.
+        self.unused = header.get("unused") is True
+        checks = header.get("checks")
+        self.checks = checks if type(checks) is int and 0 < checks < 10_000 else 1
         self.out_of_memory = header.get("outOfMemory") is True
         # If this is true, the output is a value together with a list of its parts in the store.
         self.has_parts = header.get("parts") is True

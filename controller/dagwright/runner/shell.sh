@@ -4,20 +4,32 @@
 set -e
 report=/dev/termination-log
 scratch=$(mktemp -d)
-mkdir "$scratch/files"
 if [[ -n ${DAGWRIGHT_JOB_FILE:-} ]]; then cp "$DAGWRIGHT_JOB_FILE" "$scratch/script"; else printf %s "$DAGWRIGHT_JOB" >"$scratch/script"; fi
 unset DAGWRIGHT_JOB DAGWRIGHT_JOB_FILE
-if [[ -n ${DAGWRIGHT_FILES:-} ]]; then cp -RL "$DAGWRIGHT_FILES"/* "$DAGWRIGHT_FILES"/.[!.]* "$scratch/files" 2>/dev/null || true; fi
-chmod -R u+w "$scratch/files"
-export DAGWRIGHT_FILES=$scratch/files DAGWRIGHT_OUTPUT=$scratch/output
-cd "$DAGWRIGHT_FILES"
+# A sensor is told for how long to go on, the waits between its checks, and the exit codes that end them.
+IFS=/ read -r stay waits last_codes <<<"${DAGWRIGHT_SENSOR:-}"
+unset DAGWRIGHT_SENSOR
+files=${DAGWRIGHT_FILES:-}
 
 interrupted=
 trap 'interrupted=1; kill -TERM -1 2>/dev/null || true' TERM
-bash -e "$scratch/script" &
-child=$!
-code=0
-wait "$child" || code=$?
+checks=0
+for pause in $waits ""; do
+  export DAGWRIGHT_FILES=$scratch/files${checks#0} DAGWRIGHT_OUTPUT=$scratch/output${checks#0}
+  mkdir "$DAGWRIGHT_FILES"
+  if [[ $files ]]; then cp -RL "$files"/* "$files"/.[!.]* "$DAGWRIGHT_FILES" 2>/dev/null || true; fi
+  chmod -R u+w "$DAGWRIGHT_FILES"
+  cd "$DAGWRIGHT_FILES"
+  bash -e "$scratch/script" &
+  child=$! code=0 checks=$((checks + 1))
+  wait "$child" || code=$?
+  if [[ $interrupted || ! $pause || " 0 137 $last_codes " == *" $code "* ]] || ((SECONDS + pause > stay)); then break; fi
+  bash -O extglob -n "$scratch/script" 2>/dev/null || break
+  echo "not yet: exit code $code; checking again in $pause s"
+  sleep "$pause" &
+  wait $! || true
+  [[ ! $interrupted ]] || break
+done
 if [[ $interrupted ]]; then
   wait "$child" || true
   echo '{"interrupted":true}' >$report
@@ -39,5 +51,7 @@ elif [[ $code == 0 ]]; then
   ((${#output} <= 3900)) || sleep 1
 elif [[ $code == 2 ]] && ! bash -O extglob -n "$scratch/script" 2>/dev/null; then
   printf '{"final":true}\nbash cannot parse the script; the log has the line' >$report
+elif ((checks > 1)); then
+  printf '{"checks":%s}\nexit code %s' "$checks" "$code" >$report
 fi
 exit "$code"

@@ -34,8 +34,6 @@ if TYPE_CHECKING:
 _BASH_MISUSE = 2
 # JSON with no more values and characters than this fits in an ordinary output, however it is escaped.
 _SURELY_SMALL = 20_000
-# It is read now, as a task may clear its environment.
-_STORE = os.environ.get(STORE_VARIABLE)
 # It has pip, which the Python of a task's environment does not.
 _PYTHON = sys.executable
 
@@ -71,7 +69,7 @@ def _inputs(job: dict[str, Any], scratch: str) -> Inputs | None:
 
 
 def _sender(job: dict[str, Any], scratch: str, secrets: Secrets) -> Sender:
-    sender: Sender = calling.own_import("dagwright.runner.outputs.sending").Sender(job, scratch, secrets, _STORE)
+    sender: Sender = calling.own_import("dagwright.runner.outputs.sending").Sender(job, scratch, secrets, job["store"])
     return sender
 
 
@@ -251,6 +249,8 @@ def send_file(job: dict[str, Any], scratch: str, secrets: Secrets) -> NoReturn:
 
 
 def _exit_after(step: Callable[[], None], job: dict[str, Any], scratch: str) -> NoReturn:
+    # It is read now, as a task may clear its environment.
+    job["store"] = os.environ.get(STORE_VARIABLE)
     try:
         step()
     except Exception as raised:

@@ -7,10 +7,13 @@ from dagwright.api.task import EnvVar, Task
 from dagwright.engine.code.recipes import gets_code
 from dagwright.engine.run.view import RunView
 from dagwright.engine.task.instance import Instance
+from dagwright.engine.task.sensors import waits_in_one_pod
+from dagwright.kinds.base import PodKind
 from dagwright.runner.code import COMMIT_VARIABLE
 from dagwright.runner.protocol import TaskError
 from dagwright.tasks.kinds import process_for
 from dagwright.tasks.process import Process
+from dagwright.tasks.results import final_codes
 
 
 def code_of(view: RunView, instance: Instance) -> PinnedCode | None:
@@ -25,6 +28,13 @@ def code_of(view: RunView, instance: Instance) -> PinnedCode | None:
 def prepared_process(view: RunView, instance: Instance, task: Task) -> Process:
     """Takes the rendered task. Raises TaskError."""
     process = process_for(task, {} if instance.is_preparation else view.definition.spec.files)
+    if (entry := view[instance]).checks_for and task.sensor and process.job and isinstance(task.body, PodKind):
+        process.job["sensor"] = {
+            "seconds": entry.checks_for,
+            "waits": waits_in_one_pod(task.sensor, entry),
+            "reads": task.body.sensor_reads,
+            "finalCodes": final_codes(task),
+        }
     if (environment := view[instance].environment) and process.job:
         process.job["environment"] = {"key": environment, "hasImage": task.image is not None}
     if (code := code_of(view, instance)) is None:

@@ -40,13 +40,16 @@ def needs_log(task: Task, code: int, message: str) -> bool:
     return task.container is None and code == 0 and Report(message).needs_frame
 
 
+def final_codes(task: Task) -> list[int]:
+    written = task.exit_codes.final
+    return list(_CANNOT_RUN if task.sensor else ()) if written is None else written
+
+
 def _by_code(task: Task, code: int, message: str) -> Ended:
     """Returns what an exit code other than 0 means for this task."""
-    codes = task.exit_codes
-    if code in codes.skipping:
+    if code in task.exit_codes.skipping:
         return Ended(Outcome.SKIPPED, "SkippedItself", exit_message(code, ""))
-    final = (_CANNOT_RUN if task.sensor else ()) if codes.final is None else codes.final
-    return Ended(Outcome.FAILED, "Error", message, final=code in final)
+    return Ended(Outcome.FAILED, "Error", message, final=code in final_codes(task))
 
 
 def _of_container(task: Task, exit: Exit) -> Ended:
@@ -97,6 +100,7 @@ def _of_runner(task: Task, exit: Exit) -> Ended:
 
 
 def _as_measured(ended: Ended, report: Report) -> Ended:
+    ended = replace(ended, checks=report.checks)
     if report.used is None:
         return ended
     ready_at, seconds, cpu_seconds, peak = report.used

@@ -12,6 +12,13 @@ class Attempts(Check):
     def _redos(self, run_uid):
         return len(self.record.requests(run_uid, "Clear", "Mark"))
 
+    def job_is_offered(self, pod, basis):
+        entry = entries(self.record.versions[basis]).get(pod.path, {})
+        is_recorded = entry.get("phase") in OPEN and (entry["pod"], entry.get("podUid")) == (pod.name, pod.uid)
+        self.check(is_recorded and "stopping" not in entry, 26, f"{pod.name} got a job that was not recorded as its")
+        self.check(entry.get("attempt") == pod.attempt, 26, f"{pod.name} got the job of another attempt")
+        pod.basis = basis
+
     def process_starts(self, pod):
         self.check(pod.name in self.record.named_pods[pod.run_uid], 3, f"{pod.name} was not recorded")
         if pod.is_stray:
@@ -79,5 +86,7 @@ class Attempts(Check):
         for pod in self.server.all("pods"):
             if pod["metadata"].get("finalizers") or names.ACTIVE in pod["metadata"]["labels"]:
                 yield f"invariant 13: {pod['metadata']['name']} was never let go"
+            elif (true := self.world.nodes.pods[pod["metadata"]["uid"]]).is_ahead and not true.basis:
+                yield f"invariant 27: {true.name} had no job, and is still there"
             elif pod["status"]["phase"] in OPEN:
                 yield f"invariant 4: {pod['metadata']['name']} never ends"

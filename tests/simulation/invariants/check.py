@@ -21,6 +21,9 @@ class Check:
     def status_changed(self, old, run):
         """The status of a run has changed."""
 
+    def job_is_offered(self, pod, basis):
+        """A waiting pod may now fetch a job, which was made from that version of its run."""
+
     def process_starts(self, pod):
         """The process of a pod is about to start."""
 

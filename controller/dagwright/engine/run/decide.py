@@ -6,6 +6,7 @@ from datetime import datetime
 
 from dagwright.api.run import PipelineRunStatus, RunPhase, Stop
 from dagwright.engine import effort
+from dagwright.engine.ahead import planning
 from dagwright.engine.code import preparations
 from dagwright.engine.datasets import writes
 from dagwright.engine.definition.outline import Outline
@@ -22,6 +23,8 @@ from dagwright.engine.status.migrate import migrate
 from dagwright.engine.status.reasons import Reason
 from dagwright.engine.status.waiting import with_times
 from dagwright.engine.task.states import visit
+
+_WITH_PODS = "tasks", "callbacks", "preparations", "ahead"
 
 
 def decide(facts: Facts, now: datetime) -> Decision | Need:
@@ -139,6 +142,7 @@ def _move(facts: Facts, revision: Revision, halt: Stop | None, now: datetime, *,
         is_settled = _work_through(draft, slots.start_next)
     callbacks.forget_old(draft)
     work.is_mid_round = not is_settled
+    ahead = planning.plan(draft) if is_settled else planning.Plan([])
 
     pools = [key[1] for key in table.open if isinstance(key, tuple) and key[0] == "pool"]
     takes_slot_back = before.reason == Reason.WAITING_FOR_PAST != draft.status.reason
@@ -153,8 +157,9 @@ def _move(facts: Facts, revision: Revision, halt: Stop | None, now: datetime, *,
         Reservations(
             takes_slot_back, {pool: slots.pods_in(pool) for pool in pools}, slots.wants if is_settled else None
         ),
-        open=[each for key in ("tasks", "callbacks", "preparations") for each in table.open.get(key, {}).values()],
+        open=[each for key in _WITH_PODS for each in table.open.get(key, {}).values()],
+        start_ahead=ahead.create,
         subscriptions={name for kind, name in work.facts_read if kind in ("pipeline", "past")},
-        wake_at=_earliest(work.next_time, late_at, timeout_at),
+        wake_at=_earliest(work.next_time, late_at, timeout_at, ahead.wake_at),
         is_partial=not (is_settled and is_new_round),
     )

@@ -18,7 +18,7 @@ from dagwright.engine.schedule.siblings import Previous
 from dagwright.engine.schedule.timetable import Timetable
 from dagwright.engine.status.reasons import Hold, Reason
 from dagwright.engine.task.instance import Instance
-from dagwright.engine.task.observations import Ended, Observation
+from dagwright.engine.task.observations import Ended, Sighting
 from dagwright.engine.task.outputs import Stored
 from dagwright.engine.templating.rendering import RunIdentity
 from dagwright.runner.protocol import TaskError
@@ -99,6 +99,18 @@ class World:
         """Returns a hash of what all pods get from the controller, or None if no store keeps what they make."""
         return None
 
+    def pod_template(self) -> Json:
+        """Returns the template that every task's own is merged over."""
+        return {}
+
+    def has_room_to_spare(self) -> bool:
+        """Tells whether pods may stand idle, as no work has lacked quota or a node of late."""
+        return False
+
+    def can_hand_over(self) -> bool:
+        """Tells whether a pod that is started ahead is likely to get its job."""
+        return False
+
     def shared(self, name: str) -> Shared:
         return Shared()
 
@@ -125,7 +137,7 @@ class Facts:
     # This answers NeedsPin.
     latest: Pinned | Hold | None = None
     # This tells what became of open attempts by the name of the pod, and of refused children by that of the run.
-    observations: Mapping[str, Observation] = field(default_factory=dict)
+    observations: Mapping[str, Sighting] = field(default_factory=dict)
     stored: Stored = field(default_factory=dict)
     # The API server has just refused to create these ConfigMaps, with these answers.
     refused: Mapping[str, str] = field(default_factory=dict)
@@ -183,3 +195,5 @@ class Decision:
     wake_at: datetime | None = None
     # Work is left, so `decide` is to be called again at once. One that only starts pods can be joined to it.
     is_partial: bool = False
+    # These get the pod that their entry has reserved.
+    start_ahead: Sequence[Instance] = ()

@@ -3,10 +3,11 @@
 from dagwright.api.fields import Json
 from dagwright.api.run import Awaited, TaskStatus
 from dagwright.engine import effort
+from dagwright.engine.ahead.adopting import adoption
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.line import Limits
 from dagwright.engine.status.reasons import FOR_A_SLOT, Hold, Reason
-from dagwright.engine.task import attempts, teardown, usage
+from dagwright.engine.task import attempts, sensors, teardown, usage
 from dagwright.engine.task.instance import Instance
 
 # Callbacks have this many slots of their own, so that an alert never waits behind the tasks that it is about.
@@ -87,13 +88,26 @@ class Slots:
                 draft.hold(each, hold)
         return False
 
+    def _has_slots_to_spare(self, sensor: Instance) -> bool:
+        """A sensor that stays between its checks must not keep out the work that it may be waiting for."""
+        draft, fan_outs = self._draft, [each for each in sensor.ancestors if each.is_for_each]
+        most = draft.definition.spec.max_active_tasks // 2
+        if any(each.task.for_each and each.task.for_each.max_active for each in fan_outs):
+            return False
+        items = sum(fan.count - fan.ended for each in fan_outs if (fan := draft[each].for_each))
+        return not sensor.task.pool and max(self._open("tasks") + 1, items) <= most and draft.world.has_room_to_spare()
+
     def _open_attempt(self, instance: Instance) -> None:
         draft, before = self._draft, self._draft[instance]
         pod = instance.path.pod_name(draft.run.name, draft.run.uid, before.attempt + 1)
         opened = attempts.opened(before, pod, keep_history=instance.task.sensor is None)
         own: Json = {"pool": instance.task.pool, "opened_at": draft.second, "inputs": draft.inputs(instance)}
-        if instance.task.on_out_of_memory and not before.memory:
-            own["memory"] = usage.memory_that_worked(instance.task, draft.world.state().tasks.get(instance.node.name))
-        draft[instance] = opened.model_copy(update=own | {"environment": before.environment})
+        if instance.task.on_out_of_memory or before.memory:
+            own["memory"] = usage.memory_to_start_with(instance, before, draft.world.state())
+        if instance.task.sensor and self._has_slots_to_spare(instance):
+            own["checks_for"] = sensors.time_in_one_pod(instance.task, before, draft.now)
+        draft[instance] = opened.model_copy(
+            update=own | {"environment": before.environment} | adoption(draft, instance)
+        )
         teardown.note_start(draft, instance)
         draft.create[instance.path] = instance

@@ -75,6 +75,7 @@ class Table:
         self.needing: dict[str, dict[Path, Instance]] = {}
         self.items: dict[Path, dict[Path, Instance]] = {}
         # Open attempts are listed under their section (items under "tasks"), their `forEach`, and under their pool.
+        # Tasks whose pods wait are listed under "ahead".
         self.open: dict[Hashable, dict[Path, Instance]] = {}
         # These are the preparations that have not ended. What waits for one is listed by its name, and by container.
         self.preparing: dict[None, dict[Path, Instance]] = {}
@@ -173,6 +174,8 @@ class Table:
                     _toggle(self.open, key, path, instance, sign)
             if entry.pool:
                 _toggle(self.open, ("pool", entry.pool), path, instance, sign)
+        elif entry.waiting_pod:
+            _toggle(self.open, "ahead", path, instance, sign)
         if entry.waits_for and entry.waits_for.preparation and entry.reason == Reason.WAITING_FOR_PREPARATION:
             for awaited in (entry.waits_for.preparation, *(each.path for each in instance.ancestors)):
                 _toggle(self.waiting_for, awaited, path, instance, sign)

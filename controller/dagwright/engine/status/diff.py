@@ -58,7 +58,7 @@ def is_urgent(old: PipelineRunStatus, new: PipelineRunStatus) -> bool:
         (before.phase != after.phase and after.phase is not Phase.RUNNING)
         or any(
             getattr(before, field) != getattr(after, field)
-            for field in ("attempt", "stopping", "for_each", "about", "teardown", "child", "follow_up")
+            for field in ("attempt", "stopping", "for_each", "about", "teardown", "child", "follow_up", "waiting_pod")
         )
         for _, before, after in changed_entries(old, new)
     )

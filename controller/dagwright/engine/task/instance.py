@@ -116,6 +116,6 @@ def instance_at(definition: Definition, path: Path) -> Instance | None:
 
 
 def open_attempts(definition: Definition, status: PipelineRunStatus) -> list[Instance]:
-    """Returns the instances that have an open pod. A decision gives the same without a search."""
-    found = (instance_at(definition, path) for path, entry in entries_of(status) if entry.has_open_pod)
-    return list(filter(None, found))
+    """Returns the instances that have an open or a waiting pod. A decision gives the same without a search."""
+    paths = (path for path, entry in entries_of(status) if entry.has_open_pod or entry.waiting_pod)
+    return list(filter(None, (instance_at(definition, path) for path in paths)))

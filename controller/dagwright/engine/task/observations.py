@@ -54,6 +54,19 @@ class Vanished:
     node_responds: bool
 
 
+@dataclass(frozen=True)
+class Idle:
+    """A pod that was started ahead can be handed a job, and has not been. It has no UID while it is being created."""
+
+    uid: str | None = None
+    node: str | None = None
+
+
+@dataclass(frozen=True)
+class Unused:
+    """A pod that was started ahead has certainly run no job, and never will."""
+
+
 class Outcome(Enum):
     SUCCEEDED = auto()
     SKIPPED = auto()
@@ -99,6 +112,10 @@ class Ended:
     usage: Usage | None = None
     # This is when the runner was ready for its job.
     ready_at: datetime | None = None
+    # The pod of a sensor has made this many checks.
+    checks: int = 1
 
 
 Observation = NotCreated | Starting | Running | Stopping | Vanished | Ended
+# A pod that was started ahead has two more states.
+Sighting = Observation | Idle | Unused

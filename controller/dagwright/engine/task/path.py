@@ -90,6 +90,10 @@ class Path(NamedTuple):
         salt = ("" if self.section == "tasks" else str(tuple(self))) + str(follow_up or "")
         return pod_name(run_name, run_uid, str(self), attempt, salt)
 
+    def name_ahead(self, run_name: str, run_uid: str, attempt: int) -> str:
+        """Names a pod that is started ahead. It leaves the ordinary name free, in case it has to be replaced."""
+        return pod_name(run_name, run_uid, str(self), attempt, "ahead")
+
     def entry_in(self, status: PipelineRunStatus) -> TaskStatus | None:
         found: TaskStatus | None = getattr(status, self.section).get(self.key)
         return found

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from datetime import timedelta
 from typing import Any
 
 from dagwright.api import limits
@@ -15,18 +14,15 @@ from dagwright.engine import effort
 from dagwright.engine.code.results import what_was_made
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.status.reasons import MARKS, RESTARTS, Reason
-from dagwright.engine.task import attempts, items, parts, saving, usage
+from dagwright.engine.task import attempts, items, parts, saving, sensors, usage
 from dagwright.engine.task.attempts import changed
 from dagwright.engine.task.branches import branch_choice
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.observations import Ended, Outcome
 from dagwright.engine.task.stopping import stopped
-from dagwright.engine.templating.text import is_true
 from dagwright.kinds.base import PodKind
 from dagwright.runner.protocol import TaskError
-
-# Without it, a sensor with no interval would start pods as fast as it could.
-_SHORTEST_INTERVAL = timedelta(seconds=1)
+from dagwright.runner.truth import check_passes, is_true
 
 
 def invalid(error: Exception) -> Ended:
@@ -58,8 +54,8 @@ def _deciding(task: Task, ended: Ended) -> Any:
 def _checked(draft: Draft, instance: Instance, ended: Ended) -> Ended:
     """Fails the check of a sensor whose output is false."""
     task = instance.task
-    is_a_check = task.sensor and draft[instance].has_open_pod
-    if is_a_check and isinstance(task.body, PodKind) and not is_true(task.body.sensor_value(_deciding(task, ended))):
+    reads = task.body.sensor_reads if task.sensor and isinstance(task.body, PodKind) else None
+    if reads and draft[instance].has_open_pod and not check_passes(reads, _deciding(task, ended)):
         gave = parts.in_words(_output(ended)) if ended.has_parts else ended.output or "nothing"
         return replace(ended, outcome=Outcome.FAILED, message=f"the check gave {gave:.100}")
     return ended
@@ -93,7 +89,7 @@ def _results(draft: Draft, instance: Instance, ended: Ended) -> dict[str, Any]:
 
 def sensor_timed_out(task: Task, sensor: Sensor, entry: TaskStatus) -> TaskStatus:
     last = (entry.message or "").removeprefix("not yet: ")
-    checks = "1 check" if entry.attempt == 1 else f"{entry.attempt} checks"
+    checks = "1 check" if entry.checks == 1 else f"{entry.checks} checks"
     message = f"gave up after {format_duration(sensor.timeout)} and {checks}; the last said: {last}"
     phase = Phase.SKIPPED if sensor.skip_on_timeout else Phase.FAILED
     ending = {
@@ -105,12 +101,12 @@ def sensor_timed_out(task: Task, sensor: Sensor, entry: TaskStatus) -> TaskStatu
     return _without_decision(task, changed(entry, phase=phase, **ending))
 
 
-def _next_check(draft: Draft, sensor: Sensor, before: TaskStatus, failed: TaskStatus) -> TaskStatus:
+def _next_check(draft: Draft, sensor: Sensor, before: TaskStatus, failed: TaskStatus, made: int) -> TaskStatus:
     first = before.first_check_at or failed.started_at or draft.now
-    delay = attempts.backed_off(sensor.interval, sensor.backoff, sensor.max_interval, before.checks)
+    delay = sensors.wait_after(sensor, checks := before.checks + made)
     message = attempts.clipped(f"not yet: {failed.message}")
-    waiting = {"phase": Phase.WAITING, "reason": Reason.NOT_YET, "message": message, "checks": before.checks + 1}
-    return changed(failed, first_check_at=first, retry_at=draft.now + max(delay, _SHORTEST_INTERVAL), **waiting)
+    waiting = {"phase": Phase.WAITING, "reason": Reason.NOT_YET, "message": message, "checks": checks}
+    return changed(failed, first_check_at=first, retry_at=draft.now + delay, **waiting)
 
 
 def _without_decision(task: Task, entry: TaskStatus) -> TaskStatus:
@@ -156,7 +152,7 @@ def finish(draft: Draft, instance: Instance, ended: Ended) -> None:
         entry = usage.with_more_memory(task, before, entry, used, draft.now)
     if entry.phase is Phase.FAILED and ended.outcome is not Outcome.INVALID and not ended.final:
         if task.sensor:
-            entry = _next_check(draft, task.sensor, before, entry)
+            entry = _next_check(draft, task.sensor, before, entry, ended.checks)
         else:
             entry = attempts.retried(task, before, entry, ended.outcome, draft.now)
         if entry.retry_at:

@@ -3,6 +3,7 @@
 from dagwright.api.problems import Invalid
 from dagwright.api.run import BY_INTERVAL, FINAL, OPEN, Phase, Stop
 from dagwright.engine import effort
+from dagwright.engine.ahead import adopting
 from dagwright.engine.code import preparations
 from dagwright.engine.requests.clear import clear_whole
 from dagwright.engine.run import slots
@@ -46,7 +47,10 @@ def _after_its_end(draft: Draft, instance: Instance) -> None:
 
 def _follow_pod(draft: Draft, instance: Instance) -> None:
     task, entry, halt = instance.task, draft[instance], draft.stop_from_outside(instance)
-    if (seen := draft.watch(instance, "observation", str(entry.pod))) is None:
+    seen = draft.watch(instance, "observation", str(entry.pod))
+    if seen and entry.ahead:
+        seen, entry = adopting.as_ordinary(draft, instance, seen), draft[instance]
+    if seen is None:
         return
     is_due_a_pod = isinstance(seen, NotCreated) and not (
         halt or entry.stopping or entry.follow_up or instance.is_callback

@@ -35,4 +35,4 @@ def stopped(entry: TaskStatus, stop: Stop, *, had_begun: bool = True) -> TaskSta
     else:
         phase = Phase.FAILED if stop.reason in (Reason.TIMEOUT, Reason.INVALID_TASK) else Phase.CANCELLED
     ending = {"reason": stop.reason, "message": stop.message, "waits_for": None, "retry_at": None, "stopping": None}
-    return changed(entry, phase=phase, **ending)
+    return changed(entry, phase=phase, ahead=None, **ending)

@@ -7,9 +7,11 @@ from dagwright.api.limits import MIB
 from dagwright.api.names import digest
 from dagwright.api.quantities import amount, as_memory
 from dagwright.api.run import Phase, Spent, TaskStatus
+from dagwright.api.state import PipelineStateSpec
 from dagwright.api.task import Task
-from dagwright.api.usage import PastTask, Usage
+from dagwright.api.usage import Usage
 from dagwright.engine.task.attempts import changed
+from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.observations import Ended
 
 
@@ -40,11 +42,13 @@ def resources_digest(task: Task) -> str:
     return digest(task.resources.model_dump())
 
 
-def memory_that_worked(task: Task, past: PastTask | None) -> int | None:
-    """Returns the size that an earlier run needed. An edit of `resources` starts afresh."""
-    if task.on_out_of_memory and past and past.memory and past.raised_from == resources_digest(task):
-        return min(past.memory, amount(task.on_out_of_memory.max))
-    return None
+def memory_to_start_with(instance: Instance, entry: TaskStatus, state: PipelineStateSpec) -> int | None:
+    """Returns the size that this run or an earlier one has needed. An edit of `resources` starts later runs afresh."""
+    if (growth := instance.task.on_out_of_memory) is None:
+        return None
+    past = state.tasks.get(instance.node.name)
+    size = entry.memory or (past.memory if past and past.raised_from == resources_digest(instance.task) else None)
+    return size and min(size, amount(growth.max))
 
 
 def with_more_memory(task: Task, before: TaskStatus, failed: TaskStatus, used: Usage, now: datetime) -> TaskStatus:

@@ -11,8 +11,9 @@ from dagwright.api.problems import Problem, listing
 from dagwright.engine import effort
 from dagwright.engine.templating.budget import Budget, MissingKey, TemplateError
 from dagwright.engine.templating.expressions import BRACES_AS_TEXT, NESTED_TOO_DEEPLY, Expression
-from dagwright.engine.templating.text import Parse, is_true, parse_condition
+from dagwright.engine.templating.text import Parse, parse_condition
 from dagwright.kinds.resource import Resource
+from dagwright.runner.truth import is_true
 
 _FIELDS = ("metadata", "spec", "status", "data")
 _NAMES = (*_FIELDS, "conditions")

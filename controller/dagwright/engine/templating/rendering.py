@@ -20,7 +20,6 @@ from dagwright.engine.templating.dates import DateTime
 from dagwright.engine.templating.expressions import Expression
 from dagwright.engine.templating.slots import Slot, SlotFinder
 from dagwright.engine.templating.text import (
-    is_true,
     parse_condition,
     parse_template,
     render_text,
@@ -31,6 +30,7 @@ from dagwright.engine.templating.text import (
 from dagwright.engine.templating.vocabulary import DATE_FORMATS
 from dagwright.kinds.base import Place
 from dagwright.runner.protocol import TaskError
+from dagwright.runner.truth import is_true
 
 # No one who starts a run or a task can choose these freely.
 DATES_AND_IDS = frozenset(

@@ -14,7 +14,7 @@ from dagwright.engine.templating.budget import Budget, TemplateError, as_text
 from dagwright.engine.templating.expressions import BRACES_AS_TEXT, Expression, parse_expression
 
 # A zero's exponent needs a sign, as `0e12345` is more likely a hash.
-_FALSE = re.compile(r"|false|null|\[\]|\{\}|[+-]?(0++(\.0*+)?|\.0++)(e[+-]\d+)?", re.IGNORECASE)
+
 _BRACE_OR_STRING = re.compile(r"""[{}]|'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|['"]""", re.DOTALL)
 
 Parse = Callable[[str], Expression]
@@ -127,11 +127,3 @@ def render_value(text: str, scope: Mapping[str, Any], budget: Budget) -> Any:
         except TypeError as error:
             raise TemplateError(f"{{{{ {expression.source:.100} }}}}: {error}") from None
     return render_text(text, scope, budget)
-
-
-def is_true(value: Any) -> bool:
-    """Returns whether a value counts as true.
-
-    Text such as "false" or "0.00" does not, because a ConfigMap, a script's `echo` and a SQL decimal give only text.
-    """
-    return not _FALSE.fullmatch(value.strip()) if isinstance(value, str) else bool(value)

@@ -47,7 +47,7 @@ class Background:
     def _ended(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            log.error("archiving failed", exc_info=error)
+            log.error("work in the background has failed", exc_info=error)
 
     @property
     def is_busy(self) -> bool:

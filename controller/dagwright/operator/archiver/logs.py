@@ -29,7 +29,8 @@ _SOON = 5
 
 def _is_of_an_attempt(pod: Json) -> bool:
     marks = {names.PIPELINE, names.RUN, names.RUN_UID, names.INSTANCE}
-    return marks <= annotations(pod).keys() and labels(pod).get(names.ATTEMPT, "").isdecimal()
+    has_attempt = labels(pod).get(names.ATTEMPT, "").isdecimal() and names.AHEAD not in labels(pod)
+    return marks <= annotations(pod).keys() and has_attempt
 
 
 class LogCopier:

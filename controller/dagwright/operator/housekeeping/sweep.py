@@ -1,4 +1,4 @@
-"""Lets go of pods whose attempt is not open."""
+"""Lets go of pods whose attempt is not open, and that no task has reserved."""
 
 import asyncio
 import contextlib
@@ -17,6 +17,7 @@ from dagwright.kube.client import CONFIG_MAPS, PODS, RUNS, ApiError
 from dagwright.operator.caches.cluster import Cluster, annotations, has_teardown_finalizer, labels
 from dagwright.operator.housekeeping.finished_pods import keep_log_tail
 from dagwright.operator.services import Services
+from dagwright.pods.ahead import has_given_up
 from dagwright.pods.delivery import INPUT_VOLUME
 from dagwright.pods.observe import main_state
 from dagwright.pods.refusals import is_denied
@@ -50,11 +51,14 @@ def _record(status: PipelineRunStatus | None, pod: Json) -> TaskStatus | None:
         return None
     if (entry := path.entry_in(status)) is None:
         return _of_ended_item(status, path, pod, int(attempt))
-    return entry if int(attempt) <= entry.attempt else None
+    is_known = int(attempt) <= entry.attempt or entry.waiting_pod == pod["metadata"]["name"]
+    return entry if is_known else None
 
 
 def _is_open(task: TaskStatus | None, pod: Json) -> bool:
     name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
+    if task and task.waiting_pod == name:
+        return True
     return task is not None and task.phase in OPEN and task.pod == name and task.pod_uid in (None, uid)
 
 
@@ -96,7 +100,10 @@ class Sweep:
 
 async def _release(services: Services, pod: Json, task: TaskStatus | None) -> None:
     cluster, client, (namespace, name) = services.cluster, services.cluster.client, key_of(pod)
-    if is_live(pod) and "deletionTimestamp" not in pod["metadata"]:
+    if is_unused := names.AHEAD in labels(pod) or has_given_up(pod):
+        services.handovers.withdraw(pod)
+        task = None
+    if (is_live(pod) or is_unused) and "deletionTimestamp" not in pod["metadata"]:
         await client.delete(PODS, namespace, name, resourceVersion=pod["metadata"]["resourceVersion"])
     if is_live(pod) and names.POOL in labels(pod):
         # It holds its slot until it has stopped, so it must stay in the watch.
@@ -133,6 +140,7 @@ async def _let_go(cluster: Cluster, pod: Json, task: TaskStatus | None, outcome:
 
 async def _forget_old_tail(cluster: Cluster, pod: Json) -> None:
     if (forgotten := int(labels(pod)[names.ATTEMPT]) - HISTORY - 1) > 0:
-        old = Path.of_pod(pod).pod_name(annotations(pod)[names.RUN], annotations(pod)[names.RUN_UID], forgotten)
-        with contextlib.suppress(ApiError):
-            await cluster.client.delete(CONFIG_MAPS, pod["metadata"]["namespace"], f"{old}-log")
+        path, run = Path.of_pod(pod), (annotations(pod)[names.RUN], annotations(pod)[names.RUN_UID])
+        for old in (path.pod_name(*run, forgotten), path.name_ahead(*run, forgotten)):
+            with contextlib.suppress(ApiError):
+                await cluster.client.delete(CONFIG_MAPS, pod["metadata"]["namespace"], f"{old}-log")

@@ -20,8 +20,10 @@ from dagwright.engine.task.observations import (
     Observation,
     Outcome,
     Running,
+    Sighting,
     Starting,
     Stopping,
+    Unused,
     Vanished,
 )
 from dagwright.engine.task.results import invalid
@@ -32,13 +34,15 @@ from dagwright.operator.housekeeping.finished_pods import keep_log_tail
 from dagwright.operator.reconcilers.output_checks import check_output, without_output
 from dagwright.operator.reconcilers.stranded import REPLACED, Stranded
 from dagwright.operator.reconcilers.supplying import Supplier
+from dagwright.operator.reconcilers.waiting_pods import WaitingPods
 from dagwright.operator.services import Services
+from dagwright.pods.ahead import has_given_up
 from dagwright.pods.manifest import PodSetting, launch_for
 from dagwright.pods.observe import NodeState, disruption, has_ended, main_state, needs_events, node_state, observe
 from dagwright.pods.output_check import needs_check
-from dagwright.pods.refusals import is_denied, refusal
+from dagwright.pods.refusals import is_denied, quota_in, refusal
 from dagwright.pods.release import STOP_PATCH
-from dagwright.pods.reports import report_parts, reported
+from dagwright.pods.reports import Address, report_parts, reported
 from dagwright.runner.protocol import TaskError
 from dagwright.tasks.results import needs_log
 
@@ -64,7 +68,7 @@ class Attempts:
         self._namespace, self.run_uid = namespace, run_uid
         self._verdicts: dict[str, NotCreated | Ended] = {}
         self._refusals: Counter[str] = Counter()
-        self._stranded = Stranded(self._cluster)
+        self._stranded, self._waiting = Stranded(self._cluster), WaitingPods(services, supplier, namespace)
         self._warnings: dict[str, tuple[datetime, Json | None]] = {}
         self._log_failed_at: dict[str, datetime] = {}
         self._keep_room_at: datetime | None = None
@@ -73,19 +77,20 @@ class Attempts:
     def _look_again(self, moment: datetime) -> None:
         self.look_again_at = min(moment, self.look_again_at or moment)
 
-    async def observe(self, attempts: Sequence[tuple[Task, TaskStatus | None]]) -> dict[str, Observation]:
-        """Returns what has become of each open attempt, by the name of its pod."""
+    async def observe(self, attempts: Sequence[tuple[Task, TaskStatus | None]]) -> dict[str, Sighting]:
+        """Returns what has become of each open attempt and each waiting pod, by the name of the pod."""
         self.look_again_at, seen = None, {}
         for count, (task, entry) in enumerate(attempts, 1):
-            if entry and (found := await self._observe(task, entry)):
-                seen[str(entry.pod)] = found
+            if entry and (found := (entry.ahead and self._waiting.observe(entry)) or await self._observe(task, entry)):
+                seen[str(entry.waiting_pod or entry.pod)] = found
                 if task.resource and isinstance(found, Running):
                     await self._keep_room()
             if count % _AT_A_STRETCH == 0:
                 await asyncio.sleep(0)
         if any(isinstance(each, Starting) and each.reason == "Unschedulable" for each in seen.values()):
             await self._free_stranded(seen)
-        current = {entry.pod for _, entry in attempts if entry}
+        current = {entry.waiting_pod or entry.pod for _, entry in attempts if entry}
+        self._waiting.forget_all_but(current)
         for remembered in (self._verdicts, self._refusals, self._warnings, self._log_failed_at):
             for key in remembered.keys() - current:
                 del remembered[key]
@@ -97,7 +102,7 @@ class Attempts:
             await self._services.quotas.keep_room_for_a_pod(self._namespace)
         self._look_again(self._keep_room_at)
 
-    async def _observe(self, task: Task, status: TaskStatus) -> Observation | None:
+    async def _observe(self, task: Task, status: TaskStatus) -> Sighting | None:
         name = str(status.pod)
         pod, verdict = self._cluster.pods.get((self._namespace, name)), self._verdicts.get(name)
         # A create that got no reply may have worked, so its pod is looked for.
@@ -117,6 +122,8 @@ class Attempts:
                 return Ended(Outcome.INTERRUPTED, "NodeLost", f"the pod {name} and its node are gone")
             return Vanished(node.responds)
         terminated = main_state(pod).get("terminated")
+        if status.ahead and (sighting := await self._of_adopted(pod)):
+            return sighting
         if not terminated and (ended := await self._as_reported(pod, task)):
             return ended
         log_tail: bytes | None = b""
@@ -131,7 +138,7 @@ class Attempts:
         if isinstance(seen, Ended) and needs_check(pod, task, seen):
             return without_output(seen) if status.stopping else await self._checked(pod, seen)
         if isinstance(seen, Ended) and seen.vouched:
-            self._reports.note_success(pod)
+            self._reports.note_end(pod)
         if isinstance(seen, Stopping):
             self._look_again(self._cluster.now() + _POLL)
         return (
@@ -140,7 +147,17 @@ class Attempts:
             else seen
         )
 
-    async def _free_stranded(self, seen: dict[str, Observation]) -> None:
+    async def _of_adopted(self, pod: Json) -> Sighting | None:
+        """A pod that was started ahead has not begun its work merely because it runs."""
+        if has_given_up(pod):
+            return Unused()
+        if "running" in main_state(pod) and self._services.handovers.is_untaken(pod):
+            created_at, fresh = datetime.fromisoformat(pod["metadata"]["creationTimestamp"]), NotCreated()
+            return Starting(pod["metadata"]["uid"], pod["spec"]["nodeName"], created_at, fresh.reason, fresh.message)
+        await self._waiting.note_that_it_works(pod)
+        return None
+
+    async def _free_stranded(self, seen: dict[str, Sighting]) -> None:
         pods = filter(None, (self._cluster.pods.get((self._namespace, name)) for name in seen))
         if replaced := await self._stranded.replace_one(pods):
             self._verdicts[replaced] = seen[replaced] = REPLACED
@@ -200,19 +217,28 @@ class Attempts:
         self._look_again(due)
         return replace(seen, reason=warning["reason"], message=warning["message"]) if warning else seen
 
+    async def _setting(self, pod: str, address: Address | None, anchor: Json | None = None) -> PodSetting:
+        settings, namespace, way_to_store = self._cluster.settings, self._namespace, self._services.store.address
+        report = report_parts(address, namespace, pod) if address else None
+        platform = await self._services.platforms.of(namespace)
+        return PodSetting(
+            settings.task_image, settings.task_pod_template, report, anchor, platform, way_to_store, namespace
+        )
+
+    async def start_ahead(self, facts: Facts, instance: Instance) -> None:
+        name, address = str(facts.view[instance].waiting_pod), self._reports.offer(self._namespace)
+        self._waiting.start(facts, instance, await self._setting(name, address))
+
     async def create(
         self, facts: Facts, instance: Instance, anchor: Json | None, on_created: Callable[[], None]
     ) -> None:
-        settings, name = self._cluster.settings, str(facts.view[instance].pod)
-        self._verdicts.pop(name, None)
-        platform = await self._services.platforms.of(self._namespace)
+        self._verdicts.pop(name := str(facts.view[instance].pod), None)
+        if facts.view[instance].ahead:
+            await self._waiting.give_job(facts, instance, await self._setting(name, self._reports.address))
+            on_created()
+            return
+        setting = await self._setting(name, self._reports.offer(self._namespace), anchor)
         try:
-            address = self._reports.offer(self._namespace)
-            report = report_parts(address, self._namespace, name) if address else None
-            way_to_store = self._services.store.address
-            setting = PodSetting(
-                settings.task_image, settings.task_pod_template, report, anchor, platform, way_to_store, self._namespace
-            )
             launch = await self._supplier.result_of(facts, lambda each: launch_for(each.view, instance, setting))
             if launch.input:
                 await store(self._services, self._namespace, launch.input)
@@ -221,11 +247,16 @@ class Attempts:
         except (Invalid, TaskError) as error:
             self._verdicts[name] = invalid(error)
         except ApiError as error:
+            if quota_in(str(error)):
+                self._services.handovers.note_full_quota(self._namespace, holds_up_work=True)
             # Admission refuses before the name is checked, so an earlier create may have got through all the same.
             if error.code == 0 or (pod := await self._client.get(PODS, self._namespace, name)) is None:
                 verdict = refusal(error.code, str(error), self._refusals[name], self._cluster.now())
                 # OpenShift gives a new namespace its range a moment later. The next try then makes another pod.
-                if isinstance(verdict, NotCreated) or await self._services.platforms.read(self._namespace) == platform:
+                if (
+                    isinstance(verdict, NotCreated)
+                    or await self._services.platforms.read(self._namespace) == setting.platform
+                ):
                     self._verdicts[name] = verdict
                 self._refusals[name] += 1
             elif pod["metadata"].get("annotations", {}).get(names.RUN_UID) != self.run_uid:
@@ -234,7 +265,9 @@ class Attempts:
     async def stop(self, status: TaskStatus) -> None:
         pod = self._cluster.pods.get((self._namespace, str(status.pod)))
         pod = pod or await self._client.get(PODS, self._namespace, str(status.pod))
-        if pod is None or ("running" in main_state(pod) and await self._stop_in_place(pod)):
+        if pod and self._services.handovers.is_untaken(pod):
+            self._services.handovers.withdraw(pod)
+        elif pod is None or ("running" in main_state(pod) and await self._stop_in_place(pod)):
             return
         deleted = await self._client.delete(PODS, *key_of(pod), uid=pod["metadata"]["uid"])
         self._cluster.pods.refresh(deleted, own=False)

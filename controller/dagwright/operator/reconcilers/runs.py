@@ -27,6 +27,7 @@ from dagwright.engine.status.diff import is_urgent, notices
 from dagwright.engine.status.encode import StatusWriter
 from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.instance import Instance, open_attempts
+from dagwright.engine.task.observations import Sighting
 from dagwright.engine.task.outputs import OUTPUT_KEY, Stored
 from dagwright.engine.task.path import Path
 from dagwright.kube.cache import Key, key_of
@@ -167,7 +168,7 @@ class RunReconciler:
         )
         if status.revision and revision is None:
             revision = await services.revisions.load(run["metadata"]["namespace"], status.revision)
-        observations = live.children.refusals()
+        observations: dict[str, Sighting] = dict(live.children.refusals())
         if isinstance(revision, Revision):
             if live.open is None or revision is not live.revision:
                 await live.children.catch_up(run["metadata"]["namespace"], status)
@@ -225,7 +226,7 @@ class RunReconciler:
             # No pod may write a dataset before that is no longer covered.
             await self._services.publisher.publish(run)
         except Exception:
-            await self._act(facts, replace(decision, create=[]), live)
+            await self._act(facts, replace(decision, create=[], start_ahead=[]), live)
             raise
         await self._act(facts, decision, live)
         if not is_held and has_teardown_finalizer(run):
@@ -253,7 +254,8 @@ class RunReconciler:
         """Returns the run, and when to write a change that has been put off."""
         status, now = decision.status, self._cluster.now()
         # A create is always preceded by a write, even of nothing new: its version check shows the facts are current.
-        if not (decision.create or decision.ask or decision.is_partial or is_urgent(live.status, status)):
+        makes_something = decision.create or decision.start_ahead or decision.ask
+        if not (makes_something or decision.is_partial or is_urgent(live.status, status)):
             if status == live.status:
                 return run, None
             if live.written_at and now < live.written_at + _COALESCE and status.phase == "Running":
@@ -305,3 +307,6 @@ class RunReconciler:
         for result in results:
             if result is not None:
                 raise result
+        # These come last, so that they cannot take the room of a pod that has work.
+        for instance in decision.start_ahead:
+            await live.attempts.start_ahead(facts, instance)

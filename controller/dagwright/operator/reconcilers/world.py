@@ -80,6 +80,15 @@ class ClusterWorld(World):
         settings = self._cluster.settings
         return digest(settings.task_image, settings.task_pod_template) if settings.store else None
 
+    def pod_template(self) -> Json:
+        return self._cluster.settings.task_pod_template
+
+    def has_room_to_spare(self) -> bool:
+        return self._services.handovers.has_room(self._namespace)
+
+    def can_hand_over(self) -> bool:
+        return self._services.reports.offer(self._namespace) is not None
+
     def shared(self, name: str) -> Shared:
         return self._services.preparations.shared((self._namespace, self._name), name)
 

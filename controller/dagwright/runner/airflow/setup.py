@@ -80,8 +80,8 @@ def _restore_secrets(folder: str) -> None:
                 file.truncate(file.write(restored) and None)
 
 
-def prepare(paths: list[str], variables: Mapping[str, str], connections: Mapping[str, Mapping[str, str]]) -> None:
-    """Sets up Airflow's environment. Call it in the folder of the pipeline's files, before Airflow is imported."""
+def configure(paths: list[str]) -> None:
+    """Sets what Airflow reads when it is imported. Call it in the folder of the pipeline's files."""
     environment, home = os.environ, os.path.abspath("../airflow")
     if usual := environment.get("AIRFLOW_HOME"):
         environment.setdefault("AIRFLOW__CORE__PLUGINS_FOLDER", f"{usual}/plugins")
@@ -99,6 +99,12 @@ def prepare(paths: list[str], variables: Mapping[str, str], connections: Mapping
     )
     # The pod's user has no name in the image.
     environment.setdefault("USER", "airflow")
+
+
+def prepare(paths: list[str], variables: Mapping[str, str], connections: Mapping[str, Mapping[str, str]]) -> None:
+    """Sets up Airflow's environment and loads Airflow. Call it in the folder of the pipeline's files."""
+    configure(paths)
+    environment = os.environ
     environment.setdefault("AIRFLOW_CONN_FS_DEFAULT", '{"conn_type": "fs", "extra": {"path": "/"}}')
     secret = {key[len(SECRETS_PREFIX) :]: value for key, value in environment.items() if key.startswith(SECRETS_PREFIX)}
     environment.update({f"AIRFLOW_VAR_{key.upper()}": value for key, value in {**variables, **secret}.items()})

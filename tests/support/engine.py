@@ -15,7 +15,7 @@ from dagwright.engine.run.facts import Facts, Pinned, World
 from dagwright.engine.run.needs import Need, NeedsTime
 from dagwright.engine.status.encode import StatusWriter
 from dagwright.engine.task.instance import instance_at, open_attempts
-from dagwright.engine.task.observations import Ended, Outcome, Running
+from dagwright.engine.task.observations import Ended, Idle, Outcome, Running
 from dagwright.engine.task.path import entries_of
 from dagwright.engine.templating.rendering import RunIdentity
 
@@ -90,7 +90,12 @@ class Simulation:
 
     @property
     def open(self):
-        return [*map(str, open_attempts(self.facts.definition, self.status))] if self.facts.definition else []
+        found = open_attempts(self.facts.definition, self.status) if self.facts.definition else []
+        return [str(each) for each in found if self.facts.view[each].has_open_pod]
+
+    @property
+    def ahead(self):
+        return [name for name, entry in self.status.tasks.items() if entry.waiting_pod]
 
     @property
     def phases(self):
@@ -113,6 +118,8 @@ class Simulation:
         observations = {
             entry.pod: self.seen[str(path)] for path, entry in entries_of(self.status) if entry.has_open_pod
         }
+        waiting = {entry.waiting_pod: str(path) for path, entry in entries_of(self.status) if entry.waiting_pod}
+        observations |= {pod: self.seen.get(title, Idle(f"uid-{title}", "node")) for pod, title in waiting.items()}
         before = replace(self.facts, observations=observations)
         facts, self.decision = settled(before, self.now)
         afresh = settled(replace(before, cache=RunCache()), self.now)[1]

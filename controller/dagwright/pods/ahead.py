@@ -75,7 +75,7 @@ def hand_over(view: RunView, instance: Instance, setting: PodSetting, pod: Json)
     lacking = {name: value for name, value in wanted.items() if given.get(name) != value}
     is_same = pod["metadata"]["labels"].get(names.AHEAD) == _digest(early, libraries) and shape == early_shape
     # Kubernetes has already put each variable into the fields that refer to it.
-    text = str(early["spec"]) if lacking else ""
+    text = str(early["spec"]).replace("$$", "") if lacking else ""
     is_too_late = any(READ_AT_START.fullmatch(name) or f"$({name})" in text for name in lacking)
     if launch.job is None or not is_same or is_too_late or given.keys() - wanted.keys():
         return None

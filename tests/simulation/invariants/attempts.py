@@ -54,7 +54,8 @@ class Attempts(Check):
             self.check(self.server.get("configmaps", place) or is_going, 8, f"the output of {about} is not stored")
         if "forEach" in entry:
             self._check_items(run, path, entry["forEach"], was.get("forEach", {}))
-        elif own := next((pod for pod in self.pods(uid) if pod.name == entry.get("pod")), None):
+        elif own := next((pod for pod in reversed(self.pods(uid)) if pod.name == entry.get("pod")), None):
+            # A pod that has only waited may have had the same name before.
             self._check_outcome(own, about, entry)
 
     def _check_items(self, run, path, fan, was):

@@ -44,11 +44,12 @@ class Runs(Check):
             twins = (each for each in self.pods() if each.started and (each.run, each.path) == (pod.run, pod.path))
             number = 16 if self.world.restored else 9
             self.check(all(each.run_uid == pod.run_uid for each in twins), number, f"{pod.run} ran a second time")
-        if self.scenario.slots and pod.name not in self._in_overlap:
+        if self.scenario.slots and "pool" in pod.launch.task and pod.name not in self._in_overlap:
             # With its pod torn away and its run deleted, nothing in the cluster tells of a process.
             runs = {run["metadata"]["uid"] for run in self.server.all("pipelineruns")}
             known = (other for other in self.pods() if not other.torn or other.run_uid in runs)
-            rivals = [other for other in known if other.running and other.name not in self._in_overlap]
+            running = (other for other in known if other.running and "pool" in other.launch.task)
+            rivals = [other for other in running if other.name not in self._in_overlap]
             self.check(not rivals, 12, "two tasks ran in a pool of one")
 
     def work_starts(self, launch):

@@ -191,7 +191,7 @@ class RunReconciler:
             only_starts_pods = not (decision.stop or decision.ask) and all(
                 each.node.has_pod for each in decision.create
             )
-            may_wait = len(to_create) < _PODS_PER_WRITE and loop.time() < write_by
+            may_wait = len(to_create) < _PODS_PER_WRITE and (not part or loop.time() < write_by)
             if not (decision.is_partial and only_starts_pods and may_wait):
                 break
             # Large runs go on one at a time, so that many of them hold up a small one no more than one does.

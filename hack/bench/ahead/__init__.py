@@ -17,7 +17,7 @@ PARTS: dict[str, Callable[[Server], Awaitable[None]]] = {
     "pod-seconds": costs.pod_seconds,
 }
 # The lanes run side by side. The parts in all but the first spend nearly all their time asleep.
-_LANES = ("gaps", "imported", "quota", "peers"), ("admission", "sensor"), ("pod-seconds",)
+_LANES = ("gaps", "imported", "peers"), ("admission", "quota", "sensor"), ("pod-seconds",)
 
 
 async def measure(client: Client, only: str | None = None) -> None:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from dagwright.api.store import Access, Grant
-from dagwright.store import adoption, data, logs, runs
+from dagwright.store import adoption, cost, data, logs, runs
 from tests.support.control_plane import own_api as api  # noqa: F401
 from tests.support.faults import Proxy, free_address, kubeconfig_for, metric, own_controller
 from tests.support.stack import eventually
@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.stack, pytest.mark.xdist_group("store-access")]
 
 OWN, INPUT, OTHER = (f"runs/r/outputs/{pod}" for pod in ("own", "input", "other"))
 ENVIRONMENT = "environments/e"
-ROUTES = [(route.method, route.path) for module in (adoption, data, logs, runs) for route in module.routes]
+ROUTES = [(route.method, route.path) for module in (adoption, cost, data, logs, runs) for route in module.routes]
 
 
 @pytest.fixture(scope="module")

@@ -77,7 +77,7 @@ def _with_odd_objects(ns):
 
 
 def fill(ns):
-    ns.create(manifest("Pool", "warehouse", slots=1, description="Connections to the warehouse"))
+    ns.create(manifest("Pool", "warehouse", slots=1, rate="100/1m", description="Connections to the warehouse"))
     flaky = "echo 'attempt {{ attempt }}'; sleep 1; test {{ attempt }} = 2"
     body = manifest(
         "Pipeline",

@@ -68,10 +68,10 @@ def test_a_viewer_is_offered_no_change_and_sees_no_other_namespace(ns, new_names
     page.goto(f"{shared}/ns/{ns.name}/runs/test/clear")
     expect(page.get_by_role("alert")).to_contain_text("that takes the role dagwright-edit")
     assert "requests" not in ns.get("pipelineruns", "test")["spec"]
-    for path in ("", "/runs", "/approvals"):
+    for path in ("", "/runs", "/approvals", "/cost"):
         page.goto(shared + path)
         assert (page.url, "confidential" in page.content()) == (f"{shared}/ns/{ns.name}{path}", False)
-    for path in ("", "/runs/confidential", "/pipelines/confidential/definition"):
+    for path in ("", "/cost", "/runs/confidential", "/pipelines/confidential/definition"):
         assert page.goto(f"{shared}/ns/{other.name}{path}").status == 403
     assert other.name not in page.request.get(f"{shared}/ns").text()
     click(page, "Log out", "button")

@@ -192,6 +192,17 @@ def test_a_dataset_shows_what_is_covered_missing_and_stale(page, home):
     expect(page.locator("h2")).to_have_text("2 of 2 would run")
 
 
+def test_the_cost_page_has_what_real_pods_used(page, home):
+    page.goto(f"{home}/cost?pipeline=nightly")
+    click(page, "Peak memory")
+    expect(page.locator("tbody th").first).to_contain_text("checks.raw")
+    for task in ("extract", "load"):
+        row = page.get_by_role("row").filter(has=page.get_by_role("rowheader", name=f"{task} nightly"))
+        expect(row.locator("[data-label=Attempts]")).to_have_text("2")
+        expect(row.locator("pre")).to_contain_text(re.compile(r"requests: \{cpu: \d+m, memory: \d+Mi\}"))
+    expect(page.locator(".warning")).to_have_count(0)
+
+
 def test_pools_list_who_waits_for_one_that_is_missing(page, home):
     page.goto(f"{home}/pools")
     expect(page.get_by_role("row", name="There is no such Pool")).to_contain_text("unpooled / a")

@@ -154,7 +154,7 @@ class World(logging.Handler):
 
     async def _ask_as_another(self, replica, pod):
         if (await self.ask_for_job(str(replica.reports.address), pod.name, "token of another pod"))[1]:
-            self.broken.append(f"invariant 26: the job of {pod.name} went to another pod")
+            self.broken.append(f"invariant 28: the job of {pod.name} went to another pod")
 
     async def _strike(self, blow):
         self._blows.append(blow)

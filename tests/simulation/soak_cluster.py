@@ -12,13 +12,14 @@ from pathlib import Path
 import pytest
 import requests
 
+from dagwright.engine.task.path import Path as TaskPath
 from tests.support import bash, container, env, manifest
 from tests.support.faults import own_controller
 from tests.support.stack import command, controller_down, setting
 
 pytestmark = pytest.mark.stack
 ATTEMPTS, KILLS = (int(os.environ.get(name, default)) for name, default in (("ATTEMPTS", 2000), ("KILLS", 100)))
-AFTER = {"a": [], "b": ["a"], "c": ["a"], "d": ["a"], "e": ["b", "c", "d"]}
+AFTER = {"a": [], "b": ["a"], "c": ["a"], "d": ["a"], "e": ["b", "c", "d"], "f": ["b"], "g": ["e", "f"]}
 LIVE_RUNS = 4
 
 
@@ -28,7 +29,9 @@ def pipeline(web, busybox):
     by_bash = f"""for event in began ended; do
       exec 3<>/dev/tcp/{host}/{port}; printf 'GET %s HTTP/1.0\\r\\n\\r\\n' "$AT/$event" >&3; cat <&3 >/dev/null; done"""
     tasks = [
-        bash(name, by_bash, after) if name in "ab" else container(name, "sh", "-c", by_wget, after=after, image=busybox)
+        bash(name, by_bash, after)
+        if name in "abfg"
+        else container(name, "sh", "-c", by_wget, after=after, image=busybox)
         for name, after in AFTER.items()
     ]
     defaults = {"disruptionRetries": 20, "env": env(URL=web.url, AT="/{{ run_id }}/{{ task }}/{{ attempt }}")}
@@ -49,6 +52,14 @@ class Soak:
     @property
     def attempts(self):
         return sum(request["path"].endswith("began") for request in self.web.requests)
+
+    @property
+    def started_ahead(self):
+        entries = ((run, status, *item) for run, status in self.ended.items() for item in status["tasks"].items())
+        return sum(
+            entry["pod"] == TaskPath.of_task(task).name_ahead(run, status["uid"], entry["attempt"])
+            for run, status, task, entry in entries
+        )
 
     def keep_killing(self, ns):
         """Every other kill comes right after a write, before its reply."""
@@ -132,6 +143,8 @@ def test_no_attempt_is_lost_or_doubled(new_namespace, web, busybox, tmp_path):
             killer.join()
     early, late = memory[len(memory) // 4], memory[-1]
     print(f"\n{soak.attempts:,} attempts in {len(soak.ended)} runs, through {dict(soak.struck)}")
+    print(f"{soak.started_ahead:,} tasks ran in pods that were started ahead")
     print(f"memory: {early:.0f} MB after a quarter of the time, {late:.0f} MB at the end")
     soak.check_ledger()
+    assert soak.started_ahead
     assert late < early * 1.1

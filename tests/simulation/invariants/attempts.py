@@ -15,8 +15,8 @@ class Attempts(Check):
     def job_is_offered(self, pod, basis):
         entry = entries(self.record.versions[basis]).get(pod.path, {})
         is_recorded = entry.get("phase") in OPEN and (entry["pod"], entry.get("podUid")) == (pod.name, pod.uid)
-        self.check(is_recorded and "stopping" not in entry, 26, f"{pod.name} got a job that was not recorded as its")
-        self.check(entry.get("attempt") == pod.attempt, 26, f"{pod.name} got the job of another attempt")
+        self.check(is_recorded and "stopping" not in entry, 28, f"{pod.name} got a job that was not recorded as its")
+        self.check(entry.get("attempt") == pod.attempt, 28, f"{pod.name} got the job of another attempt")
         pod.basis = basis
 
     def process_starts(self, pod):
@@ -88,6 +88,6 @@ class Attempts(Check):
             if pod["metadata"].get("finalizers") or names.ACTIVE in pod["metadata"]["labels"]:
                 yield f"invariant 13: {pod['metadata']['name']} was never let go"
             elif (true := self.world.nodes.pods[pod["metadata"]["uid"]]).is_ahead and not true.basis:
-                yield f"invariant 27: {true.name} had no job, and is still there"
+                yield f"invariant 29: {true.name} had no job, and is still there"
             elif pod["status"]["phase"] in OPEN:
                 yield f"invariant 4: {pod['metadata']['name']} never ends"

@@ -15,7 +15,7 @@ STORMY = {"errors", "slow calls", "lost replies", "conflicts", "stale events", "
 
 
 class Rated:
-    """Has a cluster with the Pool `api`, and the time at which each of its pods was created."""
+    """Has a cluster with the Pool `api`, and the time at which each of its pods was created or got its turn."""
 
     def __init__(self, seed, weather, **pool):
         self.world = world = World(seed, 0, "pair")
@@ -23,13 +23,16 @@ class Rated:
         world.invariants._checks.clear()
         world.scenario.work_of = lambda pod, _: (0.05, pod.attempt > ("flaky" in pod.name), "done")
         self.server, self.starts, self._clock = world.server, [], asyncio.get_running_loop().time
+        self.ahead = 0
         self.server.watchers.append(self._changed)
         logging.getLogger("dagwright").addHandler(world)
         world.spawn(world._keep_a_replica("first"))
         self.set_pool(**pool)
 
     def _changed(self, plural, old, new):
-        if plural == "pods" and old is None and names.POOL in new["metadata"]["labels"]:
+        was_in, is_in = (names.POOL in (each or {}).get("metadata", {}).get("labels", ()) for each in (old, new))
+        if plural == "pods" and is_in and not was_in:
+            self.ahead += old is not None
             self.starts.append((self._clock(), new["metadata"]["annotations"][names.RUN]))
 
     def set_pool(self, **spec):
@@ -89,6 +92,17 @@ def test_items_retries_and_checks_start_as_soon_as_the_rate_allows_and_no_sooner
         assert not rated.status("api", "pools").keys() & {"starts", "granted"}
 
     play(story, rate="4/1m", **pool)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_pod_that_was_started_ahead_counts_from_its_turn(seed):
+    async def story(rated):
+        rated.run("a", *(bash(f"t{number}", after=[f"t{number - 1}"] * bool(number)) for number in range(12)))
+        await rated.finished()
+        assert (len(rated.starts), rated.ahead > 0) == (12, True)
+        assert min(rated.gaps(3)) >= 4
+
+    play(story, seed, {"slow calls"}, rate="3/4s")
 
 
 def test_a_higher_priority_goes_first_across_runs():

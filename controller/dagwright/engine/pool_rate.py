@@ -1,6 +1,6 @@
 """Counts the starts of one Pool against its rate, in a way that outlasts the controller.
 
-An attempt counts from the decision that opens it until one window after its pod was first seen. The Pool's status
+An attempt counts from the decision that opens it until one window after its pod is seen to begin. The Pool's status
 grants each start before it is taken, so a controller that takes over knows the most that can have happened.
 """
 
@@ -15,7 +15,8 @@ from dagwright.api.pool import MOST_STARTS, PoolStatus, Rate, Starts
 
 # A start is granted this long before it is due, so that it does not wait for the write.
 _AHEAD = timedelta(seconds=2)
-# For this long after a start, a tenth of the rate is granted beyond what waits. That saves a busy pool most writes.
+# While an attempt is open and for this long after a start, a tenth of the rate is granted beyond what waits. The next
+# task then need not wait for a write, which would cost it the pod that was started ahead.
 _BUSY = timedelta(seconds=10)
 _SPARE_SHARE = 10
 # The status divides a window into at most this many steps.
@@ -75,14 +76,20 @@ class Ledger:
         """Returns how many more starts the status allows for."""
         return self._ceiling - self._total - self._untimed(run, own_pods)
 
-    def due_soon(self, rate: Rate, wanted: int, now: datetime) -> int:
-        """Returns how many of the wanted starts must be granted by now."""
+    def _is_busy(self, now: datetime) -> bool:
+        return bool(self._pending or self._timed or (self._times and now < self._times[-1] + _BUSY))
+
+    def lacks_credit(self, rate: Rate, wanted: int, now: datetime) -> bool:
+        """Tells whether a new record is urgent."""
+        return self.credit() < self._due_soon(rate, max(wanted, self._is_busy(now)), now)
+
+    def _due_soon(self, rate: Rate, wanted: int, now: datetime) -> int:
         return max(0, min(wanted, rate.starts - self.used(rate, now + _AHEAD)))
 
     def record(self, rate: Rate, wanted: int, now: datetime) -> Record:
         """Gives up at once what the new record does not grant, as a write can succeed with no reply."""
-        is_busy = wanted or (self._times and now < self._times[-1] + _BUSY)
-        more = self.due_soon(rate, wanted + (rate.starts // _SPARE_SHARE if is_busy else 0), now)
+        spare = math.ceil(rate.starts / _SPARE_SHARE) if wanted or self._is_busy(now) else 0
+        more = self._due_soon(rate, wanted + spare, now)
         step = math.ceil(rate.window.total_seconds() / _STEPS)
         counts = Counter(math.ceil(each.timestamp() / step) * step for each in self._times)
         starts = [Starts(by=datetime.fromtimestamp(second, UTC), count=count) for second, count in counts.items()]

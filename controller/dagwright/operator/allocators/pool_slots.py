@@ -33,6 +33,11 @@ def _pods_by_pool(status: Json) -> dict[str, Collection[str]]:
     return dict(found)
 
 
+def _has_begun(pod: Json | None) -> bool:
+    """A pod that was started ahead gets its pool's label only with its job."""
+    return pod is not None and names.POOL in labels(pod)
+
+
 class _Limits(NamedTuple):
     slots: int = 0
     rate: Rate | None = None
@@ -92,7 +97,7 @@ class Pools:
     def _pod_changed(self, old: Json | None, new: Json | None, _: bool) -> None:
         if (label := self._live_pods.key_for(old)) and not self._live_pods.key_for(new):
             self._pass_on({pool for pool in self._waiting.by_pool if (pool[0], names.label_value(pool[1])) == label})
-        if new and not old:
+        if new and _has_begun(new) and not _has_begun(old):
             namespace, pod = key_of(new)
             self._pass_on(
                 {pool for pool, each in self._ledgers.items() if pool[0] == namespace and each.is_pending(pod)}
@@ -111,7 +116,7 @@ class Pools:
                 self._wake_run((pool[0], run))
 
     def _has_pod(self, namespace: str, name: str) -> bool:
-        return self._cluster.pods.get((namespace, name)) is not None
+        return _has_begun(self._cluster.pods.get((namespace, name)))
 
     def _pods_in(self, table: _Table[Collection[str]], pool: Key, but: str | None = None) -> dict[str, str]:
         return {pod: run for run, own in table.by_pool.get(pool, {}).items() if run != but for pod in own}

@@ -37,7 +37,7 @@ class PoolReconciler:
         if rated := self._pools.rated(key):
             rate, ledger = rated
             change_at = ledger.next_change(rate, now)
-            lacks_credit = ledger.credit() < ledger.due_soon(rate, self._pools.wanted(key), now)
+            lacks_credit = ledger.lacks_credit(rate, self._pools.wanted(key), now)
             self._pools.wake_next(key)
         last = self._reported_at.get(key)
         if last and last <= now < last + _REPORT_EVERY and not lacks_credit:

@@ -10,6 +10,7 @@ pytestmark = pytest.mark.stack
 
 CODE = """
 import os
+from selectors import OURS
 def use(value):
     print("got", os.environ["DB_password"])
     return [value, os.environ["FROM"], os.environ["TRY"]]
@@ -21,6 +22,8 @@ def third_time():
 def hold(mebibytes):
     return len(b"x" * (mebibytes << 20))
 """
+# The runner loads a module of the standard library that has this name.
+FILES = {"code_.py": CODE, "selectors.py": "OURS = True"}
 THIRD_TIME = "echo >> /tmp/checks; test ! -e left; touch left; test $(wc -l < /tmp/checks) = 3"
 
 
@@ -54,7 +57,7 @@ def test_a_waiting_pod_is_handed_its_job_and_one_that_is_not_chosen_leaves_nothi
         python("chosen", "code_:use", "{{ outputs.a }}", after=["a"], connections=["db"], env=variables),
         bash("other", "echo ran", after=["a"]),
         bash("lost", "echo {{ attempt }} > $DAGWRIGHT_OUTPUT", after=["a"]),
-        files={"code_.py": CODE},
+        files=FILES,
     )
     chosen, other, lost = (_waiting(ns, name)["metadata"]["name"] for name in ("chosen", "other", "lost"))
     assert ns.log(other) == ""
@@ -76,7 +79,7 @@ def test_a_sensors_close_checks_share_a_pod(ns):
         python("py", "code_:third_time", sensor=sensor),
         bash("sh", THIRD_TIME, sensor=sensor),
         bash("own", THIRD_TIME, sensor=sensor, image=setting("STACK_IMAGE")),
-        files={"code_.py": CODE},
+        files=FILES,
     )
     assert {(entry["phase"], entry["attempt"]) for entry in status["tasks"].values()} == {("Succeeded", 1)}
     assert ns.log(status["tasks"]["py"]["pod"]).count("not yet: it gave false") == 2
@@ -84,7 +87,7 @@ def test_a_sensors_close_checks_share_a_pod(ns):
 
 def test_a_task_that_runs_out_of_memory_gets_more_and_so_does_the_next_run(ns):
     settings = {"resources": {"limits": {"memory": "48Mi"}}, "onOutOfMemory": {"factor": 3, "max": "1Gi"}}
-    first = ns.run(python("a", "code_:hold", 80, **settings), files={"code_.py": CODE})["tasks"]["a"]
+    first = ns.run(python("a", "code_:hold", 80, **settings), files=FILES)["tasks"]["a"]
     assert (first["phase"], [each["reason"] for each in first["history"]]) == ("Succeeded", ["OOMKilled"])
     assert 80 << 20 < first["usage"]["peakMemory"] < first["usage"]["memoryLimit"] == 144 << 20
     assert 0 < first["usage"]["cpuSeconds"] < 30

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from dagwright.api import limits, names
 from dagwright.api.fields import Json, compact_json
 from dagwright.api.task import Task
+from dagwright.engine.ahead.fitness import loads_airflow
 from dagwright.engine.definition.revision import file_keys
 from dagwright.engine.run.view import RunView
 from dagwright.pods.secrets import PodSecrets
 from dagwright.runner import protocol
 from dagwright.tasks.launchers import RUNNER_ARGS, SOURCE_VARIABLE, carried_runner, shell_runner
+from dagwright.tasks.libraries import libraries_for
 from dagwright.tasks.process import Process
 
 INPUT_VOLUME = "dagwright-input"
@@ -89,6 +91,9 @@ def delivery(task: Task, process: Process, view: RunView, pod: str, secrets: Pod
         parts += _sensor_in_shell(process.job)
         return Delivery([with_main(command=[*map(literal, shell_runner())]), *parts, *_files(view)], stored)
     job = process.job | {"secrets": secrets.known, "unknownSecrets": secrets.has_unknown}
+    if loads_airflow(task) and not by_hand:
+        # Loading Airflow counts as a part of the pod's start, whether or not that is ahead of time.
+        job["libraries"] = libraries_for(task, view.definition) | {"prefixes": secrets.known["prefixes"]}
     parts, stored = _job(compact_json(job), pod, compress=True)
     if by_hand:
         parts, stored = [], None

@@ -29,13 +29,20 @@ def _memory_cgroup() -> str:
     return top + path if os.path.isdir(top + path) else top
 
 
+def _cpu_seconds() -> float:
+    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+
+
 class Meter:
     """The kernel knows the peak of each process. That of many together is sampled from the container's cgroup."""
 
     def __init__(self, *, is_in_pod: bool) -> None:
         self._cgroup, self._peak = _memory_cgroup() if is_in_pod else None, 0
-        self._sample_at = time.monotonic() + SAMPLE_SECONDS
-        self.ready_at = self.started_at = time.time()
+        self.ready_at = self.started_at = self._sample_at = self._cpu_before = 0.0
+
+    def start(self) -> None:
+        self.started_at, self._sample_at = time.time(), time.monotonic() + SAMPLE_SECONDS
+        self._cpu_before = _cpu_seconds()
 
     def _sum(self, keys: str, *files: str) -> int:
         text = "".join(_text(f"{self._cgroup}/{file}") for file in files) if self._cgroup else ""
@@ -55,4 +62,4 @@ class Meter:
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
         peak = max(self._peak, used.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
         seconds = max(0.001, round(time.time() - self.started_at, 3))
-        return [round(self.ready_at, 1), seconds, round(used.ru_utime + used.ru_stime, 3), peak]
+        return [round(self.ready_at, 1), seconds, round(_cpu_seconds() - self._cpu_before, 3), peak]

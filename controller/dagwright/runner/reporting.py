@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import json
 import time
+from functools import cache
 from hashlib import sha256
+from typing import Any
 
 from dagwright.runner.calling import own_import
 from dagwright.runner.protocol import REPORT_PATH, TOKEN_FILE
@@ -14,21 +16,27 @@ from dagwright.runner.protocol import REPORT_PATH, TOKEN_FILE
 _REPORT_SECONDS = 0.25
 
 
+@cache
+def _tls() -> Any:
+    ssl = own_import("ssl")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    return tls
+
+
 def post(target: str, path: str, body: bytes, connect_seconds: float, reply_seconds: float) -> tuple[int, bytes]:
     """Returns the status and the body of the controller's reply. Raises OSError, or ImportError with no TLS.
 
     `target` holds the controller's host, port and certificate hash, and the pod's namespace and name.
     """
     host, port, certificate, namespace, pod = target.split()
-    socket, ssl = own_import("socket"), own_import("ssl")
+    socket, tls = own_import("socket"), _tls()
     with open(TOKEN_FILE) as file:
         token = file.read()
     head = (
         f"POST {path.format(namespace=namespace, pod=pod)} HTTP/1.0\r\n"
         f"Authorization: Bearer {token}\r\nContent-Length: {len(body)}\r\n\r\n"
     )
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     # This avoids http.client and gives the host as bytes, as the imports would take longer than the report.
     with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as plain:
         plain.settimeout(connect_seconds)

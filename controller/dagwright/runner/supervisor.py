@@ -6,9 +6,10 @@ import json
 import os
 import re
 import signal
+import sys
 import time
 import zlib
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from dagwright.runner.calling import own_import
 from dagwright.runner.child import Child, Log
@@ -118,11 +119,19 @@ class _Ending(NamedTuple):
 
 
 class _Attempt:
-    def __init__(self, job: Any, scratch: str, meter: Meter, *, is_in_pod: bool) -> None:
+    def __init__(self, job: Any, scratch: str, meter: Meter, modules: set[str], *, is_in_pod: bool) -> None:
+        """`modules` are those that a task of the pipeline finds loaded."""
+        self._modules = modules
         self._job, self._scratch, self._meter, self._checks = job, scratch, meter, 0
         self._secrets = Secrets(**job["secrets"])
         self.mask, self.out = Mask(self._secrets), Log(is_in_pod=is_in_pod)
         tidy_environment(job["secrets"]["prefixes"])
+
+    def _work(self, job: Any) -> NoReturn:
+        if "python" in job:
+            # The pipeline's files may have the names of modules that only waiting or an earlier check has loaded.
+            self._hidden = [sys.modules.pop(name) for name in sys.modules.keys() - self._modules]
+        work(job, self._scratch, self._secrets)
 
     def _header(self) -> dict[str, Any]:
         checks = {"checks": self._checks} if self._checks > 1 else {}
@@ -135,7 +144,7 @@ class _Attempt:
         job, scratch, secrets, mask, out = dict(self._job), self._scratch, self._secrets, self.mask, self.out
         self._checks += 1
         write_files(".", job["files"])
-        child = Child(lambda: work(job, scratch, secrets), mask, out, self._meter)
+        child = Child(lambda: self._work(job), mask, out, self._meter)
         code = child.wait(when_idle=secrets.prepare)
         if job["outputFormat"] == "File" and not (code or child.interrupted) and os.path.lexists(f"{scratch}/output"):
             # As a child too, it can be stopped, and its failure is told, in the same way. No code of its own skips it.
@@ -183,24 +192,22 @@ class _Attempt:
         return is_clean
 
 
-def _handed_job(controller: str, report_path: str, scratch: str, meter: Meter) -> tuple[Any, bytes]:
-    """Waits in a pod that was started ahead. Returns the job, and what was printed meanwhile."""
-    give_up_on_sigterm(report_path)
-    printed = load_libraries(json.loads(os.environ.pop(AHEAD_VARIABLE)), scratch)
-    meter.ready_at = time.time()
-    job = wait_for_job(controller, report_path)
-    meter.started_at = time.time()
-    return job, printed
-
-
 def main() -> int:
     controller, report_path = os.environ.pop(CONTROLLER_VARIABLE, ""), os.environ.pop(REPORT_VARIABLE, TERMINATION_LOG)
     meter = Meter(is_in_pod=(is_in_pod := report_path == TERMINATION_LOG))
-    if AHEAD_VARIABLE in os.environ:
-        job, printed = _handed_job(controller, report_path, scratch := _new_folder(), meter)
+    job = {"libraries": json.loads(order)} if (order := os.environ.pop(AHEAD_VARIABLE, None)) else _take_job()
+    scratch = _new_folder()
+    if order:
+        give_up_on_sigterm(report_path)
     else:
-        job, printed, scratch = _take_job(), b"", _new_folder()
-    attempt = _Attempt(job, scratch, meter, is_in_pod=is_in_pod)
+        # The work's own handler gets a signal that comes before it.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    printed = load_libraries(job["libraries"], scratch) if "libraries" in job else b""
+    modules, meter.ready_at = set(sys.modules), time.time()
+    if order:
+        job = wait_for_job(controller, report_path)
+    meter.start()
+    attempt = _Attempt(job, scratch, meter, modules, is_in_pod=is_in_pod)
     attempt.out.write(printed and attempt.mask.whole(printed))
     code, report, frame, skipped = attempt.run()
     attempt.out.write(frame)

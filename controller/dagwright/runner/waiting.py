@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
 import json
 import os
 import signal
@@ -40,7 +41,7 @@ def load_libraries(order: dict[str, Any], scratch: str) -> bytes:
         for module in order["modules"]:
             # The task meets the same error again, and tells it in its own way.
             with contextlib.suppress(Exception):
-                own_import(module)
+                importlib.import_module(module)
         gc.freeze()
         gc.enable()
         # The job's own tidying needs the Secrets as they came.

@@ -265,4 +265,8 @@ def _exit_after(step: Callable[[], None], job: dict[str, Any], scratch: str) -> 
         _write(f"{scratch}/error", json.dumps({"message": _explain(failure), **_cause(failure)}))
         _post_mortem(job, failure)
         sys.exit(SKIP_EXIT_CODE if isinstance(error, Skip) else 1)
+    if "module" in job:
+        # A built-in kind leaves nothing open, and unloading its libraries would hold up the next task.
+        sys.stdout.flush()
+        os._exit(0)
     sys.exit(0)

@@ -17,7 +17,7 @@ from dagwright.engine.task.instance import of_node
 _PATIENCE, _SHARE, _MOST_PATIENCE = 4, 0.03, 60
 # A pod is asked for this many seconds before it is needed, at least and at most.
 _LEAST_LEAD, MOST_LEAD = 1.5, 30
-_TO_LOAD_AIRFLOW = 8
+_TO_LOAD_AIRFLOW = 6
 # One forecast looks at no more tasks than this, so that its cost does not grow with the run.
 _MOST_LOOKED_AT = 150
 _UNKNOWN = PastTask()
@@ -43,8 +43,8 @@ class Forecast:
 
     def lead(self, node: Node) -> timedelta:
         """Returns how long before its turn the task's pod is to be asked for."""
-        least = _TO_LOAD_AIRFLOW if loads_airflow(node.task) else _LEAST_LEAD
-        return timedelta(seconds=min(MOST_LEAD, max(least, 1.25 * self._past.get(node.name, _UNKNOWN).start_seconds)))
+        seconds = self._past.get(node.name, _UNKNOWN).start_seconds or _TO_LOAD_AIRFLOW * loads_airflow(node.task)
+        return timedelta(seconds=min(MOST_LEAD, max(_LEAST_LEAD, 1.25 * seconds)))
 
     def _all_of(self, estimates: Iterable[Estimate | None]) -> Estimate | None:
         known = [self._done]
@@ -108,8 +108,9 @@ class Forecast:
         # A task that has never run may end at any moment, unless those before it were slow.
         seconds = pace if pace and (past.seconds is not None or pace > _PATIENCE) else 0
         patience = min(_MOST_PATIENCE, max(_PATIENCE, seconds * _SHARE))
-        if past.seconds is None and loads_airflow(node.task):
-            patience += _TO_LOAD_AIRFLOW
+        if entry.phase is Phase.PENDING or (loads_airflow(node.task) and not entry.ahead):
+            # It may not be ready for its work yet.
+            patience += self.lead(node).total_seconds()
         asked_at = entry.ahead.since if entry.ahead else entry.opened_at
         start = entry.started_at or max(entry.opened_at, asked_at + timedelta(seconds=past.start_seconds))
         at = start + timedelta(seconds=seconds)

@@ -11,6 +11,7 @@ from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid
 from dagwright.api.run import TaskStatus
 from dagwright.api.task import Task
+from dagwright.engine.definition.compile import Definition
 from dagwright.engine.run.facts import Facts
 from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.instance import Instance
@@ -42,7 +43,7 @@ from dagwright.pods.observe import NodeState, disruption, has_ended, main_state,
 from dagwright.pods.output_check import needs_check
 from dagwright.pods.refusals import is_denied, quota_in, refusal
 from dagwright.pods.release import STOP_PATCH
-from dagwright.pods.reports import Address, report_parts, reported
+from dagwright.pods.reports import Address, is_worth_a_report, report_parts, reported
 from dagwright.runner.protocol import TaskError
 from dagwright.tasks.results import needs_log
 
@@ -77,11 +78,17 @@ class Attempts:
     def _look_again(self, moment: datetime) -> None:
         self.look_again_at = min(moment, self.look_again_at or moment)
 
-    async def observe(self, attempts: Sequence[tuple[Task, TaskStatus | None]]) -> dict[str, Sighting]:
+    async def observe(
+        self, definition: Definition, attempts: Sequence[tuple[Instance, TaskStatus | None]]
+    ) -> dict[str, Sighting]:
         """Returns what has become of each open attempt and each waiting pod, by the name of the pod."""
         self.look_again_at, seen = None, {}
-        for count, (task, entry) in enumerate(attempts, 1):
-            if entry and (found := (entry.ahead and self._waiting.observe(entry)) or await self._observe(task, entry)):
+        for count, (instance, entry) in enumerate(attempts, 1):
+            task, found = instance.task, self._waiting.observe(entry) if entry and entry.ahead else None
+            if entry and not found:
+                is_last = bool(entry.ahead) and not is_worth_a_report(definition, instance, task)
+                found = await self._observe(task, entry, is_last=is_last)
+            if entry and found:
                 seen[str(entry.waiting_pod or entry.pod)] = found
                 if task.resource and isinstance(found, Running):
                     await self._keep_room()
@@ -102,7 +109,7 @@ class Attempts:
             await self._services.quotas.keep_room_for_a_pod(self._namespace)
         self._look_again(self._keep_room_at)
 
-    async def _observe(self, task: Task, status: TaskStatus) -> Sighting | None:
+    async def _observe(self, task: Task, status: TaskStatus, *, is_last: bool) -> Sighting | None:
         name = str(status.pod)
         pod, verdict = self._cluster.pods.get((self._namespace, name)), self._verdicts.get(name)
         # A create that got no reply may have worked, so its pod is looked for.
@@ -124,7 +131,9 @@ class Attempts:
         terminated = main_state(pod).get("terminated")
         if status.ahead and (sighting := await self._of_adopted(pod)):
             return sighting
-        if not terminated and (ended := await self._as_reported(pod, task)):
+        # Whoever waits for the run's end can then read the logs, which takes a kubelet that has seen the start.
+        is_too_soon = is_last and "running" not in main_state(pod)
+        if not (terminated or is_too_soon) and (ended := await self._as_reported(pod, task)):
             return ended
         log_tail: bytes | None = b""
         if terminated and needs_log(task, terminated["exitCode"], terminated.get("message", "")):

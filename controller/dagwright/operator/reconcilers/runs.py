@@ -173,7 +173,8 @@ class RunReconciler:
             if live.open is None or revision is not live.revision:
                 await live.children.catch_up(run["metadata"]["namespace"], status)
                 live.revision, live.open = revision, open_attempts(revision.definition, status)
-            observations |= await live.attempts.observe([(each.task, each.path.entry_in(status)) for each in live.open])
+            attempts = [(each, each.path.entry_in(status)) for each in live.open]
+            observations |= await live.attempts.observe(revision.definition, attempts)
         identity = self._cluster.identity_of(run)
         return Facts(run, identity, status, world, revision, None, observations, live.stored, cache=live.cache)
 

@@ -99,6 +99,9 @@ def configure(paths: list[str]) -> None:
     )
     # The pod's user has no name in the image.
     environment.setdefault("USER", "airflow")
+    sys.path += [path for path in map(os.path.abspath, paths) if path not in sys.path]
+    # A runner that has waited has looked into these folders before they had any file.
+    importlib.invalidate_caches()
 
 
 def prepare(paths: list[str], variables: Mapping[str, str], connections: Mapping[str, Mapping[str, str]]) -> None:
@@ -112,7 +115,6 @@ def prepare(paths: list[str], variables: Mapping[str, str], connections: Mapping
         if keys := connection(re.sub(r"\W", "_", source["secret"]).upper() + "_"):
             environment[f"AIRFLOW_CONN_{name.upper()}"] = _as_airflow_connection(keys, source.get("type"))
     _restore_secrets(".")
-    sys.path += map(os.path.abspath, paths)
     if importlib.util.find_spec("airflow") is None:
         raise TaskError("Airflow is not installed here; give the task your Airflow image, or dagwright run --python")
     database = importlib.import_module("airflow.secrets.metastore").MetastoreBackend

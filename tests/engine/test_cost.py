@@ -88,6 +88,11 @@ def test_a_suggestion_can_be_pasted_and_adds_no_limit():
     assert "limits" not in row_of(attempt(usage=USED | {"memoryLimit": 0})).suggestion
 
 
+def test_a_brief_burst_reserves_no_whole_cpu():
+    brief = attempt(usage={"seconds": 0.01, "cpuSeconds": 0.01, "peakMemory": MIB})
+    assert row_of(brief).suggestion == {"requests": {"cpu": "20m", "memory": "64Mi"}}
+
+
 def test_memory_is_not_lowered_where_a_kill_may_be_hidden():
     def memory(entry):
         return [part["memory"] for part in row_of(entry).suggestion.values()]

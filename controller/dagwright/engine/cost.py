@@ -30,7 +30,7 @@ RANKINGS = {
 }
 _ENVIRONMENT = "@environment"
 _REQUEST_MARGIN, _LIMIT_MARGIN = 1.2, 1.5
-_LEAST_MEMORY, _LEAST_MILLICORES = 32 * MIB, 10
+_LEAST_MEMORY, _LEAST_MILLICORES = 64 * MIB, 10
 
 
 def add(total: Tally, more: Mapping[str, float]) -> None:
@@ -199,6 +199,9 @@ class Row(NamedTuple):
             return None
         millicores, request, limit = self._asked()
         if cpu is not None:
+            # An attempt counts as a second at least, or a moment's burst would reserve a whole CPU.
+            measured = self.tally.get("attempts", 0) - self.tally.get("unmeasured", 0)
+            cpu = self.tally["cpuSeconds"] / max(self.tally["cpuMeasuredSeconds"], measured)
             millicores = max(1, math.ceil(cpu * 1000 * _REQUEST_MARGIN / _LEAST_MILLICORES)) * _LEAST_MILLICORES
         if memory:
             request, limit = memory[0], limit and memory[1]

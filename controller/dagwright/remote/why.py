@@ -392,7 +392,6 @@ class Inquiry:
             patch = compact_json({"spec": {"slots": spec["slots"] + 1}})
             yield self._kubectl("patch", named, "--type=merge", "-p", patch, note="or wait, or cancel a holder")
         elif "rate" in spec:
-            yield f"its rate is {spec['rate']}, and the starts that count against it are {status.get('started', 0)}"
             yield self._kubectl("edit", named, note="to raise spec.rate, or wait")
 
     async def _of_upstream(self, run: Json, status: PipelineRunStatus, path: Path) -> Findings:

@@ -7,6 +7,7 @@ import pytest
 from dagwright.api.state import PipelineStateSpec
 from dagwright.api.usage import PastTask, Usage
 from dagwright.engine.run.experience import with_experience
+from dagwright.engine.status.reasons import Hold, Reason
 from dagwright.engine.task.observations import Ended, Idle, Outcome, Running, Unused
 from dagwright.pods.ahead import hand_over, waiting_pod
 from dagwright.pods.manifest import PodSetting, launch_for
@@ -149,6 +150,14 @@ def test_waiting_pods_stay_within_max_active_tasks_and_give_way_to_a_shortage():
     assert started(*chain(30), world=world, maxActiveTasks=3).ahead == ["t1", "t2"]
     world.has_room = False
     assert started(*chain(30), world=world).ahead == []
+
+
+def test_a_pod_waits_only_a_moment_for_a_pool():
+    world = Reachable()
+    world.pool_hold = lambda *_: Hold(Reason.WAITING_FOR_POOL, "it is full")
+    run = started(bash("a"), bash("b", after=["a"], pool="few"), world=world).end("a")
+    assert (run.ahead, run["b"].pool) == (["b"], None)
+    assert run.step(2).ahead == []
 
 
 def _waiting_share(world, seconds):

@@ -193,13 +193,14 @@ class Metrics(Collector):
         yield from self._dataset_metrics()
         failing = self._errors.counts().items()
         yield _gauge("recurring_errors", "Objects that keep failing to reconcile.", ("namespace", "resource"), failing)
-        pools = {key_of(pool): pool["spec"]["slots"] for pool in self._cluster.pools.all()}
+        pools = {key_of(pool): pool["spec"].get("slots") for pool in self._cluster.pools.all()}
         for name, help_text, measure in (
             ("slots", "A pool's size.", pools.__getitem__),
             ("used_slots", "Slots in use.", lambda pool: len(self._pools.holders(pool))),
             ("waiting_tasks", "Tasks that wait only for a slot.", lambda pool: len(self._pools.waiting(pool))),
         ):
-            yield _gauge(f"pool_{name}", help_text, ("namespace", "pool"), ((pool, measure(pool)) for pool in pools))
+            known = ((pool, value) for pool in pools if (value := measure(pool)) is not None)
+            yield _gauge(f"pool_{name}", help_text, ("namespace", "pool"), known)
         yield _gauge(
             "queue_depth", "Objects that wait to be reconciled.", ["queue"], (([q.name], len(q)) for q in self._queues)
         )

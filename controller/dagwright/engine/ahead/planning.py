@@ -10,11 +10,13 @@ from dagwright.engine.ahead.fitness import can_wait, reads_secrets
 from dagwright.engine.ahead.forecast import MOST_LEAD, Forecast
 from dagwright.engine.definition.graph import Node
 from dagwright.engine.run.draft import Draft
+from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.instance import Instance, of_node
 from dagwright.engine.task.observations import Idle, Unused
 from dagwright.engine.task.usage import memory_to_start_with
 
 _MOST_WAITING = 16
+_A_MOMENT = timedelta(seconds=2)
 # A run that has more open pods than this is busy enough, and no more tasks than this are considered.
 _MOST_OPEN = _MOST_CONSIDERED = 64
 
@@ -56,6 +58,15 @@ def _upcoming(draft: Draft, forecast: Forecast) -> list[Node]:
     return list(found)
 
 
+def _about_to_start_until(draft: Draft, instance: Instance) -> datetime | None:
+    """A task that is ready may wait a moment for a pool to grant its start, or for an environment that exists."""
+    entry = draft[instance]
+    if entry.reason not in (Reason.WAITING_FOR_POOL, Reason.WAITING_FOR_PREPARATION) or not entry.waits:
+        return None
+    is_idle = isinstance(draft.look_up(("observation", str(entry.waiting_pod))), Idle)
+    return until if (until := entry.waits[-1].since + _A_MOMENT) > draft.now and is_idle else None
+
+
 def plan(draft: Draft) -> Plan:
     """Follows from the entries alone, once all else has moved. An attempt gets one pod ahead at most."""
     table, world = draft.table, draft.world
@@ -88,7 +99,10 @@ def plan(draft: Draft) -> Plan:
         moments.append(ready.until)
         unwanted.pop(instance.path, None)
         room -= 1
-    for instance in unwanted.values():
-        if given_up := draft[instance].ahead:
+    for instance in sorted(unwanted.values(), key=lambda each: each.order):
+        if room > 0 and (until := _about_to_start_until(draft, instance)):
+            moments.append(until)
+            room -= 1
+        elif given_up := draft[instance].ahead:
             draft.note(instance, ahead=given_up.model_copy(update={"pod": None}))
     return Plan(create, min(filter(None, moments), default=None))

@@ -169,6 +169,11 @@ class Replica:
         self._watches = list(cluster.watches)
         self._events = {watch.resource.plural: asyncio.Queue() for watch in self._watches}
         self.task = world.spawn(self._run_with_lease() if world.has_lease else self._run())
+        self.task.add_done_callback(self._end_background_work)
+
+    def _end_background_work(self, _):
+        for task in list(self._controller.services.background._tasks):
+            task.cancel()
 
     async def crash(self):
         self.task.cancel()

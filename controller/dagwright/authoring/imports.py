@@ -8,9 +8,13 @@ from pathlib import Path
 
 def parsed(file: Path) -> ast.Module:
     """Returns the file's syntax tree, which is empty if this Python cannot parse the file."""
+    return tree_of(file.read_bytes())
+
+
+def tree_of(source: bytes) -> ast.Module:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(file.read_bytes())
+            return ast.parse(source)
     except (SyntaxError, ValueError):
         return ast.Module([], [])
 

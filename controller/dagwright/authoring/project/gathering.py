@@ -5,12 +5,12 @@ import os
 import sys
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatch
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 from dagwright.api import limits
-from dagwright.authoring.imports import files_of, imports_in, parsed
+from dagwright.authoring.imports import files_of, imports_in, parsed, tree_of
 from dagwright.authoring.project.layout import is_installed
 from dagwright.authoring.project.loading import Loaded
 from dagwright.authoring.project.mentions import Mentions
@@ -18,6 +18,12 @@ from dagwright.authoring.project.sifting import BUILT, IGNORED, OUTSIDE, PRIVATE
 
 # A file that only lies beside a module, and that no code names, is not worth a large share of the manifest.
 _LARGEST_UNNAMED = 64 * limits.KIB
+
+
+@lru_cache(maxsize=4096)
+def _read(source: bytes, package: str) -> tuple[list[str], Mentions]:
+    """Returns what a module imports and mentions. Many pipelines share a module, and it is read only once."""
+    return sorted(set(imports_in(tree := tree_of(source), package))), Mentions(tree)
 
 
 class Gathered:
@@ -128,13 +134,13 @@ class Gathered:
             self._take([*files_of(module, place.parent), *[place] * is_new], self.missing)
 
     def _follow(self, module: Path) -> None:
-        tree, folder = parsed(module), module.parent
+        folder = module.parent
         start = max(
             filter(module.is_relative_to, self._import_folders), key=lambda each: len(each.parts), default=folder
         )
-        for name in sorted(set(imports_in(tree, ".".join(folder.relative_to(start).parts)))):
+        imports, mentions = _read(module.read_bytes(), ".".join(folder.relative_to(start).parts))
+        for name in imports:
             self._import(name)
-        mentions = Mentions(tree)
         for anchor in {folder, self._layout.folders[0], self._layout.roots[0]}:
             if named := [path for path in mentions.paths(anchor) if self._layout.holds(path)]:
                 self._take(named, self.left_out)

@@ -38,6 +38,9 @@ spec:
     - name: Started
       type: integer
       jsonPath: .status.started
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp

@@ -15,16 +15,24 @@ def use(value):
     print("got", os.environ["DB_password"])
     return [value, os.environ["FROM"], os.environ["TRY"]]
 def third_time():
-    open("/tmp/checks", "a").write("x")
-    assert not os.path.exists("left"), "the folder is not clean"
-    open("left", "w")
-    return os.path.getsize("/tmp/checks") == 3
+    open("/dev/shm/checks", "a").write("x")
+    os.mkdir("left"), os.mkdir("/tmp/left")
+    return os.path.getsize("/dev/shm/checks") == 3
 def hold(mebibytes):
     return len(b"x" * (mebibytes << 20))
 """
 # The runner loads a module of the standard library that has this name.
 FILES = {"code_.py": CODE, "selectors.py": "OURS = True"}
-THIRD_TIME = "echo >> /tmp/checks; test ! -e left; touch left; test $(wc -l < /tmp/checks) = 3"
+THIRD_TIME = """echo >> /dev/shm/checks
+mkdir left /tmp/left
+flock -n /dev/shm/lock setsid -f sleep 600
+test $(wc -l < /dev/shm/checks) = 3"""
+# No one waits for this process, which uses a fifth of a second of CPU time before the task ends.
+BURNS = """setsid -f python -c 'import time
+while time.process_time() < 0.2: pass
+open("done", "w"); time.sleep(600)'
+until [ -e done ]; do sleep 0.3; done"""
+HANGS_ONCE = "mkdir /dev/shm/first && sleep 600; true"
 
 
 def _waiting(ns, task):
@@ -78,6 +86,7 @@ def test_a_sensors_close_checks_share_a_pod(ns):
     status = ns.run(
         python("py", "code_:third_time", sensor=sensor),
         bash("sh", THIRD_TIME, sensor=sensor),
+        bash("hangs", HANGS_ONCE, sensor=sensor, timeout="2s"),
         bash("own", THIRD_TIME, sensor=sensor, image=setting("STACK_IMAGE")),
         files=FILES,
     )
@@ -87,10 +96,14 @@ def test_a_sensors_close_checks_share_a_pod(ns):
 
 def test_a_task_that_runs_out_of_memory_gets_more_and_so_does_the_next_run(ns):
     settings = {"resources": {"limits": {"memory": "48Mi"}}, "onOutOfMemory": {"factor": 3, "max": "1Gi"}}
-    first = ns.run(python("a", "code_:hold", 80, **settings), files=FILES)["tasks"]["a"]
+    piped = bash("piped", "python -c 'print(len(b\"x\" * (80 << 20)))' | wc -l > $DAGWRIGHT_OUTPUT", **settings)
+    status = ns.run(python("a", "code_:hold", 80, **settings), piped, bash("orphan", BURNS), files=FILES)
+    first = status["tasks"]["a"]
+    assert output(status, "piped") == "1"
     assert (first["phase"], [each["reason"] for each in first["history"]]) == ("Succeeded", ["OOMKilled"])
     assert 80 << 20 < first["usage"]["peakMemory"] < first["usage"]["memoryLimit"] == 144 << 20
     assert 0 < first["usage"]["cpuSeconds"] < 30
+    assert status["tasks"]["orphan"]["usage"]["cpuSeconds"] > 0.2
     ns.create(manifest("PipelineRun", "next", pipeline="test"))
     second = ns.finished("next")["tasks"]["a"]
     assert (second["phase"], second["attempt"], second["usage"]["memoryLimit"]) == ("Succeeded", 1, 144 << 20)

@@ -109,6 +109,8 @@ def test_a_pod_is_given_up_when_its_task_is_no_longer_next(how):
         bash("b", podTemplate={"spec": {"initContainers": [{"name": "first", "image": "i"}]}}),
         bash("b", podTemplate={"spec": {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}]}}),
         bash("b", podTemplate={"spec": {"activeDeadlineSeconds": 5}}),
+        bash("b", podTemplate={"spec": {"containers": [{"name": "main", "workingDir": "/workspace/made"}]}}),
+        bash("b", env=env(PATH="/workspace/venv/bin:/usr/bin")),
         bash("b", env=env(PYTHONPATH="{{ outputs.a }}")),
         bash("b", triggerRule="one_failed"),
         bash("b", forEach=[1]),
@@ -134,6 +136,12 @@ def test_no_pod_reads_its_secrets_while_a_task_before_it_could_change_them():
     assert run.ahead == ["b"]
     assert run.end("a").ahead == ["c"]
     assert started(bash("a"), bash("b", after=["a"], connections=["db"]), world=Reachable(ACCOUNT)).ahead == []
+
+
+def test_a_projected_token_counts_as_a_way_to_change_secrets():
+    volumes = [{"name": "token", "projected": {"sources": [{"serviceAccountToken": {"path": "token"}}]}}]
+    first = bash("a", podTemplate={"spec": {"automountServiceAccountToken": False, "volumes": volumes}})
+    assert started(first, bash("b", after=["a"], connections=["db"])).ahead == []
 
 
 def test_pods_are_started_through_groups_and_empty_tasks():
@@ -269,8 +277,11 @@ def test_what_items_use_is_summed_in_their_for_each():
     ("fields", "spec", "seconds"),
     [
         ({}, {}, 120),
-        ({"timeout": "30s"}, {}, 15),
-        ({"sensor": {"interval": "5s", "timeout": "20s"}}, {}, 17),
+        ({"timeout": "30s"}, {}, 120),
+        ({"timeout": "30s", "image": "own:1"}, {}, 0),
+        ({"env": env(N="{{ attempt + 1 }}")}, {}, 0),
+        ({"sensor": {"interval": "5s", "podPerCheck": True}}, {}, 0),
+        ({"sensor": {"interval": "5s", "timeout": "20s"}}, {}, 10),
         ({"sensor": {"interval": "1m"}}, {}, 0),
         ({"pool": "few"}, {}, 0),
         ({}, {"maxActiveTasks": 1}, 0),
@@ -278,3 +289,12 @@ def test_what_items_use_is_summed_in_their_for_each():
 )
 def test_a_sensor_stays_in_its_pod_only_where_it_keeps_nothing_out(fields, spec, seconds):
     assert started(bash("a", **{"sensor": {"interval": "5s"}} | fields), **spec)["a"].checks_for == seconds
+
+
+def test_a_sensor_leaves_its_pod_when_other_work_lacks_room_and_then_checks_in_pods_of_their_own():
+    run = started(bash("a", sensor={"interval": "5s"}), world=(world := Reachable()))
+    world.has_room = False
+    assert run.step().stops == ["a"]
+    run.end("a", Ended(Outcome.FAILED, "Error", "exit code 1", checks=3))
+    assert (run["a"].reason, run["a"].checks) == ("NotYet", 3)
+    assert (run.step(5).starts, run["a"].checks_for, run.step().stops) == (["a"], 0, [])

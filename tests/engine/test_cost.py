@@ -8,8 +8,12 @@ import yaml
 from dagwright.api.limits import MIB
 from dagwright.api.packing import PACKED, page_of
 from dagwright.api.quantities import amount
+from dagwright.api.run import TaskStatus
 from dagwright.api.task import Resources
+from dagwright.api.usage import Usage
 from dagwright.engine.cost import Row, Sums, add, ranked, tallies_of
+from dagwright.engine.task.observations import Ended, Outcome
+from dagwright.engine.task.usage import of_attempt
 from dagwright.remote.cost_wording import COLUMNS, suggested_yaml
 
 TIMES = {"pod": "pod", "startedAt": "2025-01-05T00:00:00Z", "finishedAt": "2025-01-05T00:00:07Z"}
@@ -17,7 +21,14 @@ ASKED = {"cpuRequest": 1, "memoryRequest": 1024 * MIB, "memoryLimit": 2048 * MIB
 USED = {"seconds": 10, "cpuSeconds": 2, "peakMemory": 100 * MIB} | ASKED
 
 
+def killed(usage):
+    """Returns the usage as the engine records it for an attempt that ran out of memory."""
+    ended = Ended(Outcome.FAILED, "OOMKilled", usage=Usage.model_validate(usage))
+    return of_attempt(TaskStatus(phase="Running"), ended).to_json()
+
+
 def attempt(number=1, usage=USED, **fields):
+    usage = killed(usage) if usage and fields.get("reason") == "OOMKilled" else usage
     return {"attempt": number, "phase": "Succeeded"} | TIMES | ({"usage": usage} if usage else {}) | fields
 
 
@@ -51,7 +62,7 @@ def test_each_attempt_that_has_ended_counts_once(entry, attempts):
 
 
 def test_items_count_through_their_sums_and_callbacks_and_preparations_by_themselves():
-    fan = {"count": 3, "ended": 3, "usage": {"each.load": USED | {"attempts": 3}}}
+    fan = {"count": 3, "ended": 3, "usage": {"each.load": killed(USED) | {"attempts": 3}}}
     run = run_with(
         **{PACKED: [page_of({"each": {"phase": "Failed", "forEach": fan}, "wait": {"phase": "Succeeded"}})]},
         items={"each[1].load": attempt(reason="OOMKilled")},
@@ -98,8 +109,8 @@ def test_memory_is_not_lowered_where_a_kill_may_be_hidden():
         return [part["memory"] for part in row_of(entry).suggestion.values()]
 
     assert memory(attempt(2, history=[attempt(1, None, reason="OOMKilled")])) == ["1Gi", "2Gi"]
-    killed = attempt(1, {"memoryLimit": 64 * MIB}, reason="OOMKilled", finishedAt="2025-01-04T00:00:00Z")
-    assert memory(attempt(2, ASKED, history=[killed])) == ["2Gi", "2Gi"]
+    small = attempt(1, {"memoryLimit": 64 * MIB}, reason="OOMKilled", finishedAt="2025-01-04T00:00:00Z")
+    assert memory(attempt(2, ASKED, history=[small])) == ["2Gi", "2Gi"]
     fan = {"count": 1, "ended": 1, "usage": {"a": USED}, "memory": {"a": 512 * MIB}}
     assert memory({"phase": "Succeeded", "forEach": fan}) == ["512Mi", "512Mi"]
 

@@ -21,13 +21,17 @@ class Rated:
         self.world = world = World(seed, 0, "pair")
         world.weather, world.has_lease, world.role_binding = set(weather), False, None
         world.invariants._checks.clear()
-        world.scenario.work_of = lambda pod, _: (0.05, pod.attempt > ("flaky" in pod.name), "done")
+        world.scenario.work_of, self.began = self._work_of, []
         self.server, self.starts, self._clock = world.server, [], asyncio.get_running_loop().time
         self.ahead = 0
         self.server.watchers.append(self._changed)
         logging.getLogger("dagwright").addHandler(world)
         world.spawn(world._keep_a_replica("first"))
         self.set_pool(**pool)
+
+    def _work_of(self, pod, _):
+        self.began.append(self._clock())
+        return 0.05, pod.attempt > ("flaky" in pod.name), "done"
 
     def _changed(self, plural, old, new):
         was_in, is_in = (names.POOL in (each or {}).get("metadata", {}).get("labels", ()) for each in (old, new))
@@ -85,7 +89,9 @@ def test_items_retries_and_checks_start_as_soon_as_the_rate_allows_and_no_sooner
         }
         await rated.finished()
         assert (rated.status("a")["phase"], len(rated.starts)) == ("Succeeded", 16)
-        assert 60 <= min(rated.gaps(4)) <= max(rated.gaps(4)) < (63 if pool else 60.2)
+        assert min(later - earlier for earlier, later in zip(rated.began, rated.began[4:], strict=False)) >= 60
+        # A window begins when a container is seen, which in the model is up to 2.7 seconds after its pod was made.
+        assert max(rated.gaps(4)) < 62.9
         counted = {name: each["attempts"] for name, each in tallies_of(rated.server.get("pipelineruns", "a")).items()}
         assert counted == {"each": 12, "flaky": 2, "flaky-check": 2}
         await asyncio.sleep(62)

@@ -499,6 +499,9 @@ spec:
                       skipOnTimeout:
                         description: 'Giving up skips the task instead of failing it. Default: `false`.'
                         type: boolean
+                      podPerCheck:
+                        description: 'Give each check a pod of its own, however close they are. Default: `false`.'
+                        type: boolean
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     description: Repeat the task until it succeeds, with no pod between checks that are far apart.
@@ -715,6 +718,9 @@ spec:
                           x-kubernetes-int-or-string: true
                         skipOnTimeout:
                           description: 'Giving up skips the task instead of failing it. Default: `false`.'
+                          type: boolean
+                        podPerCheck:
+                          description: 'Give each check a pod of its own, however close they are. Default: `false`.'
                           type: boolean
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -1296,6 +1302,9 @@ spec:
                           x-kubernetes-int-or-string: true
                         skipOnTimeout:
                           description: 'Giving up skips the task instead of failing it. Default: `false`.'
+                          type: boolean
+                        podPerCheck:
+                          description: 'Give each check a pod of its own, however close they are. Default: `false`.'
                           type: boolean
                       type: object
                       x-kubernetes-preserve-unknown-fields: true

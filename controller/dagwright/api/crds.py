@@ -137,6 +137,7 @@ DEFINITIONS = (
             _column("Waiting", ".status.waiting", "integer"),
             _column("Rate", ".spec.rate"),
             _column("Started", ".status.started", "integer"),
+            _column("Ready", '.status.conditions[?(@.type=="Ready")].status'),
             _AGE,
         ),
         {},

@@ -14,6 +14,7 @@ class Sensor(Spec):
     max_interval: Duration = Field(timedelta(hours=1), description="Back-off makes no wait longer than this.")
     timeout: PositiveDuration = Field(timedelta(days=7), description="When to give up, counted from the first check.")
     skip_on_timeout: bool = Field(False, description="Giving up skips the task instead of failing it.")
+    pod_per_check: bool = Field(False, description="Give each check a pod of its own, however close they are.")
 
 
 class ForEach(Spec):

@@ -14,6 +14,8 @@ class Usage(Status):
     cpu_request: float = Field(0, description="The CPUs that the task's container requested.")
     memory_request: int = Field(0, description="The bytes that it requested.")
     memory_limit: int = Field(0, description="Its limit in bytes.")
+    kills: int = Field(0, description="How many of the attempts ran out of memory.")
+    killed_at: int = Field(0, description="The most bytes that one of those had, if that is known.")
 
 
 class PastTask(Status):

@@ -60,6 +60,10 @@ def _of_usage(usage: Json, at: str) -> Tally:
         tally |= {"cpuSeconds": cpu, "cpuMeasuredSeconds": seconds, "unusedCpuSeconds": round(unused, 3)}
     if (peak := usage.get("peakMemory")) is not None:
         tally |= {"peakMemory": peak, "unusedByteSeconds": round(max(0, tally["memoryRequest"] - peak) * seconds)}
+    if kills := usage.get("kills"):
+        tally |= {"kills": kills} | (
+            {"killedAt": size} if (size := usage.get("killedAt")) else {"killsOfUnknownSize": kills}
+        )
     return tally | ({"unmeasured": attempts} if cpu is None or peak is None else {})
 
 
@@ -79,13 +83,12 @@ def _work(entry: Json, at: str) -> Iterator[Tally]:
 
 
 def _shortages(entry: Json) -> Iterator[Tally]:
-    if "memory" in entry:
+    if "memory" in entry and entry.get("phase") == "Succeeded":
         yield {"raisedTo": entry["memory"]}
     for attempt in _attempts(entry):
-        if attempt.get("reason") == Reason.OUT_OF_MEMORY:
-            usage = attempt.get("usage", {})
-            size = usage.get("memoryLimit") or max(usage.get("memoryRequest", 0), usage.get("peakMemory", 0))
-            yield {"kills": 1} | ({"killedAt": size} if size else {"killsOfUnknownSize": 1})
+        # An earlier release kept only the reason.
+        if attempt.get("reason") == Reason.OUT_OF_MEMORY and "usage" not in attempt:
+            yield {"kills": 1, "killsOfUnknownSize": 1}
 
 
 def _parts(run: Json) -> Iterator[tuple[str, Tally]]:
@@ -107,7 +110,7 @@ def _parts(run: Json) -> Iterator[tuple[str, Tally]]:
         if fan.get("ended") and not has_usage:
             # Earlier releases kept nothing of the items that had ended.
             yield name, {}
-    # What items have used is in the sums of their `forEach`, but why they ended is not.
+    # What items have used is in the sums of their `forEach`, except in runs of an earlier release.
     for key, entry in status.get("items", {}).items():
         yield from ((Path("items", key).task, part) for part in _shortages(entry))
 

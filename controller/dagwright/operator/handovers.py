@@ -85,6 +85,10 @@ class Handovers:
     def note_full_quota(self, namespace: str, *, holds_up_work: bool) -> None:
         now = self._cluster.now()
         self._short_until = {each: until for each, until in self._short_until.items() if until > now}
+        for pod in () if namespace in self._short_until else self._cluster.pods.all():
+            if pod["metadata"]["namespace"] == namespace:
+                # It may be that of a sensor, which then has to leave.
+                self._wake(pod)
         self._short_until[namespace] = now + _SHORTAGE
         if holds_up_work:
             self._give_way()

@@ -98,6 +98,10 @@ def _exited(pod: Json, task: Task, terminated: Json, cause: tuple[str, str] | No
         message = ""
     limit_bytes = min(MESSAGE_BYTES, ALL_MESSAGES_BYTES // containers)
     told = ended = result_of(task, Exit(code, message, limit_bytes, log_tail))
+    was_killed = reason == Reason.OUT_OF_MEMORY or (not task.container and Report(message).out_of_memory)
+    if was_killed and not code and task.on_out_of_memory:
+        # The task has overlooked the death of one of its processes, so its result is not to be trusted.
+        ended, code = Ended(Outcome.FAILED), 1
     if not ended.vouched:
         if cause:
             ended = Ended(Outcome.INTERRUPTED, *cause)
@@ -106,7 +110,7 @@ def _exited(pod: Json, task: Task, terminated: Json, cause: tuple[str, str] | No
         elif (reason, code) == ("Unknown", 255):
             # containerd says this of a container that has gone when it starts again, as after a reboot.
             ended = Ended(Outcome.INTERRUPTED, "PodLost", "the node restarted, or its runtime lost the container")
-        elif code and (reason == Reason.OUT_OF_MEMORY or (not task.container and Report(message).out_of_memory)):
+        elif code and was_killed:
             limit = main.get("resources", {}).get("limits", {}).get("memory")
             remedy = (
                 f"its limit is {limit}; raise resources.limits.memory" if limit else "set resources.requests.memory"
@@ -122,6 +126,8 @@ def _exited(pod: Json, task: Task, terminated: Json, cause: tuple[str, str] | No
             _, of_the_command, detail = message.rpartition("unable to start container process: ")
             lasts = bool(task.sensor and of_the_command and detail.startswith("exec"))
             ended = Ended(Outcome.FAILED, reason, detail + remedy, final=lasts)
+    if was_killed and ended.outcome is Outcome.SUCCEEDED:
+        ended = replace(ended, message="it exited with 0, but one of its processes was killed for lack of memory")
     return replace(
         ended,
         started_at=_time(terminated.get("startedAt")),
@@ -129,6 +135,7 @@ def _exited(pod: Json, task: Task, terminated: Json, cause: tuple[str, str] | No
         branch=pod["metadata"].get("annotations", {}).get(names.BRANCH),
         usage=with_requests(told.usage, main),
         ready_at=told.ready_at,
+        checks=told.checks,
         lack=ended.lack and ended.lack._replace(node=spec.get("nodeName")),
     )
 

@@ -15,7 +15,7 @@ from dagwright.engine.task.observations import Ended
 from dagwright.pods.delivery import with_main
 from dagwright.pods.observe import main_container
 from dagwright.pods.resources import with_requests
-from dagwright.runner.protocol import CONTROLLER_VARIABLE, MESSAGE_BYTES, TOKEN_FILE
+from dagwright.runner.protocol import CONTROLLER_VARIABLE, MESSAGE_BYTES, TOKEN_FILE, Report
 from dagwright.tasks.results import Exit, result_of
 
 # The API server accepts no token that was made for it.
@@ -82,7 +82,7 @@ def is_token_of(review: Json, pod: Json) -> bool:
 def reported(pod: Json, task: Task, posted: Posted) -> Ended | None:
     """Returns None unless it tells of work that is complete, with its output whole."""
     ended = result_of(task, Exit(posted.code, posted.message, log_tail=posted.frame.encode()))
-    if not ended.vouched:
+    if not ended.vouched or Report(posted.message).out_of_memory:
         return None
     return replace(
         ended,

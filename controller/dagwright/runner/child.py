@@ -19,6 +19,7 @@ _PIPE_BYTES = 1 << 20
 _SECONDS_PER_LINE = 30e-6
 _LONGEST_LINGER = 1
 _IDLE_SECONDS = 0.02
+_GRACE_SECONDS = 30
 # A kubelet may rotate a log of 10 MiB, in which each line has 40 bytes more, before anyone has heard that it has begun.
 _FIRST_BYTES, _FIRST_SECONDS = 8 << 20, 3
 
@@ -46,7 +47,7 @@ class Log:
 
 class Child:
     def __init__(self, run: Callable[[], NoReturn], mask: Mask, out: Log, meter: Meter) -> None:
-        self.interrupted = False
+        self.interrupted = self.is_overdue = False
         self.tail = b""
         self._mask, self._out, self._meter = mask, out, meter
         self._log, self._log_input = os.pipe()
@@ -58,7 +59,8 @@ class Child:
             os.dup2(self._log_input, 1)
             os.dup2(self._log_input, 2)
             # A second child would inherit what was set for the first.
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            for number in (signal.SIGTERM, signal.SIGQUIT, signal.SIGCHLD, signal.SIGALRM):
+                signal.signal(number, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
             run()
         with contextlib.suppress(OSError):  # The child may have got there first.
@@ -74,6 +76,14 @@ class Child:
     def _on_sigterm(self, *_: object) -> None:
         self.interrupted = True
         self._signal(signal.SIGTERM)
+
+    def stop_after(self, seconds: float) -> None:
+        signal.signal(signal.SIGALRM, self._on_alarm)
+        signal.setitimer(signal.ITIMER_REAL, seconds, _GRACE_SECONDS)
+
+    def _on_alarm(self, *_: object) -> None:
+        self._signal(signal.SIGKILL if self.is_overdue else signal.SIGTERM)
+        self.is_overdue = True
 
     def _relay(self, chunk: bytes) -> None:
         text = self._mask.stream(chunk)
@@ -106,6 +116,7 @@ class Child:
                 if ready == self._log:
                     self._relay(chunk)
             code = self._exit_code()
+        signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         self._signal(signal.SIGKILL)
         signal.set_wakeup_fd(-1)

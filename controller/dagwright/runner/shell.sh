@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Runs a bash task in the user's own image, which may have no Python. It reports as protocol.py says,
-# with the output in base64. It needs cp, mktemp, wc, base64, tr, sleep and sha256sum.
+# with the output in base64. It needs cp, rm, mktemp, wc, base64, tr, sleep and sha256sum.
 set -e
 report=/dev/termination-log
 scratch=$(mktemp -d)
@@ -14,6 +14,7 @@ files=${DAGWRIGHT_FILES:-}
 interrupted=
 trap 'interrupted=1; kill -TERM -1 2>/dev/null || true' TERM
 checks=0
+temporary=(/tmp/* /tmp/.[!.]*)
 for pause in $waits ""; do
   export DAGWRIGHT_FILES=$scratch/files${checks#0} DAGWRIGHT_OUTPUT=$scratch/output${checks#0}
   mkdir "$DAGWRIGHT_FILES"
@@ -25,6 +26,10 @@ for pause in $waits ""; do
   wait "$child" || code=$?
   if [[ $interrupted || ! $pause || " 0 137 $last_codes " == *" $code "* ]] || ((SECONDS + pause > stay)); then break; fi
   bash -O extglob -n "$scratch/script" 2>/dev/null || break
+  [[ $$ != 1 ]] || kill -KILL -1 2>/dev/null || true
+  for left in /tmp/* /tmp/.[!.]*; do
+    [[ " ${temporary[*]} " == *" $left "* || $(</proc/mounts) == *" /tmp "* ]] || rm -rf "$left" || break 2
+  done
   echo "not yet: exit code $code; checking again in $pause s"
   sleep "$pause" &
   wait $! || true
@@ -32,7 +37,7 @@ for pause in $waits ""; do
 done
 if [[ $interrupted ]]; then
   wait "$child" || true
-  echo '{"interrupted":true}' >$report
+  echo "{\"interrupted\":true,\"checks\":$checks}" >$report
   exit 143
 fi
 if [[ $code == 0 && ! -s $DAGWRIGHT_OUTPUT ]]; then

@@ -11,7 +11,6 @@ import time
 import zlib
 from typing import Any, NamedTuple, NoReturn
 
-from dagwright.runner.calling import own_import
 from dagwright.runner.child import Child, Log
 from dagwright.runner.masking import Mask, Secrets, tidy_environment
 from dagwright.runner.meter import Meter
@@ -37,7 +36,7 @@ from dagwright.runner.protocol import (
     too_large,
 )
 from dagwright.runner.reporting import send_report
-from dagwright.runner.sensing import why_not_yet
+from dagwright.runner.sensing import remove_all, temporary_files, why_not_yet
 from dagwright.runner.waiting import give_up_on_sigterm, load_libraries, wait_for_job
 from dagwright.runner.work import send_file, unparsed_script, work, write_files
 
@@ -67,8 +66,6 @@ def _enter(scratch: str) -> None:
     os.mkdir(scratch, 0o700)
     os.mkdir(f"{scratch}/files")
     os.chdir(f"{scratch}/files")
-    os.environ[FILES_VARIABLE] = os.environ["PWD"] = os.getcwd()
-    os.environ[OUTPUT_VARIABLE] = f"{scratch}/output"
 
 
 def _success(scratch: str, job: Any, secrets: Secrets, header: dict[str, Any]) -> tuple[bytes, bytes]:
@@ -135,7 +132,9 @@ class _Attempt:
 
     def _header(self) -> dict[str, Any]:
         checks = {"checks": self._checks} if self._checks > 1 else {}
-        return {"logLines": self.out.lines, "used": self._meter.reading(), **checks}
+        # The kubelet does not always learn of this, if the process that was killed is not the container's first.
+        killed = {"outOfMemory": True} if self._meter.has_run_out_of_memory() else {}
+        return {"logLines": self.out.lines, "used": self._meter.reading(), **checks, **killed}
 
     def _interrupted(self) -> _Ending:
         return _Ending(128 + signal.SIGTERM, ending_report("", interrupted=True, **self._header()))
@@ -143,9 +142,15 @@ class _Attempt:
     def _once(self) -> _Ending:
         job, scratch, secrets, mask, out = dict(self._job), self._scratch, self._secrets, self.mask, self.out
         self._checks += 1
+        os.environ[FILES_VARIABLE] = os.environ["PWD"] = os.getcwd()
+        os.environ[OUTPUT_VARIABLE] = f"{scratch}/output"
         write_files(".", job["files"])
         child = Child(lambda: self._work(job), mask, out, self._meter)
+        if timeout := job.get("sensor", {}).get("timeout"):
+            child.stop_after(timeout[0])
         code = child.wait(when_idle=secrets.prepare)
+        if child.is_overdue and not child.interrupted:
+            return _Ending(1, ending_report(timeout[1], **self._header()))
         if job["outputFormat"] == "File" and not (code or child.interrupted) and os.path.lexists(f"{scratch}/output"):
             # As a child too, it can be stopped, and its failure is told, in the same way. No code of its own skips it.
             child, job["skipCodes"] = Child(lambda: send_file(job, scratch, secrets), mask, out, self._meter), []
@@ -154,10 +159,8 @@ class _Attempt:
             # A task that traps SIGTERM and exits 0 has not done its work.
             return self._interrupted()
         if code:
-            # The kubelet does not always learn of this, if the process that was killed is not the container's first.
-            header = self._header() | ({"outOfMemory": True} if self._meter.has_run_out_of_memory() else {})
             told = _read(f"{scratch}/error") or unparsed_script(job, code, scratch)
-            report, skipped = _ending(job, code, told, child.tail.decode(errors="replace"), mask, header)
+            report, skipped = _ending(job, code, told, child.tail.decode(errors="replace"), mask, self._header())
             return _Ending(code, report, skipped=skipped)
         try:
             return _Ending(0, *_success(scratch, job, secrets, self._header()))
@@ -168,11 +171,17 @@ class _Attempt:
 
     def run(self) -> _Ending:
         """Does the work. A sensor goes on checking for as long as it is told to, each time in a clean folder."""
-        sensor, began, ending = self._job.get("sensor"), time.monotonic(), self._once()
+        sensor, began = self._job.get("sensor"), time.monotonic()
+        inputs = self._job.get("inputs", {}).get("folder", self._scratch)
+        were_there = temporary_files() - {self._scratch} if sensor else set()
+        ending = self._once()
         for wait in sensor["waits"] if sensor else ():
             said = why_not_yet(sensor, *ending[:3])
-            if said is None or time.monotonic() + wait > began + sensor["seconds"] or not self._start_afresh():
+            if said is None or time.monotonic() + wait > began + sensor["seconds"]:
                 break
+            if not remove_all({self._scratch, inputs, *temporary_files() - were_there}):
+                break
+            _enter(self._scratch)
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             self.out.write(f"not yet: {_masked(said, self.mask)}; checking again in {wait:g} s\n".encode())
@@ -181,15 +190,6 @@ class _Attempt:
                 break
             ending = self._once()
         return ending
-
-    def _start_afresh(self) -> bool:
-        """Returns False if the last check has left something that cannot be removed."""
-        folders = self._scratch, self._job.get("inputs", {}).get("folder", self._scratch)
-        for folder in folders:
-            own_import("shutil").rmtree(folder, ignore_errors=True)
-        if is_clean := not any(map(os.path.lexists, folders)):
-            _enter(self._scratch)
-        return is_clean
 
 
 def main() -> int:

@@ -6,6 +6,7 @@ from dagwright.api.code import PinnedCode
 from dagwright.api.task import EnvVar, Task
 from dagwright.engine.code.recipes import gets_code
 from dagwright.engine.run.view import RunView
+from dagwright.engine.task.attempts import overdue
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.sensors import waits_in_one_pod
 from dagwright.kinds.base import PodKind
@@ -34,6 +35,7 @@ def prepared_process(view: RunView, instance: Instance, task: Task) -> Process:
             "waits": waits_in_one_pod(task.sensor, entry),
             "reads": task.body.sensor_reads,
             "finalCodes": final_codes(task),
+            "timeout": task.timeout and [task.timeout.total_seconds(), overdue(task)],
         }
     if (environment := view[instance].environment) and process.job:
         process.job["environment"] = {"key": environment, "hasImage": task.image is not None}

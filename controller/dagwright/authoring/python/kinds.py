@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         max_interval: str | timedelta
         timeout: str | timedelta
         skip_on_timeout: bool
+        pod_per_check: bool
 
     class CallbacksFields(TypedDict, total=False):
         failure: Task

@@ -16,6 +16,8 @@ READ_AT_START = re.compile(r"(PYTHON|LD_|LC_|MALLOC_|GLIBC_|OPENSSL_|_?AIRFLOW_)
 _FOR_FAILURES = ("all_failed", "one_failed", "all_skipped")
 # A volume of another kind is attached to a node, or is filled, when the pod starts.
 _PLAIN_VOLUMES = {"name", "emptyDir", "configMap", "secret", "projected", "downwardAPI"}
+# These fields of the task's container do nothing before the task does.
+_INERT = {"name", "image", "imagePullPolicy", "env", "envFrom", "resources", "securityContext", "volumeMounts", "ports"}
 
 
 def reads_an_output(variable: EnvVar) -> bool:
@@ -33,7 +35,8 @@ def _template(task: Task, clusters: Json) -> Json:
 def may_change_secrets(task: Task, clusters: Json) -> bool:
     """Tells whether the task has a token for the API server. `clusters` is the pod template of the cluster."""
     spec = map_at(_template(task, clusters), "spec")
-    return bool(task.resource or spec.get("automountServiceAccountToken", "serviceAccountName" in spec))
+    is_mounted = spec.get("automountServiceAccountToken", "serviceAccountName" in spec)
+    return bool(task.resource or is_mounted or "serviceAccountToken" in str(spec.get("volumes")))
 
 
 def reads_secrets(task: Task, clusters: Json) -> bool:
@@ -65,8 +68,11 @@ def can_wait(node: Node, clusters: Json) -> bool:
     containers = {each.get("name"): each for each in maps_at(spec, "containers")}
     main = containers.pop(names.MAIN, {})
     # These run, or count, from the pod's start.
-    begins_early = spec.keys() & {"initContainers", "activeDeadlineSeconds", "resourceClaims"} or any(
-        key in ("command", "args", "lifecycle") or key.endswith("Probe") for key in main
-    )
+    begins_early = spec.keys() & {"initContainers", "activeDeadlineSeconds", "resourceClaims"} or main.keys() - _INERT
+    # These would look into the workspace, or make folders there, before the earlier tasks have filled it.
+    variables = [*(each.model_dump() for each in task.env), *maps_at(main, "env")]
+    read_early = [each for each in variables if READ_AT_START.fullmatch(str(each.get("name")))]
+    if "workspace" in str([read_early, main.get("volumeMounts")]):
+        return False
     has_claims = any(volume.keys() - _PLAIN_VOLUMES for volume in maps_at(spec, "volumes"))
     return not (containers or begins_early or has_claims or _is_pulled_each_time(task.image, main))

@@ -7,7 +7,8 @@ from itertools import chain, islice
 from typing import Any
 
 from dagwright.api.problems import Problem, listing
-from dagwright.api.task import UNSET
+from dagwright.api.quantities import QUANTITY, amount
+from dagwright.api.task import UNSET, Task
 from dagwright.engine import effort
 from dagwright.engine.definition.compile import Definition
 from dagwright.engine.definition.graph import Graph, Node
@@ -57,6 +58,13 @@ def _is_a_map_with_null(value: Any) -> bool:
     return isinstance(value, dict) and None in value.values()
 
 
+def _cannot_grow(task: Task) -> bool:
+    if task.on_out_of_memory is None:
+        return False
+    size = task.resources.limits.get("memory") or task.resources.requests.get("memory", "")
+    return bool(QUANTITY.fullmatch(size)) and amount(size) >= amount(task.on_out_of_memory.max)
+
+
 def _habits(definition: Definition) -> Iterator[Problem]:
     """Finds what works elsewhere, and here would do something else without a word."""
     spec, nulls = definition.spec, Total(_is_a_map_with_null)
@@ -84,6 +92,8 @@ def _habits(definition: Definition) -> Iterator[Problem]:
         if task.teardown and (missed := _not_waited_for(node)):
             message = f"has the teardown run beside {missed}; leave it out, to wait for all that follows the set-up"
             yield Problem((*at, "dependsOn"), message)
+        if _cannot_grow(task):
+            yield Problem((*at, "onOutOfMemory", "max"), "is no more than the task's memory, so it cannot be raised")
         if task.resource:
             yield from (replace(each, path=(*at, *each.path)) for each in _of_an_object(node, task.resource))
         decides = task.branch or task.short_circuit

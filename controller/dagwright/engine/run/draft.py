@@ -88,6 +88,8 @@ class Draft(RunView):
             return self.world.run(name)
         if kind == "store":
             return self.world.store_trouble()
+        if kind == "room":
+            return self.world.has_room_to_spare()
         if kind == "shared":
             return self.world.shared(name)
         if kind == "pipeline":
@@ -101,7 +103,7 @@ class Draft(RunView):
         return date and self.world.previous(date, self.definition.timetable), hold
 
     def watch(self, instance: Instance, kind: str, name: str) -> Any:
-        """Reads an "observation", a "run", a "pipeline", the "store", the "past" or what is "shared".
+        """Reads an "observation", a "run", a "pipeline", the "store", the "past", the "room" or what is "shared".
 
         A change wakes the instance.
         """

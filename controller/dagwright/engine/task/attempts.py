@@ -112,7 +112,10 @@ def advance(task: Task, entry: TaskStatus, seen: Observation, now: datetime, hal
         case Running():
             entry = changed(entry, phase=Phase.RUNNING, pod_uid=seen.uid, node=seen.node, started_at=seen.started_at)
             entry = changed(entry, reason=None, message=None, waits_for=None)
-            wake_at = after(seen.started_at, task.timeout) if task.timeout else None
+            # The runner of a sensor that stays in its pod times each check itself.
+            wake_at = (
+                after(seen.started_at, task.timeout + timedelta(seconds=entry.checks_for)) if task.timeout else None
+            )
             late = Reason.TIMEOUT, overdue(task)
     if stopping is None and wake_at and wake_at <= now:
         stopping = Stop(reason=late[0], message=clipped(late[1]) or "", since=now)

@@ -150,7 +150,9 @@ def finish(draft: Draft, instance: Instance, ended: Ended) -> None:
     entry = changed(attempts.closed(before, ended, draft.now), usage=total, **results)
     if task.on_out_of_memory and used and ended.reason == Reason.OUT_OF_MEMORY:
         entry = usage.with_more_memory(task, before, entry, used, draft.now)
-    if entry.phase is Phase.FAILED and ended.outcome is not Outcome.INVALID and not ended.final:
+    # A pod that has checked for a while may have an old Secret, so only a fresh one's failure is final.
+    is_final = ended.final and ended.checks == 1
+    if entry.phase is Phase.FAILED and ended.outcome is not Outcome.INVALID and not is_final:
         if task.sensor:
             entry = _next_check(draft, task.sensor, before, entry, ended.checks)
         else:

@@ -1,5 +1,6 @@
 """Times the checks of a sensor. Those that are close together share a pod."""
 
+import re
 from datetime import datetime, timedelta
 
 from dagwright.api.repeats import Sensor
@@ -13,8 +14,7 @@ _SHORTEST_INTERVAL = timedelta(seconds=1)
 _LONGEST_IN_A_POD = timedelta(seconds=30)
 # After this long, a new pod reads the Secrets afresh, and other work can have the room.
 _LONGEST_STAY = timedelta(minutes=2)
-# The pod ends this long before the sensor gives up, so that its last check is on record by then.
-_TO_REPORT = timedelta(seconds=3)
+_READS_ATTEMPT = re.compile(r"{{[^}]*\battempt\b")
 
 
 def wait_after(sensor: Sensor, checks: int) -> timedelta:
@@ -22,12 +22,17 @@ def wait_after(sensor: Sensor, checks: int) -> timedelta:
 
 
 def time_in_one_pod(task: Task, entry: TaskStatus, now: datetime) -> int:
-    """Returns for how many seconds the next pod may begin further checks. Each has half of `timeout` at least."""
+    """Returns for how many seconds the next pod may begin further checks.
+
+    That is half of what is left at most, so that the sensor gives up only after fresh pods have checked too.
+    """
     assert task.sensor
-    left = task.sensor.timeout - (now - (entry.first_check_at or now)) - _TO_REPORT
-    stay = min(_LONGEST_STAY, left, (task.timeout or timedelta.max) / 2)
-    is_worth_it = wait_after(task.sensor, entry.checks + 1) <= min(stay, _LONGEST_IN_A_POD)
-    return int(stay.total_seconds()) if is_worth_it and not task.container else 0
+    stay = min(_LONGEST_STAY, (task.sensor.timeout - (now - (entry.first_check_at or now))) / 2)
+    if task.sensor.pod_per_check or wait_after(task.sensor, entry.checks + 1) > min(stay, _LONGEST_IN_A_POD):
+        return 0
+    # Only the Python runner can time a check.
+    has_runner = task.has_python or (task.bash and not task.timeout)
+    return int(stay.total_seconds()) if has_runner and not _READS_ATTEMPT.search(task.model_dump_json()) else 0
 
 
 def waits_in_one_pod(sensor: Sensor, entry: TaskStatus) -> list[float]:

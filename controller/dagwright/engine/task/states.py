@@ -65,6 +65,8 @@ def _follow_pod(draft: Draft, instance: Instance) -> None:
     )
     if gives_up_at and not halt and not draft.wake_at(instance, gives_up_at):
         halt = Stop(reason=Reason.SENSOR_TIMEOUT, message="it was still running", since=draft.now)
+    elif entry.checks_for and not halt and isinstance(seen, Running) and not draft.watch(instance, "room", ""):
+        halt = entry.stopping or Stop(reason=Reason.DISRUPTED, message="it makes room for other work", since=draft.now)
     if task.resource:
         step = objects.advance(draft, instance, entry, seen, halt)
     else:

@@ -10,9 +10,12 @@ from dagwright.api.run import Phase, Spent, TaskStatus
 from dagwright.api.state import PipelineStateSpec
 from dagwright.api.task import Task
 from dagwright.api.usage import Usage
+from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.attempts import changed
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.observations import Ended
+
+_SUMMED = "attempts", "seconds", "cpu_seconds", "kills"
 
 
 def together(first: Usage | None, second: Usage | None) -> Usage | None:
@@ -21,7 +24,7 @@ def together(first: Usage | None, second: Usage | None) -> Usage | None:
     fields = {}
     for field in Usage.model_fields:
         if known := [value for each in (first, second) if (value := getattr(each, field)) is not None]:
-            fields[field] = round(sum(known), 3) if field in ("attempts", "seconds", "cpu_seconds") else max(known)
+            fields[field] = round(sum(known), 3) if field in _SUMMED else max(known)
     return Usage(**fields)
 
 
@@ -29,13 +32,15 @@ def of_attempt(entry: TaskStatus, ended: Ended) -> Usage | None:
     """Takes the entry of the open attempt. The kubelet's whole seconds stand in for what no runner has measured."""
     if (usage := ended.usage) is None:
         return None
-    times: dict[str, float] = {}
+    more: dict[str, float] = {}
     if not usage.seconds and ended.started_at and ended.finished_at:
-        times["seconds"] = max(0, (ended.finished_at - ended.started_at).total_seconds())
+        more["seconds"] = max(0, (ended.finished_at - ended.started_at).total_seconds())
     asked_at, ready_at = entry.ahead.since if entry.ahead else entry.opened_at, ended.ready_at or ended.started_at
     if asked_at and ready_at:
-        times["start_seconds"] = max(0, round((ready_at - asked_at).total_seconds(), 1))
-    return usage.model_copy(update=times)
+        more["start_seconds"] = max(0, round((ready_at - asked_at).total_seconds(), 1))
+    if ended.reason == Reason.OUT_OF_MEMORY:
+        more |= {"kills": 1, "killed_at": usage.memory_limit or max(usage.memory_request, usage.peak_memory or 0)}
+    return usage.model_copy(update=more)
 
 
 def resources_digest(task: Task) -> str:

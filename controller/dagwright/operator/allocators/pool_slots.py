@@ -17,6 +17,7 @@ from dagwright.engine.status.reasons import Hold, Reason
 from dagwright.engine.task.path import SECTIONS
 from dagwright.kube.cache import Key, key_of
 from dagwright.operator.caches.cluster import Cluster, annotations, labels
+from dagwright.pods.observe import main_state
 from dagwright.pods.release import is_live
 
 # A higher priority goes first, then the earlier logical date, then the run's name.
@@ -35,7 +36,8 @@ def _pods_by_pool(status: Json) -> dict[str, Collection[str]]:
 
 def _has_begun(pod: Json | None) -> bool:
     """A pod that was started ahead gets its pool's label only with its job."""
-    return pod is not None and names.POOL in labels(pod)
+    has_started = pod is not None and ("running" in main_state(pod) or not is_live(pod))
+    return has_started and pod is not None and names.POOL in labels(pod)
 
 
 class _Limits(NamedTuple):
@@ -96,7 +98,7 @@ class Pools:
 
     def _pod_changed(self, old: Json | None, new: Json | None, _: bool) -> None:
         if (label := self._live_pods.key_for(old)) and not self._live_pods.key_for(new):
-            self._pass_on({pool for pool in self._waiting.by_pool if (pool[0], names.label_value(pool[1])) == label})
+            self._pass_on({pool for pool in self._limits if (pool[0], names.label_value(pool[1])) == label})
         if new and _has_begun(new) and not _has_begun(old):
             namespace, pod = key_of(new)
             self._pass_on(

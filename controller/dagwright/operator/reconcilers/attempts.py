@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid
+from dagwright.api.quantities import as_memory
 from dagwright.api.run import TaskStatus
 from dagwright.api.task import Task
 from dagwright.engine.definition.compile import Definition
@@ -261,6 +262,9 @@ class Attempts:
             # Admission refuses before the name is checked, so an earlier create may have got through all the same.
             if error.code == 0 or (pod := await self._client.get(PODS, self._namespace, name)) is None:
                 verdict = refusal(error.code, str(error), self._refusals[name], self._cluster.now())
+                if size := facts.view[instance].memory:
+                    told = f"onOutOfMemory has raised it to {as_memory(size)}; {verdict.message}"
+                    verdict = replace(verdict, message=told)
                 # OpenShift gives a new namespace its range a moment later. The next try then makes another pod.
                 if (
                     isinstance(verdict, NotCreated)

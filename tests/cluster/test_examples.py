@@ -121,7 +121,7 @@ def test_daily_sales(ns, postgres, mailbox):
     ns.create(secret("warehouse", **postgres))
     ns.create(secret("mail", **mailbox.keys))
     status = run(ns, "daily-sales")
-    assert status["tasks"]["parts"]["attempt"] > 1
+    assert "not yet" in ns.log(status["tasks"]["parts"]["pod"])
     [mail] = mailbox.messages()
     assert (mail["Subject"], mail["Text"].strip()) == ("Sales for 2025-01-05", "3 sales, worth 14.75.")
     ns.delete("pipelineruns", "test")

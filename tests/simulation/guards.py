@@ -49,7 +49,7 @@ GUARDS = [
         "a job that was sent counts as run",
         "chain",
         "operator/handovers.py",
-        "        found.is_taken = True\n",
+        "        found.taken_at = self._cluster.now().replace(microsecond=0)\n",
         "",
     ),
     Guard(

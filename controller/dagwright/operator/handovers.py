@@ -25,8 +25,8 @@ class _Handover:
     key: Key
     job: bytes | None = None
     has_asked: bool = False
-    # The job has been sent. The reply may have been lost, so from here on only the pod can say whether it has run.
-    is_taken: bool = False
+    # The job was last sent then. The reply may have been lost, so from here on only the pod can say whether it has run.
+    taken_at: datetime | None = None
     is_withdrawn: bool = False
     settled: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -62,7 +62,7 @@ class Handovers:
     def _forget(self, pod: Json | None) -> None:
         if pod and (found := self._pods.get(uid := pod["metadata"]["uid"])):
             self.withdraw(pod)
-            self.counts["used" if found.is_taken else "unused"] += 1
+            self.counts["used" if found.taken_at else "unused"] += 1
             del self._pods[uid]
 
     async def create(self, namespace: str, pod: Json) -> None:
@@ -110,7 +110,10 @@ class Handovers:
 
     def is_untaken(self, pod: Json) -> bool:
         """Tells whether it is certain that the pod has not got a job."""
-        return (found := self._pods.get(pod["metadata"]["uid"])) is not None and not found.is_taken
+        return (found := self._pods.get(pod["metadata"]["uid"])) is not None and not found.taken_at
+
+    def taken_at(self, pod: Json) -> datetime | None:
+        return found.taken_at if (found := self._pods.get(pod["metadata"]["uid"])) else None
 
     def is_withdrawn(self, pod: Json) -> bool:
         return (found := self._pods.get(pod["metadata"]["uid"])) is not None and found.is_withdrawn
@@ -144,6 +147,6 @@ class Handovers:
                 await found.settled.wait()
         if found.job is None:
             return HTTPStatus.GONE if found.is_withdrawn else HTTPStatus.NO_CONTENT, None
-        found.is_taken = True
+        found.taken_at = self._cluster.now().replace(microsecond=0)
         self._wake(pod)
         return HTTPStatus.OK, found.job

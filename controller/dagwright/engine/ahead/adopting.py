@@ -37,5 +37,5 @@ def as_ordinary(draft: Draft, instance: Instance, seen: Sighting) -> Observation
         return replace(seen, created_at=max(seen.created_at, entry.opened_at))
     # The time that the pod has waited is no part of the attempt.
     if isinstance(seen, Running | Ended) and seen.started_at and entry.opened_at:
-        return replace(seen, started_at=max(seen.started_at, entry.opened_at))
+        return replace(seen, started_at=max(seen.started_at, entry.started_at or entry.opened_at, entry.opened_at))
     return seen

@@ -145,6 +145,8 @@ class Attempts:
         node = await self._node(pod["spec"].get("nodeName") if doubtful else None)
         events = await self._warning_events(pod["metadata"]["uid"]) if needs_events(pod, task) else []
         seen = observe(pod, task, node, log_tail, events)
+        if isinstance(seen, Running) and (taken_at := self._services.handovers.taken_at(pod)):
+            return replace(seen, started_at=taken_at)
         if isinstance(seen, Ended) and needs_check(pod, task, seen):
             return without_output(seen) if status.stopping else await self._checked(pod, seen)
         if isinstance(seen, Ended) and seen.vouched:

@@ -178,7 +178,8 @@ GUARDS = [
         "only Dagwright's runs are pruned",
         "rivals",
         "operator/housekeeping/pruning.py",
-        "self._cluster.prunable_runs[key]",
+        "runs_to_prune(self._cluster.prunable_runs[key]",
+        "runs_to_prune("
         "[r | {'metadata': r['metadata'] | {'labels': {names.TRIGGER: 'x'}}} for r in self._cluster.runs.all()]",
     ),
     Guard(

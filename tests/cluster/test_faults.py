@@ -75,7 +75,8 @@ def test_only_a_pods_own_first_report_counts(ns, tmp_path):
     held = "until test -e /tmp/go; do sleep 0.1; done; echo real > $DAGWRIGHT_OUTPUT"
     address = free_address()
     with own_controller(ns, tmp_path, "--listen", address, "--reports", f"{setting('STACK_HOST')}:0"):
-        ns.start(bash("a", held), bash("other", held), bash("b", after=["a", "other"]))
+        # A last task reports only if its pod was started ahead, which depends on how long the others take here.
+        ns.start(bash("a", held), bash("other", held), bash("b", after=["a", "other"], startAhead=False))
         pod, other = (ns.task(name, phase="Running")["pod"] for name in ("a", "other"))
         variables = {each["name"]: each["value"] for each in ns.get("pods", pod)["spec"]["containers"][0]["env"]}
         host, port, *_ = variables["DAGWRIGHT_CONTROLLER"].split()

@@ -101,7 +101,7 @@ def test_an_item_keeps_its_result_only_for_the_same_value(ns):
     assert ns.run(load(["a", "bad", "c"]))["phase"] == "Failed"
     ns.patch("pipelines", "test", {"spec": {"tasks": [load(["a", "c", "d"])]}})
     ns.cli("clear", "test", "--failed", "--latest", "--wait")
-    assert (output(ns.status(), "load"), len(ns.list("pods"))) == (["a", "c", "d"], 5)
+    assert (output(ns.status(), "load"), len(ns.released())) == (["a", "c", "d"], 5)
 
 
 def test_a_run_with_a_full_list_of_requests_can_be_cancelled(ns):

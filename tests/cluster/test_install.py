@@ -92,7 +92,7 @@ def test_an_upgrade_with_a_standby_and_a_pod_template(ns, tmp_path):
         ns.task("a", phase="Running")
         controller("delete", "pod", first := eventually(leader))
         status = ns.finished()
-        assert (status["phase"], len(ns.list("pods"))) == ("Succeeded", 4)
+        assert (status["phase"], status["tasks"]["b"]["attempt"], len(ns.released())) == ("Succeeded", 1, 4)
         assert leader() not in ("", first)
         assert ns.get("pods", status["tasks"]["b"]["pod"])["metadata"]["annotations"]["cost"] == "$(HOME) $$5"
 

@@ -12,7 +12,6 @@ def run_ratings(ns, **params):
     ns.kubectl("apply", "-f", "-", stdin=(ROOT / "dags/update-ratings-movies.yaml").read_text() + "  paused: true\n")
     ns.create(manifest("PipelineRun", "r", pipeline="update-ratings-movies", logicalDate="2025-01-05", params=params))
     ns.kubectl("wait", "dwr/r", "--for=condition=Ready", "--timeout=120s")
-    eventually(lambda: not ns.list("pods", labelSelector="dagwright.dev/ahead"))
     pods = {pod["metadata"]["labels"]["dagwright.dev/task"]: pod for pod in ns.released()}
     return ns.status("r"), pods
 

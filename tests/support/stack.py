@@ -134,7 +134,13 @@ class Namespace:
         return sorted(runs, key=lambda run: (run["status"]["logicalDate"], run["metadata"]["creationTimestamp"]))
 
     def released(self):
-        eventually(lambda: not any(pod["metadata"].get("finalizers") for pod in self.list("pods")))
+        """Returns the pods once all are let go, and those that have waited in vain are gone."""
+
+        def is_unsettled(pod):
+            is_going = "deletionTimestamp" in pod["metadata"] and "DAGWRIGHT_AHEAD" in str(pod["spec"])
+            return is_going or pod["metadata"].get("finalizers")
+
+        eventually(lambda: not any(map(is_unsettled, self.list("pods"))))
         return self.list("pods")
 
 

@@ -72,7 +72,10 @@ class Handovers:
             self._cluster.pods.put(await self._cluster.client.create(PODS, namespace, pod), own=True)
         finally:
             self._expected.discard(key)
-        self._give_way()
+        # A shortage may have begun while the pod was being created.
+        now = self._cluster.now()
+        if any(until > now for until in (*self._short_until.values(), *self._nodes_short_until.values())):
+            self._give_way()
 
     def has_room(self, namespace: str) -> bool:
         now = self._cluster.now()

@@ -221,9 +221,13 @@ def observe(pod: Json, task: Task, node: NodeState, log_tail: bytes = b"", event
         return Stopping(uid, node_name, reason, message)
     if "running" in state:
         return Running(uid, node_name, _time(state["running"].get("startedAt")) or _created(pod))
+    return starting(pod)
+
+
+def starting(pod: Json) -> Starting:
     reason, message = why_not_started(pod)
     awaited = (secret := re.search(r'secret "([^"]+)" not found', message)) and Awaited(secret=secret[1])
-    return Starting(uid, node_name, _created(pod), reason, message, awaited)
+    return Starting(pod["metadata"]["uid"], pod["spec"].get("nodeName"), _created(pod), reason, message, awaited)
 
 
 def _created(pod: Json) -> datetime:

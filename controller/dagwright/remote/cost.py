@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from dagwright.api.fields import Json, format_duration, is_object_name, parse_duration
+from dagwright.api.problems import listing
 from dagwright.engine.cost import Sums, tallies_of
 from dagwright.kube.client import PIPELINES, RUNS
 from dagwright.remote.session import Missing, Refusal, Session, of_pipeline
@@ -16,7 +17,6 @@ from dagwright.remote.store import PATIENTLY, NoStore, StoreAway, read_store
 # Their UIDs must fit in an address.
 _MOST_LEFT_OUT = 100
 _NAMESPACES_AT_ONCE = 4
-_NAMED = 3
 
 
 @dataclass
@@ -44,10 +44,6 @@ def parse_since(text: str, named: str) -> timedelta:
     except ValueError as error:
         raise Refusal(f"{named}: {error}") from None
     raise Refusal(f"{named}: must be longer than zero")
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else "")
 
 
 async def _stored(session: Session, since: datetime, pipeline: str | None, live: Sequence[Json]) -> Sums:
@@ -85,7 +81,7 @@ async def _live_runs(session: Session, pipeline: str | None, everywhere: bool) -
 def _kept_too_briefly(report: Report, length: timedelta) -> list[str]:
     keeps = sorted((keep, name) for sums in report.by_namespace.values() for name, keep in sums.keeps.items())
     short = [f"{name} ({format_duration(kept)})" for keep, name in keeps if (kept := timedelta(seconds=keep)) < length]
-    return [f"older runs are missing, as history.keep is shorter than that time for {_some(short)}"] if short else []
+    return [f"older runs are missing, as history.keep is shorter than that time for {listing(short)}"] if short else []
 
 
 async def report_of(session: Session, length: timedelta, pipeline: str | None, *, everywhere: bool = False) -> Report:
@@ -114,7 +110,7 @@ async def report_of(session: Session, length: timedelta, pipeline: str | None, *
 
     await asyncio.gather(*(gather(*each) for each in (await _live_runs(session, pipeline, everywhere)).items()))
     for cause, namespaces in sorted(troubles.items()):
-        where = f"in {_some(sorted(namespaces))}, " * everywhere
+        where = f"in {listing(sorted(namespaces))}, " * everywhere
         report.warnings.append(f"{where}runs that have left the cluster are missing, as {cause}")
     report.warnings += _kept_too_briefly(report, length)
     return report

@@ -175,6 +175,13 @@ def ending_report(message: str, **header: Any) -> bytes:
     return f"{json.dumps({'complete': False} | header)}\n{message}".encode(errors="replace")[: MESSAGE_BYTES // 2]
 
 
+def _reading(told: Any) -> list[float] | None:
+    if not (isinstance(told, list) and len(told) == 4):
+        return None
+    are_numbers = all(type(each) in (int, float) and 0 <= each < 2**50 for each in told)
+    return told if are_numbers and told[0] < 2**33 else None
+
+
 class Report:
     def __init__(self, message: str) -> None:
         first_line, _, self.body = message.partition("\n")
@@ -197,9 +204,7 @@ class Report:
         lines = header.get("logLines")
         self.log_lines = lines if type(lines) is int and 0 <= lines < 2**31 else None
         # These are the four numbers of a `Meter`.
-        used = header.get("used")
-        are_sane = isinstance(used, list) and all(type(each) in (int, float) and 0 <= each < 2**50 for each in used)
-        self.used = used if are_sane and len(used or ()) == 4 and used and used[0] < 2**33 else None
+        self.used = _reading(header.get("used"))
         # A pod that was started ahead says this if it has run no job.
         self.unused = header.get("unused") is True
         checks = header.get("checks")

@@ -136,9 +136,6 @@ class _Attempt:
         killed = {"outOfMemory": True} if self._meter.has_run_out_of_memory() else {}
         return {"logLines": self.out.lines, "used": self._meter.reading(), **checks, **killed}
 
-    def _interrupted(self) -> _Ending:
-        return _Ending(128 + signal.SIGTERM, ending_report("", interrupted=True, **self._header()))
-
     def _once(self) -> _Ending:
         job, scratch, secrets, mask, out = dict(self._job), self._scratch, self._secrets, self.mask, self.out
         self._checks += 1
@@ -157,7 +154,7 @@ class _Attempt:
             code = child.wait(when_idle=lambda: None)
         if child.interrupted:
             # A task that traps SIGTERM and exits 0 has not done its work.
-            return self._interrupted()
+            return _Ending(128 + signal.SIGTERM, ending_report("", interrupted=True, **self._header()))
         if code:
             told = _read(f"{scratch}/error") or unparsed_script(job, code, scratch)
             report, skipped = _ending(job, code, told, child.tail.decode(errors="replace"), mask, self._header())

@@ -102,12 +102,11 @@ class Slots:
         pod = instance.path.pod_name(draft.run.name, draft.run.uid, before.attempt + 1)
         opened = attempts.opened(before, pod, keep_history=instance.task.sensor is None)
         own: Json = {"pool": instance.task.pool, "opened_at": draft.second, "inputs": draft.inputs(instance)}
+        own["environment"] = before.environment
         if instance.task.on_out_of_memory or before.memory:
             own["memory"] = usage.memory_to_start_with(instance, before, draft.world.state())
         if instance.task.sensor and self._has_slots_to_spare(instance):
             own["checks_for"] = sensors.time_in_one_pod(instance.task, before, draft.now)
-        draft[instance] = opened.model_copy(
-            update=own | {"environment": before.environment} | adoption(draft, instance)
-        )
+        draft[instance] = opened.model_copy(update=own | adoption(draft, instance))
         teardown.note_start(draft, instance)
         draft.create[instance.path] = instance

@@ -35,9 +35,8 @@ def _pods_by_pool(status: Json) -> dict[str, Collection[str]]:
 
 
 def _has_begun(pod: Json | None) -> bool:
-    """A pod that was started ahead gets its pool's label only with its job."""
-    has_started = pod is not None and ("running" in main_state(pod) or not is_live(pod))
-    return has_started and pod is not None and names.POOL in labels(pod)
+    """Tells whether its container has run with a job. A pod that was started ahead gets the label with its job."""
+    return pod is not None and names.POOL in labels(pod) and ("running" in main_state(pod) or not is_live(pod))
 
 
 class _Limits(NamedTuple):

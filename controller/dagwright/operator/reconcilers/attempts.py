@@ -25,7 +25,6 @@ from dagwright.engine.task.observations import (
     Sighting,
     Starting,
     Stopping,
-    Unused,
     Vanished,
 )
 from dagwright.engine.task.results import invalid
@@ -38,7 +37,6 @@ from dagwright.operator.reconcilers.stranded import REPLACED, Stranded
 from dagwright.operator.reconcilers.supplying import Supplier
 from dagwright.operator.reconcilers.waiting_pods import WaitingPods
 from dagwright.operator.services import Services
-from dagwright.pods.ahead import has_given_up
 from dagwright.pods.manifest import PodSetting, launch_for
 from dagwright.pods.observe import NodeState, disruption, has_ended, main_state, needs_events, node_state, observe
 from dagwright.pods.output_check import needs_check
@@ -130,7 +128,7 @@ class Attempts:
                 return Ended(Outcome.INTERRUPTED, "NodeLost", f"the pod {name} and its node are gone")
             return Vanished(node.responds)
         terminated = main_state(pod).get("terminated")
-        if status.ahead and (sighting := await self._of_adopted(pod)):
+        if status.ahead and (sighting := await self._waiting.observe_offered(pod)):
             return sighting
         # Whoever waits for the run's end can then read the logs, which takes a kubelet that has seen the start.
         is_too_soon = is_last and "running" not in main_state(pod)
@@ -158,16 +156,6 @@ class Attempts:
             if isinstance(seen, Starting) and seen.reason == Reason.STARTING
             else seen
         )
-
-    async def _of_adopted(self, pod: Json) -> Sighting | None:
-        """A pod that was started ahead has not begun its work merely because it runs."""
-        if has_given_up(pod):
-            return Unused()
-        if "running" in main_state(pod) and self._services.handovers.is_untaken(pod):
-            created_at, fresh = datetime.fromisoformat(pod["metadata"]["creationTimestamp"]), NotCreated()
-            return Starting(pod["metadata"]["uid"], pod["spec"]["nodeName"], created_at, fresh.reason, fresh.message)
-        await self._waiting.note_that_it_works(pod)
-        return None
 
     async def _free_stranded(self, seen: dict[str, Sighting]) -> None:
         pods = filter(None, (self._cluster.pods.get((self._namespace, name)) for name in seen))

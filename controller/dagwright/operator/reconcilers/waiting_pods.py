@@ -10,7 +10,7 @@ from dagwright.api.run import TaskStatus
 from dagwright.engine.run.facts import Facts
 from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.instance import Instance
-from dagwright.engine.task.observations import Idle, NotCreated, Sighting, Unused
+from dagwright.engine.task.observations import Idle, NotCreated, Sighting, Starting, Unused
 from dagwright.kube.cache import key_of
 from dagwright.kube.client import PODS, ApiError
 from dagwright.operator.caches.cluster import labels
@@ -18,7 +18,7 @@ from dagwright.operator.reconcilers.supplying import Supplier
 from dagwright.operator.services import Services
 from dagwright.pods.ahead import hand_over, has_given_up, waiting_pod
 from dagwright.pods.manifest import PodSetting
-from dagwright.pods.observe import disruption, why_not_started
+from dagwright.pods.observe import disruption, main_state, starting, why_not_started
 from dagwright.pods.refusals import quota_in
 from dagwright.pods.release import is_live
 from dagwright.runner.protocol import TaskError
@@ -77,10 +77,16 @@ class WaitingPods:
             handovers.withdraw(pod)
         return Unused() if is_unrecorded or handovers.is_withdrawn(pod) else None
 
-    async def note_that_it_works(self, pod: Json) -> None:
-        """Takes off the label that marks the pod as waiting. From then on its log is copied, and it is kept."""
-        if names.AHEAD in labels(pod) and not self._handovers.is_untaken(pod):
+    async def observe_offered(self, pod: Json) -> Starting | Unused | None:
+        """Returns None if the pod is to be judged like any other. It has not begun its work merely because it runs."""
+        if has_given_up(pod):
+            return Unused()
+        if self._handovers.is_untaken(pod):
+            return starting(pod) if "running" in main_state(pod) else None
+        if names.AHEAD in labels(pod):
+            # Without this label its log is copied, and it is kept.
             await self._label(pod, {names.AHEAD: None})
+        return None
 
     async def _label(self, pod: Json, changes: Json) -> None:
         patch = {"metadata": {"uid": pod["metadata"]["uid"], "labels": changes}}

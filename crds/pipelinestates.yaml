@@ -260,6 +260,60 @@ spec:
                   type: object
                 description: How long tasks took, and how much memory they needed.
                 type: object
+              pastRuns:
+                description: The latest runs of an imported DAG, by logical date.
+                items:
+                  properties:
+                    name:
+                      description: The run's name, or its id in Airflow.
+                      type: string
+                    trigger:
+                      enum:
+                      - Manual
+                      - Schedule
+                      - Backfill
+                      - Pipeline
+                      - Stale
+                      - Dataset
+                      - Webhook
+                      - Poll
+                      type: string
+                      description: What made it.
+                    phase:
+                      enum:
+                      - Queued
+                      - Running
+                      - Succeeded
+                      - Failed
+                      - Cancelled
+                      type: string
+                      description: How it ended.
+                    logicalDate:
+                      description: The date that it was for.
+                      format: date-time
+                      type: string
+                    dataInterval:
+                      properties:
+                        start:
+                          description: The first instant of the interval.
+                          format: date-time
+                          type: string
+                        end:
+                          description: The instant that the next interval starts at.
+                          format: date-time
+                          type: string
+                      type: object
+                      description: The span of time that it covered.
+                    startedAt:
+                      description: When it started.
+                      format: date-time
+                      type: string
+                    finishedAt:
+                      description: When it ended.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
               remembered:
                 additionalProperties:
                   items:

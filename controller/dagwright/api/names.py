@@ -1,8 +1,11 @@
 """Builds the names that Dagwright gives to things in a cluster."""
 
-import hashlib
 import re
 from datetime import UTC, datetime
+
+from dagwright.runner.naming import digest as digest
+from dagwright.runner.naming import label_value as label_value
+from dagwright.runner.naming import slug as slug
 
 GROUP = "dagwright.dev"
 VERSION = "v1alpha1"
@@ -93,20 +96,6 @@ MAIN = "main"
 UNPACKER = "dagwright-code"
 # What the variables that configure the archive start with.
 ARCHIVE_PREFIX = "DAGWRIGHT_ARCHIVE_"
-
-_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
-
-
-def digest(*parts: object, length: int = 10) -> str:
-    return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:length]
-
-
-def slug(name: str, length: int) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", name.lower())[:length].strip("-") or "x"
-
-
-def label_value(name: str) -> str:
-    return name if _LABEL_VALUE.fullmatch(name) else f"{slug(name, 52)}-{digest(name)}"
 
 
 def pod_name(run_name: str, run_uid: str, task: str, attempt: int, salt: str = "") -> str:

@@ -269,6 +269,16 @@ class DataInterval(Status):
     end: datetime = Field(description="The instant that the next interval starts at.")
 
 
+class PastRun(Status):
+    name: str = Field(description="The run's name, or its id in Airflow.")
+    trigger: Trigger = Field(description="What made it.")
+    phase: RunPhase = Field(description="How it ended.")
+    logical_date: datetime = Field(description="The date that it was for.")
+    data_interval: DataInterval = Field(description="The span of time that it covered.")
+    started_at: datetime = Field(description="When it started.")
+    finished_at: datetime = Field(description="When it ended.")
+
+
 class WorkspaceExpiry(Status):
     kept_until: datetime = Field(description="From then on it gives way to a quota.")
     free_at: datetime | None = Field(None, description="When it is freed in any case, if the run has succeeded.")
@@ -317,6 +327,9 @@ class PipelineRunStatus(ObjectStatus):
         None, description="The next logical date, if this run's outcome is remembered as that of its own."
     )
     previous_success: DataInterval | None = Field(None, description="The latest earlier interval that had succeeded.")
+    past_runs: list[PastRun] = Field(
+        [], description="For an imported DAG: the run before this one, and the latest earlier one that succeeded."
+    )
     data_interval: DataInterval | None = Field(None, description="The span of time that the run covers.")
     started_at: datetime | None = Field(None, description="When the run started.")
     finished_at: datetime | None = Field(None, description="When it ended.")

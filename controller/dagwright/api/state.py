@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 from dagwright.api.fields import Json, Status
 from dagwright.api.needs import Input
 from dagwright.api.problems import parse
-from dagwright.api.run import Phase
+from dagwright.api.run import PastRun, Phase
 from dagwright.api.usage import PastTask
 
 # A logical date is from 1900 to 2999, and its interval can reach some years beyond.
@@ -101,6 +101,7 @@ class PipelineStateSpec(Status):
     reruns: int = Field(0, description="How often stale intervals have been given a run.")
     triggers: dict[str, TriggerState] = Field({}, description="What each trigger has started a run for.")
     tasks: dict[str, PastTask] = Field({}, description="How long tasks took, and how much memory they needed.")
+    past_runs: list[PastRun] = Field([], description="The latest runs of an imported DAG, by logical date.")
     remembered: dict[str, list[Remembered]] = Field({}, description="The values of each name in `state`, oldest first.")
 
 

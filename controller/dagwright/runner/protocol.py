@@ -38,6 +38,8 @@ POLL_SECONDS = 5
 # These two are for the store, which takes the same token.
 STORE_VARIABLE = "DAGWRIGHT_STORE"
 PASS_HEADER = "Dagwright-Pass"
+# In a local run, this folder stands in for the namespace's objects.
+OBJECTS_VARIABLE = "DAGWRIGHT_OBJECTS"
 
 # The debugger of a local run sends this when it waits for a command.
 WANTS_A_LINE = b"\0"
@@ -78,6 +80,10 @@ class Fail(TaskError):
 
 class Disrupted(TaskError):
     """Reports that a pod of a `resource` task's object was evicted or deleted, which `disruptionRetries` covers."""
+
+
+class Deferred(TaskError):
+    """Ends the pod and asks for another after `retry_after` seconds. That is no failure, and costs no retry."""
 
 
 class Lacking(TaskError):

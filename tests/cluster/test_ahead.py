@@ -94,6 +94,12 @@ def test_a_sensors_close_checks_share_a_pod(ns):
     assert ns.log(status["tasks"]["py"]["pod"]).count("not yet: it gave false") == 2
 
 
+def test_a_pipe_whose_first_process_is_killed_for_memory_fails_its_task(ns):
+    script = "python -c 'print(len(b\"x\" * (80 << 20)))' | wc -l > $DAGWRIGHT_OUTPUT"
+    status = ns.run(bash("piped", script, resources={"limits": {"memory": "48Mi"}}), bash("next", after=["piped"]))
+    assert [status["tasks"]["piped"]["reason"], status["tasks"]["next"]["phase"]] == ["OOMKilled", "UpstreamFailed"]
+
+
 def test_a_task_that_runs_out_of_memory_gets_more_and_so_does_the_next_run(ns):
     settings = {"resources": {"limits": {"memory": "48Mi"}}, "onOutOfMemory": {"factor": 3, "max": "1Gi"}}
     piped = bash("piped", "python -c 'print(len(b\"x\" * (80 << 20)))' | wc -l > $DAGWRIGHT_OUTPUT", **settings)

@@ -11,6 +11,7 @@ from dagwright.engine.status.reasons import Hold, Reason
 from dagwright.engine.task.observations import Ended, Idle, Outcome, Running, Unused
 from dagwright.pods.ahead import hand_over, waiting_pod
 from dagwright.pods.manifest import PodSetting, launch_for
+from dagwright.pods.observe import NodeState, observe
 from dagwright.pods.reports import Address, report_parts
 from dagwright.pods.store import StoreAddress
 from tests.support import bash, container, env, group, kind, python, teardown
@@ -144,6 +145,28 @@ def test_a_projected_token_counts_as_a_way_to_change_secrets():
     assert started(first, bash("b", after=["a"], connections=["db"])).ahead == []
 
 
+KUBECONFIG = {"name": "KUBECONFIG_TEXT", "valueFrom": {"secretKeyRef": {"name": "admin", "key": "config"}}}
+
+
+@pytest.mark.parametrize(
+    ("first", "is_ahead"),
+    [
+        (bash("a", connections=["admin"]), False),
+        (python("a", "jobs:rotate", env=[KUBECONFIG]), False),
+        (bash("a", podTemplate={"spec": {"volumes": [{"name": "k", "secret": {"secretName": "admin"}}]}}), False),
+        (kind("a", "http", connection="admin", url="/api"), False),
+        (kind("a", "sql", connection="db", query="SELECT 1"), True),
+        (bash("a", podTemplate={"spec": {"imagePullSecrets": [{"name": "registry"}]}}), True),
+    ],
+)
+def test_a_secret_that_a_task_holds_may_be_a_way_to_change_others(first, is_ahead):
+    reader = bash("b", after=["a"], connections=["db"])
+    assert started(first, reader).ahead == ["b"] * is_ahead
+    assert started(first, bash("b", after=["a"])).ahead == ["b"]
+    assert started(first, reader | {"startAhead": True}).ahead == ["b"]
+    assert started(first, reader, defaults={"startAhead": True}).ahead == ["b"]
+
+
 def test_pods_are_started_through_groups_and_empty_tasks():
     inner = group("g", bash("first"), bash("second", after=["first"]), after=["join"])
     run = started(bash("a"), kind("join", "empty", ["a"]), inner, bash("z", after=["g"]))
@@ -243,6 +266,19 @@ GROWS = {
     "onOutOfMemory": {"max": "300Mi"},
     "resources": {"requests": {"memory": "50Mi"}, "limits": {"memory": "100Mi"}},
 }
+
+
+@pytest.mark.parametrize("code", [0, 99])
+@pytest.mark.parametrize("task", [bash("a"), container("a", "run", image="own:1")])
+def test_a_task_that_overlooks_a_kill_for_memory_fails(task, code):
+    run = started(task)
+    pod = launch_for(run.facts.view, run.instance("a"), SETTING).pod
+    pod["metadata"]["uid"] = "u"
+    pod["spec"]["containers"][0].setdefault("terminationMessagePolicy", "File")
+    state = {"terminated": {"exitCode": code, "reason": "OOMKilled"}}
+    pod["status"] = {"containerStatuses": [{"name": "main", "state": state}]}
+    ended = observe(pod, run.facts.view.rendered(run.instance("a")), NodeState())
+    assert (ended.outcome, ended.reason, ended.output) == (Outcome.FAILED, "OOMKilled", None)
 
 
 def test_memory_grows_apart_from_retries_and_stops_at_the_maximum():

@@ -128,6 +128,28 @@ def test_excepted_days_have_no_tick_and_several_crons_share_theirs(code, calenda
     assert [timetable.tick_before(tick) for tick in expected[1:]] == expected[:-1]
 
 
+@pytest.mark.parametrize("crons", [["30 23 * * *"], ["30 23 * * *", "15,30 0 * * *"], ["*/20 * * * *"]])
+@pytest.mark.parametrize("excepted", [[29], [30], [29, 30]])
+@pytest.mark.parametrize("zone", ["America/Nuuk", "America/Santiago"])
+def test_a_tick_that_a_clock_change_moves_past_midnight_is_excepted_with_its_own_day(zone, excepted, crons):
+    # Nuuk skips from 23:00 on 29 March 2025 to midnight. Santiago has no change in those days.
+    def ticks_of(crons, **more):
+        return timetable_of(Schedule.model_validate({"cron": crons, "timeZone": zone} | more)).ticks
+
+    def walk(step, moment):
+        found = []
+        while start <= (moment := step(moment)) <= stop:
+            found.append(moment)
+        return sorted(found)
+
+    start, stop = datetime(2025, 3, 27, 12, 1, tzinfo=UTC), datetime(2025, 4, 1, 12, 1, tzinfo=UTC)
+    days = ",".join(str(day) for day in (1, *range(26, 32)) if day not in excepted)
+    expected = walk(ticks_of([" ".join([*each.split()[:2], days, "* *"]) for each in crons]).after, start)
+    ticks = ticks_of(crons, **{"except": {"dates": [f"2025-03-{day}" for day in excepted]}})
+    assert walk(ticks.after, start) == expected
+    assert walk(lambda moment: ticks.at_or_before(moment - timedelta(seconds=1)), stop) == expected
+
+
 DAILY = {"schedule": {"cron": "@daily"}}
 
 

@@ -99,7 +99,7 @@ def _exited(pod: Json, task: Task, terminated: Json, cause: tuple[str, str] | No
     limit_bytes = min(MESSAGE_BYTES, ALL_MESSAGES_BYTES // containers)
     told = ended = result_of(task, Exit(code, message, limit_bytes, log_tail))
     was_killed = reason == Reason.OUT_OF_MEMORY or (not task.container and Report(message).out_of_memory)
-    if was_killed and not code and task.on_out_of_memory:
+    if was_killed and (not code or ended.outcome is Outcome.SKIPPED):
         # The task has overlooked the death of one of its processes, so its result is not to be trusted.
         ended, code = Ended(Outcome.FAILED), 1
     if not ended.vouched:
@@ -126,8 +126,6 @@ def _exited(pod: Json, task: Task, terminated: Json, cause: tuple[str, str] | No
             _, of_the_command, detail = message.rpartition("unable to start container process: ")
             lasts = bool(task.sensor and of_the_command and detail.startswith("exec"))
             ended = Ended(Outcome.FAILED, reason, detail + remedy, final=lasts)
-    if was_killed and ended.outcome is Outcome.SUCCEEDED:
-        ended = replace(ended, message="it exited with 0, but one of its processes was killed for lack of memory")
     return replace(
         ended,
         started_at=_time(terminated.get("startedAt")),

@@ -8,6 +8,7 @@ from dagwright.api.run import FINAL, Phase, TaskStatus
 from dagwright.api.usage import PastTask
 from dagwright.engine import effort
 from dagwright.engine.ahead.fitness import loads_airflow, may_change_secrets
+from dagwright.engine.ahead.logins import may_hold_a_login
 from dagwright.engine.definition.graph import Node
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.status.reasons import Reason
@@ -45,6 +46,9 @@ class Forecast:
         """Returns how long before its turn the task's pod is to be asked for."""
         seconds = self._past.get(node.name, _UNKNOWN).start_seconds or _TO_LOAD_AIRFLOW * loads_airflow(node.task)
         return timedelta(seconds=min(MOST_LEAD, max(_LEAST_LEAD, 1.25 * seconds)))
+
+    def _may_change_secrets(self, node: Node) -> bool:
+        return may_change_secrets(node.task, self._template) or may_hold_a_login(node.task, self._template)
 
     def _all_of(self, estimates: Iterable[Estimate | None]) -> Estimate | None:
         known = [self._done]
@@ -97,7 +101,7 @@ class Forecast:
         past = self._past.get(node.name, _UNKNOWN)
         if (seconds := ready.pace if past.seconds is None else past.seconds) is None:
             return None
-        changes = ready.may_change_secrets or may_change_secrets(task, self._template)
+        changes = ready.may_change_secrets or self._may_change_secrets(node)
         return Estimate(ready.at + timedelta(seconds=seconds), ready.until, seconds, changes)
 
     def _end_of_open(self, node: Node, entry: TaskStatus) -> Estimate | None:
@@ -116,4 +120,4 @@ class Forecast:
         at = start + timedelta(seconds=seconds)
         if (until := at + timedelta(seconds=patience)) <= self._draft.now:
             return None
-        return Estimate(at, until, pace, may_change_secrets(node.task, self._template))
+        return Estimate(at, until, pace, self._may_change_secrets(node))

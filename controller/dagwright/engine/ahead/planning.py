@@ -8,6 +8,7 @@ from typing import NamedTuple
 from dagwright.api.run import Ahead, RunPhase
 from dagwright.engine.ahead.fitness import can_wait, reads_secrets
 from dagwright.engine.ahead.forecast import MOST_LEAD, Forecast
+from dagwright.engine.ahead.logins import accepts_early_secrets
 from dagwright.engine.definition.graph import Node
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.status.reasons import Reason
@@ -84,7 +85,7 @@ def plan(draft: Draft) -> Plan:
         seen = draft.look_up(("observation", entry.waiting_pod)) if entry.waiting_pod else None
         if isinstance(seen, Unused) or not ((ready := forecast.ready(node)) and can_wait(node, template)):
             continue
-        if ready.may_change_secrets and reads_secrets(node.task, template):
+        if ready.may_change_secrets and reads_secrets(node.task, template) and not accepts_early_secrets(node.task):
             continue
         due_at = ready.at - forecast.lead(node)
         if not entry.waiting_pod and due_at > draft.now:

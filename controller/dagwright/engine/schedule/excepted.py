@@ -3,14 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, time, tzinfo
+from datetime import UTC, date, datetime, time, tzinfo
 from functools import cache, lru_cache
 
 from dagwright.api.problems import FieldPath, Invalid, Problem, listing, suggestion
 from dagwright.api.schedule import Except
 from dagwright.engine import effort
 from dagwright.engine.schedule.dates import SECOND, end_of_day, is_whole_day, parse_date
-from dagwright.engine.schedule.ticks import Ticks
+from dagwright.engine.schedule.ticks import Cron, Ticks
 
 _STEPS_PER_CALENDAR = 10_000
 _STEPS_PER_DATE = 20
@@ -67,23 +67,44 @@ class Excepting:
     """Has the ticks of another schedule, but for those on some days."""
 
     ticks: Ticks
+    # These are the expressions that the ticks come from, if any.
+    crons: Sequence[Cron]
     zone: tzinfo
     calendars: Sequence[str]
     dates: frozenset[date]
 
+    def _end_of_overflow(self, moment: datetime) -> datetime:
+        """Returns when the day before the moment's has had its last tick.
+
+        That is after midnight if a clock change skips the end of that day, as it does in Greenland.
+        """
+        midnight = datetime.combine(moment.astimezone(self.zone), time(), self.zone)
+        end = midnight.astimezone(UTC) - SECOND
+        return max(end, (midnight - SECOND).astimezone(UTC)) if self.crons else end
+
+    def _days_of(self, tick: datetime) -> list[date]:
+        """A tick that a clock change has moved past midnight belongs to the day that the expression names."""
+        local, overflow = tick.astimezone(self.zone), self._end_of_overflow(tick)
+        if tick > overflow:
+            return [local.date()]
+        moved = datetime.combine(local, time()) - SECOND - (overflow - tick)
+        return [wall.date() for wall in (moved, local) if any(cron.ticks_for(wall, tick) for cron in self.crons)]
+
     def _is_excepted(self, tick: datetime) -> bool:
-        day = tick.astimezone(self.zone).date()
-        return day in self.dates or any(day in _holidays(code, day.year) for code in self.calendars)
+        return all(
+            day in self.dates or any(day in _holidays(code, day.year) for code in self.calendars)
+            for day in self._days_of(tick)
+        )
 
     def after(self, moment: datetime) -> datetime:
         while self._is_excepted(moment := self.ticks.after(moment)):
-            moment = max(moment, end_of_day(moment, self.zone))
+            if moment > self._end_of_overflow(moment):
+                moment = max(moment, end_of_day(moment, self.zone))
         return moment
 
     def at_or_before(self, moment: datetime) -> datetime:
         while self._is_excepted(moment := self.ticks.at_or_before(moment)):
-            midnight = datetime.combine(moment.astimezone(self.zone), time(), self.zone)
-            moment = min(moment, midnight.astimezone(moment.tzinfo)) - SECOND
+            moment = min(moment - SECOND, self._end_of_overflow(moment))
         return moment
 
     @property
@@ -92,11 +113,11 @@ class Excepting:
         return ", ".join([*self.calendars, *dates])
 
 
-def excepting(ticks: Ticks, given: Except, zone: tzinfo, at: FieldPath) -> Excepting:
+def excepting(ticks: Ticks, crons: Sequence[Cron], given: Except, zone: tzinfo, at: FieldPath) -> Excepting:
     """Raises Invalid."""
     calendars = tuple(dict.fromkeys(_calendar(each, (*at, "holidays")) for each in given.holidays))
     dates = frozenset(_day(each, (*at, "dates", index)) for index, each in enumerate(given.dates))
-    by_holidays = Excepting(ticks, zone, calendars, frozenset())
+    by_holidays = Excepting(ticks, crons, zone, calendars, frozenset())
     if calendars and by_holidays.after(datetime(_SAMPLE_YEARS[0], 1, 1, tzinfo=zone)).year > _SAMPLE_YEARS[-1]:
         raise Invalid([Problem((*at, "holidays"), "has every tick of the schedule, so it would never run")])
-    return Excepting(ticks, zone, calendars, dates)
+    return Excepting(ticks, crons, zone, calendars, dates)

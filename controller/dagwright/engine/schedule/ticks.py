@@ -62,6 +62,11 @@ class Cron:
         """Tells whether the expression names this time of day."""
         return wall.hour in self._cron.hours and wall.minute in self._cron.minutes
 
+    def ticks_for(self, wall: datetime, tick: datetime) -> bool:
+        """Tells whether the expression names this wall-clock time, and that time falls on the tick."""
+        is_named = self.has_time(wall) and self._cron.nearest_day(wall.date(), 1) == wall.date()
+        return is_named and tick in self._instants(wall)
+
     def after(self, moment: datetime) -> datetime:
         return self._nearest(moment + timedelta(microseconds=1), 1)
 

@@ -103,7 +103,7 @@ def timetable_of(schedule: Schedule) -> Timetable | None:
     if schedule.catchup and start is None:
         raise Invalid([Problem((*_AT, "catchup"), "needs a startDate to catch up from")])
     if schedule.except_ and (schedule.except_.holidays or schedule.except_.dates):
-        ticks = left = excepting(ticks, schedule.except_, zone, (*_AT, "except"))
+        ticks = left = excepting(ticks, crons, schedule.except_, zone, (*_AT, "except"))
         summary += f", except {left.summary}"
         identity += f" except {digest(zone, *left.calendars, *sorted(left.dates))}"
     by_tick, identity = schedule.mode == "Tick", f"{identity} {schedule.mode}"

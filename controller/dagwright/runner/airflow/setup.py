@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dagwright.runner.masking import connection
+from dagwright.runner.naming import digest
 from dagwright.runner.protocol import TaskError
 
 # This Secret holds sensitive variables, and the secrets that were taken out of the source.
@@ -119,3 +120,10 @@ def prepare(paths: list[str], variables: Mapping[str, str], connections: Mapping
         raise TaskError("Airflow is not installed here; give the task your Airflow image, or dagwright run --python")
     database = importlib.import_module("airflow.secrets.metastore").MetastoreBackend
     database.get_variable = database.get_connection = lambda *_, **__: None
+
+
+def shape_of(dag: Any) -> str:
+    """Returns a digest of what a Pipeline fixes of a DAG: its tasks, its edges and its schedule."""
+    edges = sorted((task.task_id, sorted(task.upstream_task_ids)) for task in dag.tasks)
+    timetable = [str(getattr(dag.timetable, name, "")) for name in ("_expression", "expression", "_delta", "delta")]
+    return digest(json.dumps([edges, sorted({*timetable} - {""})]))

@@ -2,80 +2,29 @@
 
 from __future__ import annotations
 
-import inspect
-import json
 import math
-import os
+import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from datetime import date, time, timedelta
-from enum import Enum
-from functools import cache
+from collections.abc import Iterator
 from typing import Any
 
-from dagwright.runner.airflow.context import expansion_of
-from dagwright.runner.airflow.setup import bag_class, cause_in, find, is_airflow_2, load_bag
-from dagwright.runner.protocol import collect_seldom
+from dagwright.airflow.arguments import airflow_class, argument_names, common_names, given_to, overrides_of
+from dagwright.airflow.forking import begin, dag_files, in_children
+from dagwright.airflow.recording import Recorder
+from dagwright.airflow.values import plain, references
+from dagwright.runner.airflow.setup import cause_in, find, is_airflow_2, load_bag, shape_of
 
 Json = dict[str, Any]
 _OF_A_TASK = (
     "is_setup is_teardown on_failure_fail_dagrun multiple_outputs _pre_execute_hook _post_execute_hook task_type "
     "external_task_ids target_datetime _conn_id"
 )
-_NOT_FIELDS = {"self", "dag", "task_group", "params", "default_args", "args", "kwargs"}
 _OF_A_DAG = (
     "description doc_md catchup start_date end_date max_active_runs max_active_tasks dagrun_timeout tags owner "
     "on_success_callback on_failure_callback sla_miss_callback deadline render_template_as_native_obj "
     "user_defined_macros user_defined_filters jinja_environment_kwargs template_searchpath access_control fail_stop "
     "fail_fast max_consecutive_failed_dag_runs"
 )
-
-
-def plain(value: Any, depth: int = 0) -> Any:
-    """Returns the value as JSON data. What JSON cannot hold becomes a map with the key `$`."""
-    if isinstance(value, Enum):
-        return plain(value.value)
-    if value is None or type(value) in (str, int, bool) or (type(value) is float and math.isfinite(value)):
-        return value
-    if isinstance(value, timedelta):
-        return {"$": "duration", "seconds": value.total_seconds()}
-    if isinstance(value, (date, time)):
-        return {"$": "time", "text": value.isoformat()}
-    if depth < 12 and isinstance(value, (list, tuple)):
-        return [plain(each, depth + 1) for each in value]
-    if depth < 12 and isinstance(value, Mapping) and all(isinstance(key, str) and key != "$" for key in value):
-        return {key: plain(each, depth + 1) for key, each in value.items()}
-    kind = type(value).__name__
-    if kind == "PlainXComArg":
-        return {"$": "xcom", "task": value.operator.task_id, "key": value.key}
-    if kind == "DagParam":
-        return {"$": "param", "name": value._name}
-    if inspect.isfunction(value):
-        code = value.__code__
-        place = {"file": code.co_filename, "line": code.co_firstlineno, "name": code.co_name}
-        return {"$": "function", **place, "is_closure": bool(code.co_freevars)}
-    if kind.startswith("V1") and hasattr(value, "attribute_map"):
-        parts = ((spelt, getattr(value, name)) for name, spelt in value.attribute_map.items())
-        return {key: plain(each, depth + 1) for key, each in parts if each is not None}
-    if kind == "Secret" and hasattr(value, "to_env_secret"):
-        return {"$": "secret", **plain(vars(value))}
-    return {"$": kind}
-
-
-@cache
-def _field_names(kind: Any) -> list[str]:
-    inits = (vars(each)["__init__"] for each in kind.__mro__[:-1] if "__init__" in vars(each))
-    return list(
-        {*_OF_A_TASK.split(), *(name for init in inits for name in inspect.signature(init).parameters)} - _NOT_FIELDS
-    )
-
-
-def _references(value: Any, depth: int = 0) -> Iterator[str]:
-    if hasattr(type(value), "iter_references"):
-        yield from (operator.task_id for operator, _ in value.iter_references())
-    elif isinstance(value, (list, tuple, set, dict)) and depth < 12:
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _references(each, depth + 1)
 
 
 def _params(params: Any) -> Json:
@@ -86,26 +35,66 @@ def _params(params: Any) -> Json:
     }
 
 
+def _mapped_groups(task: Any) -> list[Any]:
+    return list(task.iter_mapped_task_groups())[::-1]
+
+
+def _expansions(task: Any) -> list[Any]:
+    """Returns what the task's groups and then the task itself are mapped over."""
+    own = [task._get_specified_expand_input()] if hasattr(task, "partial_kwargs") else []
+    return [group._expand_input for group in _mapped_groups(task)] + own
+
+
+def _length(expansion: Any) -> int | None:
+    if isinstance(given := expansion.value, dict):
+        is_known = all(isinstance(each, (list, tuple, dict, set, range)) for each in given.values())
+        return math.prod(map(len, given.values())) if is_known else None
+    return len(given) if isinstance(given, (list, tuple)) else None
+
+
+def _asset(asset: Any) -> Json:
+    """Describes an asset or dataset, an alias, or a condition over several."""
+    kind = type(asset).__name__
+    if kind.endswith(("Any", "All")):
+        return {kind[-3:].lower(): [*map(_asset, asset.objects)]}
+    if "Alias" in kind:
+        return {"alias": asset.name}
+    if not any(each.__name__ in ("Dataset", "Asset", "AssetRef") for each in type(asset).__mro__):
+        return {"other": kind}
+    uri = getattr(asset, "uri", None)
+    watched = {"is_watched": True} if getattr(asset, "watchers", None) else {}
+    return {"uri": uri, "name": getattr(asset, "name", uri)} | watched
+
+
 def _task(task: Any) -> Json:
-    mapped, expansion = hasattr(task, "partial_kwargs"), expansion_of(task)
+    mapped, expansions = hasattr(task, "partial_kwargs"), _expansions(task)
     kind: Any
     kind, own = task.operator_class if mapped else type(task), vars(task) if not mapped else {}
-    values = {name: own[name] if name in own else getattr(task, name, None) for name in _field_names(kind)}
-    values |= {name: each for name, each in (task.partial_kwargs if mapped else {}).items() if name not in _NOT_FIELDS}
+    names = {*_OF_A_TASK.split(), *argument_names(kind)}
+    values = {name: own[name] if name in own else getattr(task, name, None) for name in sorted(names)}
+    values |= {name: each for name, each in (task.partial_kwargs if mapped else {}).items() if name in names}
     templated = [getattr(task, name, None) for name in task.template_fields]
+    lengths, given = [*map(_length, expansions)], given_to(task)
     return {
         "id": task.task_id,
-        "class": kind.__name__
-        if kind.__module__.startswith("airflow.")
-        else f"{kind.__module__[-40:]}.{kind.__name__}",
+        "class": kind.__name__ if kind is airflow_class(kind) else f"{kind.__module__[-40:]}.{kind.__name__}",
+        "airflow_class": airflow_class(kind).__name__,
+        "overrides": overrides_of(kind),
         "bases": [each.__name__ for each in kind.__mro__],
         "upstream": sorted(task.upstream_task_ids),
         "fields": {name: plain(value) for name, value in values.items() if value is not None},
+        "given": sorted(given),
+        "common": sorted(given & common_names()),
+        "templated": list(task.template_fields),
+        "template_ext": list(task.template_ext),
         "params": {name: each["value"] for name, each in _params(task.params).items()},
-        "xcoms": sorted({*_references([values, templated, expansion and expansion.value])}),
-        "expand": None if expansion is None else plain(expansion.value),
-        "in_mapped_group": expansion is not None and not mapped,
+        "xcoms": sorted({*references([values, templated, [each.value for each in expansions]])}),
+        "expand": plain(expansions[-1].value) if expansions else None,
+        "expand_length": math.prod(each or 0 for each in lengths) if lengths and None not in lengths else None,
+        "in_mapped_group": bool(expansions) and not mapped,
+        "mapped_groups": [group.group_id for group in _mapped_groups(task)],
         "group": task.task_group.group_id if task.task_group else None,
+        "outlets": [*map(_asset, task.outlets or ())],
     }
 
 
@@ -117,12 +106,34 @@ def _timetable(timetable: Any) -> Json:
     fields |= {name: getattr(timetable, name) for name in fields if hasattr(timetable, name)}
     zone = fields.pop("timezone")
     is_own = kind.__module__.startswith("airflow.") and ".example_dags" not in kind.__module__
+    parts = getattr(timetable, "_timetables", None) or getattr(timetable, "timetables", None)
+    parts = parts or [getattr(timetable, "timetable", None)]
+    condition = getattr(timetable, "dataset_condition" if is_airflow_2() else "asset_condition", None)
     return {
         "class": kind.__name__,
         "is_own": is_own,
         "zone": zone and getattr(zone, "name", str(zone)),
+        "parts": [_timetable(each) for each in parts if each is not None],
+        "assets": _asset(condition) if is_own and re.search("Asset|Dataset", kind.__name__) else None,
         **plain(fields),
     }
+
+
+def _subclasses(kind: Any) -> Iterator[Any]:
+    for each in kind.__subclasses__():
+        yield each
+        yield from _subclasses(each)
+
+
+def _default_connections() -> list[str]:
+    hook = find("airflow.hooks.base:BaseHook" if is_airflow_2() else "airflow.sdk:BaseHook")
+    names = (vars(each).get("default_conn_name") for each in _subclasses(hook))
+    return sorted({name for name in names if isinstance(name, str) and name})
+
+
+def _has_policy() -> bool:
+    settings = sys.modules.get("airflow_local_settings")
+    return settings is not None and any(not name.startswith("__") for name in vars(settings))
 
 
 def _dag(dag: Any) -> Json:
@@ -133,111 +144,41 @@ def _dag(dag: Any) -> Json:
         "timetable": _timetable(dag.timetable),
         "zone": getattr(dag.timezone, "name", str(dag.timezone)),
         "params": _params(dag.params),
+        "shape": shape_of(dag),
+        "default_connections": _default_connections(),
+        "has_policy": _has_policy(),
         "tasks": [_task(task) for task in dag.tasks],
     }
 
 
-class _ReadRecorder:
-    """Records what a DAG file reads while it is loaded."""
-
-    def __init__(self, folders: tuple[str, ...]) -> None:
-        self.read: Json = {"files": [], "variables": {}, "connections": {}, "passwords": [], "environment": {}}
-        kind: Any = type(os.environ)
-        kind.__getitem__ = self._environment(kind.__getitem__, folders)
-        sys.addaudithook(self._audit)
-        for owner in filter(
-            None, map(find, ("airflow.models.variable:Variable", "airflow.sdk:Variable")[: 2 - is_airflow_2()])
-        ):
-            owner.get = staticmethod(self._variable(owner.get))
-        hook = find("airflow.hooks.base:BaseHook" if is_airflow_2() else "airflow.sdk:BaseHook")
-        hook.get_connection = staticmethod(self._connection(hook.get_connection))
-
-    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and isinstance(arguments[0], (str, os.PathLike)) and "w" not in str(arguments[1]):
-            self.read["files"].append(os.path.abspath(arguments[0]))
-
-    def _environment(self, get: Callable[..., Any], folders: tuple[str, ...]) -> Callable[..., Any]:
-        def watched(environment: Any, name: str) -> Any:
-            frame: Any = sys._getframe(1)
-            while frame.f_globals.get("__name__") in ("os", "collections.abc"):
-                frame = frame.f_back
-            if (file := frame.f_code.co_filename).startswith(folders) and "site-packages" not in file:
-                self.read["environment"][name] = True
-            return get(environment, name)
-
-        return watched
-
-    def _variable(self, get: Callable[..., Any]) -> Callable[..., Any]:
-        def watched(key: str, *args: Any, **kwargs: Any) -> Any:
-            try:
-                value = get(key, *args, **kwargs)
-            except Exception:
-                # The task reads it again when it runs, so all that matters now is the shape of the DAG.
-                self.read["variables"][key] = {"missing": True}
-                return _MissingValue(key)
-            self.read["variables"][key] = {"value": value if isinstance(value, str) else None}
-            return value
-
-        return watched
-
-    def _connection(self, get: Callable[..., Any]) -> Callable[..., Any]:
-        def watched(conn_id: str) -> Any:
-            try:
-                found = get(conn_id)
-            except Exception:
-                found = find("airflow.models:Connection" if is_airflow_2() else "airflow.sdk:Connection")(
-                    conn_id, "generic"
-                )
-                found.host = found.login = found.password = found.schema = _MissingValue(conn_id)
-                self.read["connections"][conn_id] = {"missing": True}
-                return found
-            self.read["connections"][conn_id] = {"type": found.conn_type}
-            self.read["passwords"] += filter(None, [found.password])
-            return found
-
-        return watched
+def _records(file: str, recorder: Recorder) -> Iterator[Json]:
+    with recorder.watching_calls():
+        bag = load_bag(file)
+    read = recorder.read()
+    for error in bag.import_errors.values():
+        yield {"error": cause_in(error), "file": file}
+    for name, dag in sorted(bag.dags.items()):
+        try:
+            yield {"dag": _dag(dag), "file": file, "read": read}
+        except Exception as error:
+            yield {"error": f"the DAG {name} could not be read: {error!r}", "file": file}
 
 
-class _MissingValue(str):
-    """Stands in for a missing variable, even where the DAG uses it as a map."""
-
-    def __getitem__(self, key: Any) -> Any:
-        return self if isinstance(key, str) else str(self)[key]
-
-    def get(self, *_: Any) -> Any:
-        return self
+def _once_each(records: Iterator[Json]) -> Iterator[Json]:
+    """Yields each DAG once. A second DAG of the same id is an error, unless one file imports it from the other."""
+    seen: dict[str, Json] = {}
+    for record in records:
+        first = seen.setdefault(record["dag"]["id"], record) if "dag" in record else record
+        if first is record:
+            yield record
+        elif first["file"] not in record["read"]["ran"] and record["file"] not in first["read"]["ran"]:
+            yield {"error": f"the DAG {record['dag']['id']} is also in {first['file']}", "file": record["file"]}
 
 
 def main() -> int:
-    collect_seldom()
-    path, *folders = sys.argv[1:]
-    # Only the records go to standard output, whatever the DAGs print.
-    out = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    sys.path[:1] = []
-    sys.path += folders
-    if (kind := bag_class()) is None:
-        return 3
-    # As in a task's pod, a relative path starts beside the DAG folder.
-    os.chdir(folders[-1])
-    process_file, watch = kind.process_file, _ReadRecorder(tuple(folders))
-
-    def write_record(**record: Any) -> None:
-        print(json.dumps(record), file=out, flush=True)
-
-    def described(bag: Any, filepath: str, *args: Any, **kwargs: Any) -> Any:
-        watch.read = {key: type(value)() for key, value in watch.read.items()}
-        dags = process_file(bag, filepath, *args, **kwargs)
-        read = watch.read | {"files": [file for file in set(watch.read["files"]) if file.startswith(tuple(folders))]}
-        for dag in dags:
-            try:
-                write_record(dag=_dag(dag), file=str(filepath), read=read)
-            except Exception as error:
-                write_record(error=f"the DAG {dag.dag_id} could not be read: {error!r}", file=str(filepath))
-        return dags
-
-    kind.process_file = described
-    write_record(version=find("airflow:__version__"), python="{}.{}".format(*sys.version_info))
-    for file, error in load_bag(path).import_errors.items():
-        write_record(error=cause_in(error), file=str(file))
+    request = begin()
+    recorder = Recorder(request.folders)
+    request.write({"version": find("airflow:__version__"), "python": "{}.{}".format(*sys.version_info)})
+    for record in _once_each(in_children(dag_files(request.path), lambda file: _records(file, recorder))):
+        request.write(record)
     return 0

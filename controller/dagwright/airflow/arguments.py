@@ -89,7 +89,8 @@ def _differs(value: Any, usual: Any) -> bool:
 def given_to(task: Any) -> set[str]:
     """Returns the arguments of Airflow's class that differ from their defaults, however they came to."""
     is_mapped = hasattr(task, "partial_kwargs")
-    kind = airflow_class(task.operator_class if is_mapped else type(task))
+    own_class: Any = task.operator_class if is_mapped else type(task)
+    kind = airflow_class(own_class)
     passed = task.partial_kwargs if is_mapped else getattr(task, "_BaseOperator__init_kwargs", {})
     defaults, own = _defaults(kind), {} if is_mapped else vars(task)
     bare = _bare(kind, {"python_callable": getattr(task, "python_callable", None)} | own | passed)

@@ -6,6 +6,8 @@ import math
 import re
 import sys
 from collections.abc import Iterator
+from datetime import datetime, timezone
+from functools import cache
 from typing import Any
 
 from dagwright.airflow.arguments import airflow_class, argument_names, common_names, given_to, overrides_of
@@ -54,16 +56,16 @@ def _length(expansion: Any) -> int | None:
 
 def _asset(asset: Any) -> Json:
     """Describes an asset or dataset, an alias, or a condition over several."""
-    kind = type(asset).__name__
-    if kind.endswith(("Any", "All")):
-        return {kind[-3:].lower(): [*map(_asset, asset.objects)]}
-    if "Alias" in kind:
+    kinds = {each.__name__.replace("Dataset", "Asset") for each in type(asset).__mro__}
+    if kinds & {"AssetAlias", "_AssetAliasCondition"}:
         return {"alias": asset.name}
-    if not any(each.__name__ in ("Dataset", "Asset", "AssetRef") for each in type(asset).__mro__):
-        return {"other": kind}
+    if kinds & {"AssetAny", "AssetAll"}:
+        return {"any" if "AssetAny" in kinds else "all": [*map(_asset, asset.objects)]}
+    if not kinds & {"Asset", "AssetRef"}:
+        return {"other": type(asset).__name__}
     uri = getattr(asset, "uri", None)
     watched = {"is_watched": True} if getattr(asset, "watchers", None) else {}
-    return {"uri": uri, "name": getattr(asset, "name", uri)} | watched
+    return {"uri": uri, "name": getattr(asset, "name", uri if is_airflow_2() else None)} | watched
 
 
 def _task(task: Any) -> Json:
@@ -98,6 +100,21 @@ def _task(task: Any) -> Json:
     }
 
 
+@cache
+def _ticks(cron: str) -> list[int]:
+    ticks = find("croniter:croniter")(cron, datetime(2025, 1, 1, tzinfo=timezone.utc))
+    return [int(ticks.get_next(float)) for _ in range(60)]
+
+
+def _probes(cron: Any) -> Json:
+    """Returns the first ticks of 2025 for each part of a cron that is more than numbers, as Airflow reads it."""
+    if not isinstance(cron, str) or len(fields := cron.split()) != 5:
+        return {}
+    parts = {"minute": f"{fields[0]} * * * *", "hour": f"0 {fields[1]} * * *", "day": " ".join(["0 0", *fields[2:]])}
+    odd = {name: part for name, part in parts.items() if not re.fullmatch(r"[\d,* ]+", part)}
+    return {name: {"cron": part, "ticks": _ticks(part)} for name, part in odd.items()}
+
+
 def _timetable(timetable: Any) -> Json:
     kind = type(timetable)
     fields = {
@@ -113,8 +130,11 @@ def _timetable(timetable: Any) -> Json:
         "class": kind.__name__,
         "is_own": is_own,
         "zone": zone and getattr(zone, "name", str(zone)),
+        "probes": _probes(fields["expression"]) if is_own else {},
         "parts": [_timetable(each) for each in parts if each is not None],
-        "assets": _asset(condition) if is_own and re.search("Asset|Dataset", kind.__name__) else None,
+        "assets": _asset(condition)
+        if is_own and re.match("(Asset|Dataset)(Triggered|OrTime)", kind.__name__)
+        else None,
         **plain(fields),
     }
 
@@ -144,6 +164,7 @@ def _dag(dag: Any) -> Json:
         "timetable": _timetable(dag.timetable),
         "zone": getattr(dag.timezone, "name", str(dag.timezone)),
         "params": _params(dag.params),
+        "loaded_at": datetime.now(timezone.utc).isoformat(),
         "shape": shape_of(dag),
         "default_connections": _default_connections(),
         "has_policy": _has_policy(),

@@ -1,0 +1,54 @@
+"""Tells from a trigger's source what would be lost by starting it again at one of its sleeps."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import re
+from collections.abc import Sequence
+from enum import Enum
+from functools import cache
+
+# This is a file and a line in it.
+Place = tuple[str, int]
+_HARMLESS_CALL = re.compile(r"print|range|(.*\.)?(log|logger|logging)\.\w+")
+
+
+class Sleep(Enum):
+    # The trigger has done nothing yet, so time that passed with no pod counts towards this sleep.
+    OPENING = "opening"
+    # The trigger has looked and will look again, which a new start does as well.
+    BETWEEN_LOOKS = "between looks"
+    # The trigger is part of the way through its steps, or counts its rounds.
+    MIDWAY = "midway"
+
+
+@cache
+def _tree(file: str) -> ast.AST:
+    return ast.parse("".join(linecache.getlines(file)))
+
+
+def _around(place: Place, *kinds: type[ast.stmt]) -> list[ast.stmt]:
+    """Returns the statements of these kinds that hold the place, outermost first."""
+    found = (node for node in ast.walk(_tree(place[0])) if isinstance(node, kinds))
+    return [node for node in found if node.lineno <= place[1] <= (node.end_lineno or 0)]
+
+
+def _has_acted(function: ast.stmt, line: int) -> bool:
+    earlier = [node for node in ast.walk(function) if getattr(node, "lineno", line) < line]
+    calls = (ast.unparse(node.func) for node in earlier if isinstance(node, ast.Call))
+    waits = any(isinstance(node, (ast.Await, ast.AsyncFor, ast.AsyncWith)) for node in earlier)
+    return waits or not all(map(_HARMLESS_CALL.fullmatch, calls))
+
+
+def _counts(loop: ast.stmt) -> bool:
+    return isinstance(loop, ast.For) or any(isinstance(node, ast.AugAssign) for node in ast.walk(loop))
+
+
+def kind_of(stack: Sequence[Place], *, is_first: bool) -> Sleep:
+    """Judges a sleep. `stack` leads from the trigger's `run` to the call of `asyncio.sleep`."""
+    functions = _around(stack[0], ast.AsyncFunctionDef)
+    if is_first and len(stack) == 1 and functions and not _has_acted(functions[-1], stack[0][1]):
+        return Sleep.OPENING
+    own, *called = (_around(place, ast.While, ast.For, ast.AsyncFor) for place in stack)
+    return Sleep.BETWEEN_LOOKS if (own or any(called)) and not any(map(_counts, own)) else Sleep.MIDWAY

@@ -50,11 +50,15 @@ def airflow_class(kind: Any) -> Any:
     return next(each for each in own if is_library(inspect.getfile(each)))
 
 
+def _is_known_to(kind: Any, name: str) -> bool:
+    return hasattr(kind, name) or name in _defaults(kind) or name.startswith("__")
+
+
 def overrides_of(kind: Any) -> list[str]:
     """Returns the names that a subclass defines anew, apart from `__init__` and its colours."""
     base = airflow_class(kind)
     added = [each for each in kind.__mro__ if each not in base.__mro__]
-    names = {name for each in added for name in vars(each) if hasattr(base, name) or name.startswith("__")}
+    names = {name for each in added for name in vars(each) if _is_known_to(base, name)}
     return sorted(names - set(_WITHOUT_EFFECT.split()))
 
 

@@ -1,15 +1,14 @@
 """Translates the Docker and Kubernetes operators, whose container becomes the task's own."""
 
-import ast
-import shlex
+import json
+import re
 from typing import Any
 
 from dagwright.airflow.natives import Operator, native
-from dagwright.airflow.secrets import is_sensitive
-from dagwright.airflow.source import NotNative, marked
+from dagwright.airflow.source import NotNative, marked, texts_in
+from dagwright.airflow.templates import literal, split
 from dagwright.api import names
 from dagwright.api.fields import Json
-from dagwright.runner.airflow.setup import SECRETS
 
 _OF_THE_POD = {
     "node_selector": "nodeSelector",
@@ -18,7 +17,6 @@ _OF_THE_POD = {
     "volumes": "volumes",
     "service_account_name": "serviceAccountName",
     "image_pull_secrets": "imagePullSecrets",
-    "init_containers": "initContainers",
     "security_context": "securityContext",
     "priority_class_name": "priorityClassName",
     "hostnetwork": "hostNetwork",
@@ -28,6 +26,7 @@ _OF_THE_POD = {
     "schedulername": "schedulerName",
     "runtime_class_name": "runtimeClassName",
     "termination_grace_period": "terminationGracePeriodSeconds",
+    "automount_service_account_token": "automountServiceAccountToken",
 }
 _OF_THE_CONTAINER = {
     "volume_mounts": "volumeMounts",
@@ -35,95 +34,132 @@ _OF_THE_CONTAINER = {
     "ports": "ports",
     "image_pull_policy": "imagePullPolicy",
     "container_security_context": "securityContext",
-    "working_dir": "workingDir",
 }
-_ONLY_DOCKER = (
-    "mounts",
-    "privileged",
-    "cap_add",
-    "device_requests",
-    "extra_hosts",
-    "env_file",
-    "user",
-    "docker_conn_id",
+_OF_THE_METADATA = {"labels": "labels", "annotations": "annotations"}
+# These say how Airflow watches the container and tidies up, and not what the container does.
+_WATCHING_A_POD = (
+    "name in_cluster get_logs log_events_on_failure log_events_on_startup log_pod_spec_on_failure on_finish_action "
+    "is_delete_operator_pod reattach_on_restart durable deferrable poll_interval startup_check_interval_seconds"
 )
-_USER_REMARK = "it runs as user 65532; if its image needs another, set podTemplate.spec.securityContext"
+_WATCHING_DOCKER = "api_version docker_url auto_remove container_name host_tmp_dir timeout xcom_all"
+_UNSET = "$unset"
+# Under Airflow a container has its image's own user, and the capabilities that its runtime gives.
+_OWN_USER = dict.fromkeys(("runAsUser", "runAsGroup", "runAsNonRoot"), _UNSET)
+_OWN_RIGHTS = dict.fromkeys(("allowPrivilegeEscalation", "capabilities"), _UNSET)
+_UNITS = {"": "", "b": "", "k": "Ki", "m": "Mi", "g": "Gi"}
 
 
-def _variable(op: Operator, name: str, value: Any) -> Json:
-    if isinstance(value, dict) and "$" not in value:
-        return {"name": name, "valueFrom": value}
-    if is_sensitive(name) or op.batch.secrets.found_in(str(value)):
-        op.notes.needs[f"Secret {SECRETS}"].add(key := names.slug(f"{op.task['id']} {name}", 200).replace("-", "_"))
-        return {"name": name, "valueFrom": {"secretKeyRef": {"name": SECRETS, "key": key}}}
-    return {"name": name, "value": op.templates.text(value)}
+def _task(op: Operator, body: Json, spec: Json, main: Json, metadata: Json) -> Json:
+    op.refuse_if_read()
+    op.remark("it runs as its image's own user, which the Pod Security level `restricted` does not allow")
+    rights = _OWN_RIGHTS | main.get("securityContext", {})
+    if isinstance(capabilities := rights["capabilities"], dict):
+        rights["capabilities"] = {"drop": _UNSET} | capabilities
+    spec = spec | {
+        "securityContext": _OWN_USER | spec.get("securityContext", {}),
+        "containers": [{"name": names.MAIN} | main | {"securityContext": rights}],
+    }
+    words = {key: each for key, each in body.pop("container").items() if each}
+    pod = ({"metadata": metadata} if metadata else {}) | {"spec": spec}
+    task = {"image": op.templates.text(op.fields.get("image"))} | {key: each for key, each in body.items() if each}
+    task |= op.exit_codes() | {"podTemplate": pod, "container": words}
+    op.templates.refuse_secrets(json.dumps(task).replace('\\"', '"'))
+    return task
 
 
-def _words(op: Operator, given: Any) -> list[str]:
-    if isinstance(given, str):
-        if given.strip().startswith("["):
-            return _words(op, ast.literal_eval(given.strip()))
-        # A template is one word, whatever spaces it has.
-        pieces = op.templates.text(given).replace("}}", "{{").split("{{")
-        safe = "".join(f"{{{{{piece.encode().hex()}}}}}" if n % 2 else piece for n, piece in enumerate(pieces))
-        words = (word.replace("}}", "{{").split("{{") for word in shlex.split(safe))
-        return [
-            "".join(f"{{{{{bytes.fromhex(p).decode()}}}}}" if n % 2 else p for n, p in enumerate(word))
-            for word in words
-        ]
-    if not isinstance(given or [], list):
-        raise NotNative("its command is not plain")
-    return [op.templates.text(word) for word in given or ()]
+def _list(given: Any) -> list[str]:
+    if not isinstance(given, list) or not all(isinstance(each, str) for each in given):
+        raise NotNative("its command is not a list of words")
+    return given
 
 
-def _task(op: Operator, command: Any, args: Any, env: list[Json], resources: Json, metadata: Json) -> Json:
-    def picked(spellings: dict[str, str]) -> Json:
-        return {spelt: op.templates.value(op.fields[name]) for name, spelt in spellings.items() if op.fields.get(name)}
-
-    if op.task["id"] in op.source.read_by_others:
-        op.lose("its XCom: have the container write it to /dev/termination-log")
-    if "security_context" not in op.fields or not op.fields["security_context"]:
-        op.notes.remarks.append((op.task["id"], _USER_REMARK))
-    spec = picked(_OF_THE_POD) | (
-        {"containers": [{"name": names.MAIN} | main]} if (main := picked(_OF_THE_CONTAINER)) else {}
-    )
-    pod = {key: part for key, part in (("metadata", metadata), ("spec", spec)) if part}
-    words = {key: found for key, given in (("command", command), ("args", args)) if (found := _words(op, given))}
-    more = {key: value for key, value in (("env", env), ("resources", resources), ("podTemplate", pod)) if value}
-    return {"image": op.templates.text(op.fields.get("image"))} | more | {"container": words}
+def _memory(limit: Any) -> Json:
+    if not (found := re.fullmatch(r"([1-9]\d*)([kmg]?)b?", str(limit).lower())):
+        raise NotNative("its mem_limit is not a plain size")
+    return {"limits": {"memory": found[1] + _UNITS[found[2]]}}
 
 
-@native("DockerOperator")
+@native(
+    "DockerOperator",
+    "image command entrypoint environment mem_limit working_dir force_pull mount_tmp_dir tmp_dir network_mode "
+    f"skip_on_exit_code {_WATCHING_DOCKER}",
+)
 def _docker(op: Operator) -> Json:
     fields = op.fields
-    for name in filter(fields.get, _ONLY_DOCKER):
-        op.lose(f"{name}, which is Docker's own; give the task a podTemplate")
-    if not isinstance(given := fields.get("environment") or {}, dict) or "$" in given:
-        raise NotNative("its environment is not a plain map")
-    memory = str(fields.get("mem_limit") or "").upper().removesuffix("B")
-    resources = {"limits": {"memory": memory + "i" * memory[-1].isalpha()}} if memory else {}
-    env = [_variable(op, name, value) for name, value in given.items()]
-    return _task(op, fields.get("entrypoint"), fields.get("command"), env, resources, {})
+    if fields.get("network_mode", "bridge") != "bridge":
+        raise NotNative("it sets network_mode")
+    command, entrypoint = fields.get("command", []), fields.get("entrypoint", [])
+    if "entrypoint" in fields and not entrypoint:
+        raise NotNative("it clears the image's entrypoint")
+    words = {
+        "command": [*map(literal, split(entrypoint) if isinstance(entrypoint, str) else _list(entrypoint))],
+        "args": op.templates.words(command) if isinstance(command, str) else [*map(op.templates.text, _list(command))],
+    }
+    env, spec = op.variables(fields["environment"]), {}
+    main: Json = {"imagePullPolicy": "Always" if fields.get("force_pull") else "IfNotPresent"}
+    main |= _as_written({"workingDir": fields["working_dir"]}) if fields.get("working_dir") else {}
+    if fields.get("mount_tmp_dir"):
+        env.append({"name": "AIRFLOW_TMP_DIR", "value": (folder := _as_written(fields["tmp_dir"]))})
+        spec["volumes"] = [{"name": "airflow-tmp", "emptyDir": {}}]
+        main["volumeMounts"] = [{"name": "airflow-tmp", "mountPath": folder}]
+    resources = _memory(fields["mem_limit"]) if fields.get("mem_limit") else {}
+    return _task(op, {"env": env, "resources": resources, "container": words}, spec, main, {})
 
 
-@native("KubernetesPodOperator")
-def _pod(op: Operator) -> Json:
-    op.refuse("pod_template_file", "pod_template_dict", "full_pod_spec", "callbacks", "skip_on_exit_code")
-    op.refuse_if_read()
-    fields, given = op.fields, op.fields.get("env_vars") or []
-    if isinstance(given, dict):
-        given = [{"name": name, "value": value} for name, value in given.items()]
-    env = [_variable(op, each["name"], each.get("valueFrom") or each.get("value", "")) for each in given]
-    for secret in fields.get("secrets") or ():
+def _as_written(value: Any) -> Any:
+    """Returns a part of a pod that is plain data. Airflow renders only some of the templates in such parts."""
+    if re.search(r'{[{%#]|"\$', json.dumps(value, indent=0)):
+        raise NotNative("a part of its pod has a template, or is not plain data")
+    return value
+
+
+def _picked(op: Operator, spellings: dict[str, str]) -> Json:
+    given = {spelt: op.fields[name] for name, spelt in spellings.items() if name in op.task["given"]}
+    if any("_" in key for key in given.get("securityContext", ())):
+        raise NotNative("its security context is not spelt as Kubernetes spells it")
+    return dict(_as_written(given))
+
+
+def _environment(op: Operator) -> list[Json]:
+    if isinstance(given := op.fields["env_vars"], dict):
+        env = op.variables(given)
+    else:
+        env = [entry for each in given for entry in _variable(op, each)]
+    for secret in op.fields["secrets"]:
         if not (marked(secret, "secret") and secret["deploy_type"] == "env" and secret.get("key")):
             raise NotNative("it takes a whole Secret")
-        env.append(
-            _variable(
-                op, secret["deploy_target"].upper(), {"secretKeyRef": {"name": secret["secret"], "key": secret["key"]}}
-            )
-        )
-    if elsewhere := fields.get("namespace") or fields.get("cluster_context"):
-        op.notes.remarks.append((op.task["id"], f"its pod runs in the Pipeline's namespace, not in {elsewhere}"))
-    metadata = {key: op.templates.value(fields[key]) for key in ("labels", "annotations") if fields.get(key)}
-    resources = op.templates.value(fields.get("container_resources") or {})
-    return _task(op, fields.get("cmds"), fields.get("arguments"), env, resources, metadata)
+        source = {"secretKeyRef": {"name": secret["secret"], "key": secret["key"]}}
+        env.append(_as_written({"name": secret["deploy_target"].upper(), "valueFrom": source}))
+    if len({each["name"] for each in env}) < len(env):
+        raise NotNative("it sets a variable twice")
+    return env
+
+
+def _variable(op: Operator, entry: Any) -> list[Json]:
+    if not isinstance(entry, dict) or "name" not in entry or "resourceFieldRef" in entry.get("valueFrom", ()):
+        raise NotNative("its env_vars are not plain")
+    return [_as_written(entry)] if "valueFrom" in entry else op.variables({entry["name"]: entry.get("value", "")})
+
+
+@native(
+    "KubernetesPodOperator",
+    " ".join([*_OF_THE_POD, *_OF_THE_CONTAINER, *_OF_THE_METADATA, _WATCHING_A_POD])
+    + " image cmds arguments env_vars secrets container_resources skip_on_exit_code",
+)
+def _pod(op: Operator) -> Json:
+    op.refuse("do_xcom_push")
+    fields = op.fields
+    if fields.get("in_cluster") is False or op.source.dag["has_policy"]:
+        raise NotNative("its pod is in another cluster, or a policy may change it")
+    if any(
+        "$(" in text or "$$" in text for text in texts_in([fields["cmds"], fields["arguments"], fields["env_vars"]])
+    ):
+        raise NotNative("Kubernetes expands $(NAME) in its command or its env_vars")
+    words = {"command": fields["cmds"], "args": fields["arguments"]}
+    body = {
+        "env": _environment(op),
+        "resources": _as_written(fields.get("container_resources")),
+        "container": {key: [*map(op.templates.text, _list(given))] for key, given in words.items()},
+    }
+    spec = dict.fromkeys(("automountServiceAccountToken", "enableServiceLinks"), _UNSET) | _picked(op, _OF_THE_POD)
+    return _task(op, body, spec, _picked(op, _OF_THE_CONTAINER), _picked(op, _OF_THE_METADATA))

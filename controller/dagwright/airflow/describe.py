@@ -13,7 +13,7 @@ from typing import Any
 from dagwright.airflow.arguments import airflow_class, argument_names, common_names, given_to, overrides_of
 from dagwright.airflow.forking import begin, dag_files, in_children
 from dagwright.airflow.recording import Recorder
-from dagwright.airflow.values import plain, references
+from dagwright.airflow.values import is_exact, plain, references
 from dagwright.runner.airflow.setup import cause_in, find, is_airflow_2, load_bag, shape_of
 
 Json = dict[str, Any]
@@ -23,8 +23,8 @@ _OF_A_TASK = (
 )
 _OF_A_DAG = (
     "description doc_md catchup start_date end_date max_active_runs max_active_tasks dagrun_timeout tags owner "
-    "on_success_callback on_failure_callback sla_miss_callback deadline render_template_as_native_obj "
-    "user_defined_macros user_defined_filters jinja_environment_kwargs template_searchpath access_control fail_stop "
+    "on_success_callback on_failure_callback sla_miss_callback deadline "
+    "user_defined_macros user_defined_filters template_searchpath access_control fail_stop "
     "fail_fast max_consecutive_failed_dag_runs"
 )
 
@@ -76,6 +76,10 @@ def _task(task: Any) -> Json:
     values = {name: own[name] if name in own else getattr(task, name, None) for name in sorted(names)}
     values |= {name: each for name, each in (task.partial_kwargs if mapped else {}).items() if name in names}
     templated = [getattr(task, name, None) for name in task.template_fields]
+    with_the_rest = {name: values[name] for name in ("op_args", "op_kwargs", "conf") if name in values} | {
+        "expand": [each.value for each in expansions],
+        "params": [task.params.get_param(name).value for name in _params(task.params)],
+    }
     lengths, given = [*map(_length, expansions)], given_to(task)
     return {
         "id": task.task_id,
@@ -87,7 +91,7 @@ def _task(task: Any) -> Json:
         "fields": {name: plain(value) for name, value in values.items() if value is not None},
         "given": sorted(given),
         "common": sorted(given & common_names()),
-        "templated": list(task.template_fields),
+        "inexact": sorted(name for name, value in with_the_rest.items() if not is_exact(value)),
         "template_ext": list(task.template_ext),
         "params": {name: each["value"] for name, each in _params(task.params).items()},
         "xcoms": sorted({*references([values, templated, [each.value for each in expansions]])}),
@@ -164,6 +168,10 @@ def _dag(dag: Any) -> Json:
         "timetable": _timetable(dag.timetable),
         "zone": getattr(dag.timezone, "name", str(dag.timezone)),
         "params": _params(dag.params),
+        "is_airflow_2": is_airflow_2(),
+        "renders_as_usual": not (dag.render_template_as_native_obj or dag.jinja_environment_kwargs)
+        and dag.template_undefined is find("jinja2:StrictUndefined"),
+        "shows_dates_alike": " " in str(find("pendulum:datetime")(2025, 1, 1)),
         "loaded_at": datetime.now(timezone.utc).isoformat(),
         "shape": shape_of(dag),
         "default_connections": _default_connections(),

@@ -1,6 +1,7 @@
 """Translates Python callables that need nothing of Airflow into `python` tasks."""
 
 import ast
+import re
 import sys
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,55 +9,24 @@ from pathlib import Path
 
 from dagwright.airflow.dag_file import DagFile, Function
 from dagwright.airflow.modules import Module
+from dagwright.airflow.returns import is_boolean, results_of, returns_plain_data
 from dagwright.airflow.source import NotNative, Source, marked
 from dagwright.airflow.templates import Templates
 from dagwright.api.fields import Json
 from dagwright.authoring.imports import imports_in
 
-_TEXTS = ("ds", "ds_nodash", "ts", "ts_nodash", "ts_nodash_with_tz", "run_id")
+_TEXTS = ("ds", "ds_nodash", "ts", "ts_nodash", "ts_nodash_with_tz")
 _CONTEXT = (
     "conf conn dag dag_run data_interval_end data_interval_start execution_date expanded_ti_count inlet_events inlets "
     "logical_date macros map_index_template next_ds next_ds_nodash next_execution_date outlet_events outlets params "
     "prev_data_interval_end_success prev_data_interval_start_success prev_ds prev_ds_nodash prev_end_date_success "
     "prev_execution_date prev_execution_date_success prev_start_date_success task task_instance task_instance_key_str "
     "task_reschedule_count task_state_store asset_state_store templates_dict test_mode ti tomorrow_ds "
-    "tomorrow_ds_nodash triggering_asset_events triggering_dataset_events var yesterday_ds yesterday_ds_nodash"
+    "tomorrow_ds_nodash triggering_asset_events triggering_dataset_events var yesterday_ds yesterday_ds_nodash "
+    "run_id try_number start_date exception reason partition_key partition_date"
 )
-# These names make values that Airflow accepts as an XCom but that are not JSON.
-_RICH = {
-    "datetime",
-    "date",
-    "timedelta",
-    "pendulum",
-    "Decimal",
-    "set",
-    "frozenset",
-    "pd",
-    "pandas",
-    "np",
-    "numpy",
-    "Path",
-}
-
-
-def _may_return_rich(function: Function) -> bool:
-    assigned = {
-        target.id: node.value
-        for node in ast.walk(function)
-        if isinstance(node, ast.Assign)
-        for target in node.targets
-        if isinstance(target, ast.Name)
-    }
-    returns = [node.value for node in ast.walk(function) if isinstance(node, ast.Return) and node.value]
-    for value in (waiting := [function.body] if isinstance(function, ast.Lambda) else returns):
-        for node in ast.walk(value):
-            has_odd_key = isinstance(node, ast.Dict) and any(
-                isinstance(getattr(k, "value", ""), int) for k in node.keys
-            )
-            if has_odd_key or isinstance(node, ast.Set | ast.SetComp) or getattr(node, "id", None) in _RICH:
-                return True
-            waiting += [assigned.pop(node.id)] if isinstance(node, ast.Name) and node.id in assigned else []
-    return False
+# A function that uses these may read the environment, or start programs that only the user's image has.
+_NEED_THE_IMAGE = {"os", "subprocess", "shutil"}
 
 
 def _from_context(function: Function, args: list[object], kwargs: Json, templates: Templates) -> Json:
@@ -64,10 +34,23 @@ def _from_context(function: Function, args: list[object], kwargs: Json, template
     signature, names = function.args, {node.id for node in ast.walk(function) if isinstance(node, ast.Name)}
     if signature.kwarg and signature.kwarg.arg in names:
         raise NotNative("its callable uses the context")
-    unfilled = [each.arg for each in (*signature.args[len(args) :], *signature.kwonlyargs) if each.arg not in kwargs]
-    if wanted := set(unfilled) & set(_CONTEXT.split()):
-        raise NotNative(f"its callable takes {min(wanted)} from the context")
+    positional = [each.arg for each in (*signature.posonlyargs, *signature.args)]
+    named = [*positional[len(args) :], *(each.arg for each in signature.kwonlyargs)]
+    if not signature.kwarg and (extra := kwargs.keys() - named):
+        raise NotNative(f"its callable does not take {min(extra)}")
+    optional = positional[len(positional) - len(signature.defaults) :]
+    optional += (each.arg for each, given in zip(signature.kwonlyargs, signature.kw_defaults, strict=True) if given)
+    unfilled = [name for name in named if name not in kwargs]
+    if wanted := [name for name in unfilled if name in _CONTEXT.split() or name not in (*optional, *_TEXTS)]:
+        raise NotNative(f"its callable takes {wanted[0]} from the context")
     return {name: templates.text(f"{{{{ {name} }}}}") for name in unfilled if name in _TEXTS}
+
+
+def _check_results(function: Function, needed: list[ast.stmt], fields: Json) -> None:
+    if isinstance(function, ast.AsyncFunctionDef) or not returns_plain_data(function, needed):
+        raise NotNative("its callable may return what JSON would change, such as a tuple or a date")
+    if fields.get("multiple_outputs") and not all(isinstance(each, ast.Dict) for each in results_of(function)):
+        raise NotNative("it has multiple_outputs, and may return what is not a dict")
 
 
 @dataclass
@@ -90,7 +73,7 @@ class Functions:
 
     @cached_property
     def _effect_of_imports(self) -> str | None:
-        others = (file for file in self.source.modules if file != self.source.file)
+        others = (file for file in map(Path, self.source.read["ran"]) if file != self.source.file and file.is_file())
         return next(filter(None, (DagFile(file, self._is_local).effect_as_a_module() for file in others)), None)
 
     @property
@@ -102,15 +85,15 @@ class Functions:
         task = self.source.tasks[name]
         if task["expand"] is not None or (function := self._taken.get(name)) is None:
             return task["expand"] is not None
-        returns = [node.value for node in ast.walk(function) if isinstance(node, ast.Return)]
-        is_list = (
-            isinstance(each, ast.List | ast.ListComp) or ast.unparse(each or function).startswith(("list(", "sorted("))
-            for each in returns
-        )
-        return bool(returns) and all(is_list)
+        is_list = [
+            isinstance(each, ast.List | ast.ListComp)
+            or (isinstance(each, ast.Call) and ast.unparse(each.func) in ("list", "sorted"))
+            for each in results_of(function)
+        ]
+        return bool(is_list) and all(is_list)
 
-    def call(self, fields: Json, mapped: Json, templates: Templates) -> tuple[Json, bool]:
-        """Returns the body of a `python` task, and whether it needs packages. Raises NotNative."""
+    def call(self, fields: Json, mapped: Json, templates: Templates, *, decides: bool) -> tuple[Json, bool]:
+        """Returns the body of a `python` task, and whether it needs the user's image. Raises NotNative."""
         target = fields.get("python_callable", {})
         if not marked(target, "function") or Path(target["file"]) != self.source.file:
             raise NotNative("its callable is not a plain function of the DAG's file")
@@ -121,18 +104,21 @@ class Functions:
         function = self._module.dag_file.function(target["line"], target["name"])
         needed = self._module.dag_file.needs(function)
         packages = {name.partition(".")[0] for node in (function, *needed) for name in imports_in(node)}
-        if "AIRFLOW_" in (code := "\n".join(map(ast.unparse, (function, *needed)))):
-            raise NotNative("its callable reads Airflow's environment")
-        if _may_return_rich(function):
-            raise NotNative("its callable may return what is not JSON")
+        code = "\n".join(map(ast.unparse, (function, *needed)))
+        if found := re.search(r"AIRFLOW_\w*|\bairflow\b|\bdags/|\b(_?exit|SystemExit)\b", code):
+            raise NotNative(f"its callable uses {found[0]}, which means something else outside Airflow")
+        _check_results(function, needed, fields)
+        # Dagwright takes texts such as "0" for false, and Airflow for true.
+        if decides and not all(map(is_boolean, results_of(function))):
+            raise NotNative("its callable may return more than true or false")
         templates.refuse_secrets(code)
-        args, kwargs = (
-            templates.value(fields.get("op_args") or []),
-            templates.value(fields.get("op_kwargs") or {}) | mapped,
-        )
-        if not isinstance(args, list):
-            raise NotNative("its op_args are not a list")
+        given, named = fields.get("op_args") or [], fields.get("op_kwargs") or {}
+        if not isinstance(given, list) or not isinstance(named, dict) or "$" in named:
+            raise NotNative("its op_args are not a list, or its op_kwargs not a map")
+        args, kwargs = templates.value(given), {name: templates.value(each) for name, each in named.items()} | mapped
         kwargs |= _from_context(function, args, kwargs, templates)
         self._taken[templates.task["id"]] = function
         body = {"callable": f"{self._module.name}:{self._module.add(function, needed)}", "args": args, "kwargs": kwargs}
-        return {key: value for key, value in body.items() if value}, bool(packages - sys.stdlib_module_names)
+        return {key: value for key, value in body.items() if value}, bool(
+            packages - (sys.stdlib_module_names - _NEED_THE_IMAGE)
+        )

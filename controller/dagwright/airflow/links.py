@@ -1,69 +1,55 @@
-"""Translates operators that need Airflow's scheduler or database, and so can run only as native tasks."""
+"""Translates the operators that reach another DAG or a person."""
 
-from dagwright.airflow.batch import CONF
-from dagwright.airflow.natives import Operator, native, waiting
-from dagwright.airflow.source import NotNative, marked, seconds
+from typing import Any
+
+from dagwright.airflow.natives import Operator, native
+from dagwright.airflow.source import NotNative
 from dagwright.api.fields import Json
+from dagwright.runner.airflow.names import CONF
 
-NEED_THE_SCHEDULER = {
-    "TriggerDagRunOperator",
-    "ExternalTaskSensor",
-    "HITLOperator",
-    "SubDagOperator",
-    "LatestOnlyOperator",
-}
+# These cannot run as their own class, as only Airflow's scheduler or web server can end them.
+NEED_THE_SCHEDULER = {"HITLOperator", "SubDagOperator"}
 
 
-@native("TriggerDagRunOperator")
+def _fits(value: Any, param: Json) -> bool:
+    """Returns whether the param plainly takes the value as it is. Airflow asks for no type unless one is declared."""
+    is_plain = param.keys() <= {"default", "description"} and "default" in param
+    return is_plain and type(value) is type(param["default"]) and not (isinstance(value, dict) and "$" in value)
+
+
+@native("TriggerDagRunOperator", "trigger_dag_id conf wait_for_completion poke_interval deferrable")
 def _trigger(op: Operator) -> Json:
-    fields, target = op.fields, op.fields.get("trigger_dag_id")
-    if (
-        not isinstance(target, str)
-        or "{{" in target
-        or not isinstance(conf := fields.get("conf") or {}, dict)
-        or "$" in conf
-    ):
-        raise NotNative("its DAG or its conf is not plain")
-    declared = op.batch.params_of.get(target)
-    if declared is None:
-        op.notes.remarks.append((op.task["id"], f"import {target} too, and give it a parameter for each key of conf"))
-    params = {name: value for name, value in conf.items() if declared is None or name in declared}
-    if rest := {name: value for name, value in conf.items() if name not in params}:
-        params[CONF] = rest
-    date = fields.get("logical_date") or fields.get("execution_date", {})
-    body: Json = {"pipeline": op.batch.name_of(target), "wait": bool(fields.get("wait_for_completion"))}
-    body |= {"params": op.templates.value(params)} if params else {}
-    if isinstance(date, str) or marked(date, "time"):
-        body["logicalDate"] = op.templates.text(date) if isinstance(date, str) else date["text"]
-    if body["wait"] and fields.get("allowed_states", ["success"]) != ["success"]:
-        op.lose("allowed_states: it succeeds only if the run does")
-    return {"runPipeline": body}
+    op.refuse_if_read()
+    op.refuse_inexact("conf")
+    fields, target, conf = op.fields, op.fields.get("trigger_dag_id"), op.fields.get("conf", {})
+    if not isinstance(target, str) or (declared := op.batch.params_of.get(target)) is None:
+        raise NotNative("the DAG that it triggers is not in this import")
+    if not isinstance(conf, dict) or "$" in conf or any("{{" in key for key in conf):
+        raise NotNative("its conf is not a plain map")
+    if waits := bool(fields.get("wait_for_completion")):
+        # A retry would go on with the same run, and a timeout would cancel it.
+        op.refuse("retries", "execution_timeout")
+    if not all(_fits(value, declared[name]) for name, value in conf.items() if name in declared):
+        raise NotNative("its conf may not fit the params of the DAG that it triggers")
+    values = {name: op.templates.value(value) for name, value in conf.items()}
+    params = {name: value for name, value in values.items() if name in declared}
+    params |= {CONF: rest} if (rest := {name: value for name, value in values.items() if name not in declared}) else {}
+    return {
+        "runPipeline": {"pipeline": op.batch.name_of(target), "wait": waits} | ({"params": params} if params else {})
+    }
 
 
-@native("ExternalTaskSensor ExternalTaskSensorAsync")
-def _external_task(op: Operator) -> Json:
-    op.refuse("execution_date_fn", "external_task_group_id")
-    fields, target = op.fields, op.fields.get("external_dag_id")
-    if not isinstance(target, str) or "{{" in target or "success" not in fields.get("allowed_states", ["success"]):
-        raise NotNative("it waits for something other than the success of a named DAG")
-    if set(fields.get("allowed_states", ())) - {"success", "skipped"}:
-        op.lose("allowed_states: it waits for a success")
-    until: Json = {"pipeline": op.batch.name_of(target)} | ({"ifFailed": "Fail"} if fields.get("failed_states") else {})
-    if delta := seconds(fields.get("execution_delta")):
-        until["logicalDate"] = f"{{{{ logical_date.subtract(seconds={delta:.0f}) }}}}"
-    if len(tasks := fields.get("external_task_ids") or []) > 1:
-        return {"forEach": tasks} | waiting(op, **until, task="{{ item }}")
-    return waiting(op, **until, **({"task": tasks[0]} if tasks else {}))
-
-
-@native("ExternalTaskMarker")
+@native("ExternalTaskMarker", "external_dag_id external_task_id execution_date logical_date recursion_depth")
 def _marker(op: Operator) -> Json:
     op.lose("clearing it does not clear the task in the other DAG")
     return {"empty": {}}
 
 
-@native("ApprovalOperator")
+@native("ApprovalOperator", "subject body options fail_on_reject")
 def _approval(op: Operator) -> Json:
-    op.refuse("defaults", "assigned_users", "notifiers")
-    op.notes.remarks.append((op.task["id"], "a rejection fails it, where Airflow skips what follows"))
-    return {"approval": {"message": op.templates.text(op.fields.get("subject", ""))}}
+    op.refuse_if_read()
+    op.refuse("execution_timeout")
+    if not op.fields.get("fail_on_reject"):
+        op.lose("a rejection fails it, where Airflow skips what follows")
+    parts = (op.templates.text(op.fields[name]) for name in ("subject", "body") if op.fields.get(name))
+    return {"approval": {"message": "\n\n".join(parts)}}

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from dagwright.runner.airflow.setup import find, is_airflow_2
+from dagwright.runner.naming import digest
 
 Json = dict[str, Any]
 _STANDARD = tuple({os.path.join(real(sysconfig.get_path("stdlib")), "") for real in (str, os.path.realpath)})
@@ -64,7 +65,7 @@ class Recorder:
     def __init__(self, folders: Sequence[str]) -> None:
         self._folders = tuple(os.path.join(folder, "") for folder in folders)
         self._files, self._outside, self._ran = set[str](), set[str](), set[tuple[str, int]]()
-        self._read: Json = {"variables": {}, "connections": {}, "passwords": [], "environment": {}}
+        self._read: Json = {"variables": {}, "connections": {}, "passwords": [], "environment": {}, "templates": []}
         kind: Any = type(os.environ)
         kind.__getitem__ = self._environment(kind.__getitem__)
         sys.addaudithook(self._audit)
@@ -73,6 +74,8 @@ class Recorder:
             owner.get = staticmethod(self._variable(owner.get))
         hook = find("airflow.hooks.base:BaseHook" if is_airflow_2() else "airflow.sdk:BaseHook")
         hook.get_connection = staticmethod(self._connection(hook.get_connection))
+        loader = find("jinja2:FileSystemLoader")
+        loader.get_source = self._template(loader.get_source)
         self._before = self._modules()
 
     def _modules(self) -> set[str]:
@@ -86,6 +89,7 @@ class Recorder:
 
         `files` are those of the project, and `outside` the others that the user's code opened or listed. `ran` maps
         each module of the user's to the first lines of its functions that ran, or to None if they were not watched.
+        `templates` has a digest of each template file, whose text Airflow puts in place of its name.
         """
         ran: Json = {file: [] for file in self._modules()}
         for file, line in sorted(self._ran):
@@ -122,6 +126,13 @@ class Recorder:
             if _is_asked_by_the_user():
                 self._read["environment"][os.fsdecode(name)] = True
             return get(environment, name)
+
+        return watched
+
+    def _template(self, get: Callable[..., Any]) -> Callable[..., Any]:
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            self._read["templates"].append(digest((found := get(*args, **kwargs))[0]))
+            return found
 
         return watched
 

@@ -1,36 +1,80 @@
 """Translates Airflow's templates into Dagwright's. What Airflow would render as text stays the same text."""
 
 import ast
-import re
-from collections.abc import Container, Iterator
-from dataclasses import dataclass, field
+import shlex
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from dagwright.airflow.secrets import Secrets, is_sensitive
+import jinja2
+from jinja2 import nodes
+
+from dagwright.airflow.expressions import Kind, Term, Translator, constant, date_text
+from dagwright.airflow.secrets import Secrets
 from dagwright.airflow.source import NotNative, Source, marked
 from dagwright.api.fields import Json
 from dagwright.authoring.python.values import key_of
-from dagwright.engine.templating.budget import TemplateError
-from dagwright.engine.templating.expressions import Expression
-from dagwright.engine.templating.text import parse_template
 from dagwright.engine.templating.vocabulary import DATE_FORMATS
+from dagwright.runner.naming import digest
 
-_STRING = r"""'[^']*'|"[^"]*\""""
-_TOKEN = re.compile(
-    rf"""(?<![\w.])(?:(?:ti|task_instance)\.xcom_pull(?P<pull>\([^()]*\))|var\.(?P<form>value|json)\.(?P<var>(?!get\()\w+)"""
-    rf"""|params(?:\.(?P<param>(?!get\()\w+)|\[["'](?P<key>[^"']+)["']\])"""
-    rf"""|(?P<name>(?:dag|task|ti|task_instance|dag_run)\.\w+|[a-z_]+\b(?!\s*=[^=])))|\|\s*\w+|{_STRING}"""
-)
-_DAY_OF = {"yesterday": "{}.subtract(days=1)", "tomorrow": "{}.add(days=1)"}
+_JINJA = jinja2.Environment()
 _DATES = ("logical_date", "data_interval_start", "data_interval_end")
-_SAME = {"run_id", "macros", "none", "true", "false", "and", "or", "not", "in", "is", "if", "else", "defined"}
-_TASK = ("task.task_id", "ti.task_id", "task_instance.task_id")
-_PULL_ARGUMENTS = ("task_ids", "dag_id", "key")
+_DAYS_AWAY = {"yesterday": "subtract", "tomorrow": "add"}
+_KINDS = {str: Kind.TEXT, int: Kind.INTEGER, bool: Kind.BOOLEAN}
+# A character from here on, which has no meaning in Unicode, holds an expression's place while a command is split.
+_FIRST_MARK = 0xF0000
+_Piece = str | Term
+
+
+def _written(pieces: Iterable[_Piece]) -> str:
+    """Returns one of Dagwright's templates, in which nothing but the terms is an expression."""
+    joined: list[_Piece] = []
+    for piece in pieces:
+        joined += [f"{joined.pop()}{piece}" if joined and type(joined[-1]) is type(piece) is str else piece]
+    text = ""
+    for place, piece in enumerate(joined):
+        if isinstance(piece, Term):
+            text += f"{{{{ {piece.code[1:-1] if _is_in_brackets(piece.code) else piece.code} }}}}"
+        elif piece == "\n" and len(joined) > 1:
+            # Beside a lone expression, Dagwright takes a line break for YAML's.
+            text += "{{ '\\n' }}"
+        else:
+            brace = piece.endswith("{") and place + 1 < len(joined)
+            text += "{{ '{{' }}".join(piece[: -1 if brace else None].split("{{")) + "{{ '{' }}" * brace
+    if "{{{" in text.replace("'{{'", ""):
+        raise NotNative("a text has three braces in a row")
+    return text
+
+
+def _is_in_brackets(code: str) -> bool:
+    depth = 0
+    for place, (_, token, value) in enumerate(tokens := [*_JINJA.lex(f"{{{{{code} }}}}")][1:-2]):
+        depth += {"(": 1, ")": -1}.get(value, 0) if token == "operator" else 0
+        if depth == 0:
+            return 0 < place == len(tokens) - 1
+    return False
+
+
+def literal(text: str) -> str:
+    """Returns a template that gives the text as it is, for a field that Airflow does not render."""
+    return _written([text])
+
+
+def split(command: str) -> Any:
+    """Returns the words that Docker's client makes of a command."""
+    try:
+        words = ast.literal_eval(command.strip()) if command.strip().startswith("[") else shlex.split(command)
+    except (SyntaxError, ValueError):
+        raise NotNative("its command cannot be split into words") from None
+    if not all(isinstance(each, str) for each in words):
+        raise NotNative("its command is not a list of words")
+    return words
 
 
 @dataclass
 class Templates:
-    """Translates the templates of one task, and records which variables they read."""
+    """Translates the templates of one task."""
 
     source: Source
     task: Json
@@ -38,39 +82,51 @@ class Templates:
     native: Container[str]
     params: Container[str]
     secrets: Secrets
-    variables: set[str] = field(default_factory=set)
 
     def refuse_secrets(self, text: str) -> None:
         if self.secrets.found_in(text):
             raise NotNative("it holds something that looks like a secret")
 
-    def _date(self, name: str) -> str:
-        # Airflow's dates are in UTC.
-        return (
-            name
-            if self.source.dag["zone"] == "UTC" and self.source.dag["timetable"]["zone"] in (None, "UTC")
-            else f"{name}.in_timezone('UTC')"
-        )
+    @cached_property
+    def _translator(self) -> Translator:
+        fields = self.source.dag["fields"]
+        own = {**fields.get("user_defined_macros", {}), **fields.get("user_defined_filters", {})}
+        return Translator(self._name, self._pull, own, self.source.dag["shows_dates_alike"])
 
-    def _name(self, name: str) -> str:
-        start, end = self._date("logical_date"), self._date("data_interval_end")
-        moment, _, form = name.partition("_")
-        if name in DATE_FORMATS:
-            return name if start == "logical_date" else f"({start} | {name})"
-        if moment in (*_DAY_OF, "next") and form in ("ds", "ds_nodash"):
-            return f"({end if moment == 'next' else _DAY_OF[moment].format(start)} | {form})"
-        others = {"execution_date": start, "next_execution_date": end, "dag.dag_id": repr(self.source.dag["id"])}
-        others |= {"ti.try_number": "attempt", "task_instance.try_number": "attempt", "dag_run.run_id": "run_id"}
-        others |= dict.fromkeys(_TASK, "task") | {each: self._date(each) for each in _DATES}
-        if name not in others and name not in _SAME:
-            raise NotNative(f"a template uses {name}")
-        return others.get(name, name)
+    def date(self, name: str) -> Term:
+        """Returns one of the run's dates in UTC, where Airflow has them."""
+        timetable = self.source.dag["timetable"]
+        parts = [timetable, *timetable["parts"], *(inner for each in timetable["parts"] for inner in each["parts"])]
+        is_utc = {self.source.dag["zone"], *(each["zone"] for each in parts)} <= {None, "UTC"}
+        return Term(name if is_utc else f"{name}.in_timezone('UTC')", Kind.MOMENT)
+
+    def _name_of_airflow_2(self, name: str) -> Term | None:
+        start, (day, _, form) = self.date("logical_date"), name.partition("_")
+        if day in _DAYS_AWAY and form in ("ds", "ds_nodash"):
+            return date_text(Term(f"{start.code}.{_DAYS_AWAY[day]}(days=1)", Kind.MOMENT), form)
+        return start if name == "execution_date" else None
+
+    def _name(self, path: tuple[str, ...]) -> Term | None:
+        match path:
+            case [name] if name in DATE_FORMATS:
+                return date_text(self.date("logical_date"), name)
+            case [name] if name in _DATES:
+                return self.date(name)
+            case [name] if self.source.dag["is_airflow_2"]:
+                return self._name_of_airflow_2(name)
+            case ["dag" | "ti" | "task_instance" | "task", "dag_id"]:
+                return constant(self.source.dag["id"])
+            case ["ti" | "task_instance" | "task", "task_id"]:
+                return constant(self.task["id"])
+            case ["params", name] if not hasattr({}, name) and name not in ("dump", "validate", "get_param"):
+                return self._param(name)
+        return None
 
     def xcom(self, task: str, key: str | None) -> str:
         if task not in self.source.ancestors[self.task["id"]] or task not in self.native:
             raise NotNative("it reads an XCom of a task that runs in Airflow's image, or is not upstream")
         producer, output = self.source.tasks[task], f"outputs{key_of(task)}"
-        if producer["fields"].get("do_xcom_push") is False or producer["in_mapped_group"]:
+        if producer["fields"].get("do_xcom_push") is False or producer["mapped_groups"]:
             raise NotNative("it reads an XCom that is not simply an output")
         if key in (None, "return_value"):
             return f"(({output} or []) | reject('none') | list)" if producer["expand"] is not None else output
@@ -78,108 +134,91 @@ class Templates:
             raise NotNative("it reads an XCom by its key")
         return f"({output}{key_of(str(key))} | default(none))"
 
-    def _pull(self, call: str) -> str:
-        try:
-            parsed = ast.parse(f"f{call}", mode="eval").body
-            assert isinstance(parsed, ast.Call)
-            given = dict(zip(_PULL_ARGUMENTS, map(ast.literal_eval, parsed.args), strict=False))
-            given |= {str(each.arg): ast.literal_eval(each.value) for each in parsed.keywords}
-        except (SyntaxError, ValueError):
-            given = {}
-        if not isinstance(given.get("task_ids"), str) or not set(given) <= {"task_ids", "key"}:
+    def _pull(self, args: list[Term], kwargs: dict[str, Term]) -> Term:
+        given = {name: each.constant for name, each in (dict(zip(["task_ids"], args, strict=False)) | kwargs).items()}
+        task, key = given.pop("task_ids", None), given.pop("key", "return_value")
+        if args[1:] or given or not (isinstance(task, str) and isinstance(key, str)):
             raise NotNative("a template calls xcom_pull for more than one named task's XCom")
-        return self.xcom(given["task_ids"], given.get("key"))
+        code = self.xcom(task, key)
+        if any(each["expand"] is not None for each in (self.task, self.source.tasks[task])):
+            raise NotNative("a template calls xcom_pull for a mapped task")
+        return Term(code, Kind.DATA, is_open=True)
 
-    def param(self, name: str) -> str:
+    def _param(self, name: str) -> Term:
         own, of_dag = self.task["params"], self.source.dag["params"].get(name)
-        if name in self.params and own.get(name, of_dag and of_dag["value"]) == of_dag["value"]:
-            return f"params{key_of(name)}"
-        if of_dag is None and isinstance(own.get(name), str | int | float):
-            return repr(own[name])
-        raise NotNative(f"a template uses the param {name}")
+        if name not in self.params or of_dag is None or own.get(name, of_dag["value"]) != of_dag["value"]:
+            raise NotNative(f"a template uses the param {name}")
+        if "params" in self.task["inexact"]:
+            raise NotNative("its params hold a tuple or the like, which JSON would change")
+        kind = _KINDS.get(type(of_dag["value"]), Kind.DATA)
+        if of_dag["schema"].get("type") not in (None, "string", "integer", "boolean"):
+            kind = Kind.DATA
+        is_simple = kind in (Kind.INTEGER, Kind.BOOLEAN)
+        return Term(f"params{key_of(name)}", kind, is_simple, is_open=not (is_simple or "enum" in of_dag["schema"]))
 
-    def _token(self, found: re.Match[str]) -> str:
-        if found["pull"]:
-            return self._pull(found["pull"])
-        if name := found["var"]:
-            if is_sensitive(name):
-                raise NotNative(f"a template uses the secret variable {name}")
-            self.variables.add(name)
-            return f"(vars.{name} | fromjson)" if found["form"] == "json" else f"vars.{name}"
-        if name := found["param"] or found["key"]:
-            return self.param(name)
-        return self._name(found["name"]) if found["name"] else found[0]
-
-    def _parts(self, text: str) -> Iterator[str | tuple[str]]:
-        """Yields the plain text as strings, and each translated expression in a tuple."""
-        options = self.source.dag["fields"]
-        if "{%" in text or "{#" in text.replace("${#", "") or "{{-" in text or "-}}" in text:
-            raise NotNative("a template has Jinja statements")
-        if "{{" in text and any(map(options.get, ("render_template_as_native_obj", "jinja_environment_kwargs"))):
+    def _nodes(self, text: Any) -> list[nodes.Expr]:
+        if not isinstance(text, str):
+            raise NotNative("a field that should be text is not")
+        if not self.source.dag["renders_as_usual"]:
             raise NotNative("the DAG changes how templates are rendered")
-        for place, part in enumerate(re.split(r"{{(.*?)}}", text, flags=re.DOTALL)):
-            if place % 2 == 0:
-                yield part
-                continue
-            if set(re.findall(r"\w+", part)) & {
-                *options.get("user_defined_macros", ()),
-                *options.get("user_defined_filters", ()),
-            }:
-                raise NotNative("a template uses the DAG's own macros")
-            ours = _TOKEN.sub(self._token, part.strip())
-            if re.fullmatch(r"'[^'\\{}]*'|\d+", ours):
-                yield ours.strip("'")
-            elif re.fullmatch(
-                r"(ds|ts)\w*|task|run_id|vars\.\w+|\([^|]*\| (ds|ts)\w*\)|macros\.ds_\w+\([^()]*\)", ours
-            ):
-                yield (ours,)
-            else:
-                yield (f"{ours} | pystr" if re.fullmatch(r"[\w.]+(\['[^']*'\])*", ours) else f"({ours}) | pystr",)
+        if text.endswith(tuple(self.task["template_ext"])) or digest(text) in self.source.read["templates"]:
+            raise NotNative("a template is in a file")
+        try:
+            body = _JINJA.parse(text).body
+        except (jinja2.TemplateSyntaxError, RecursionError):
+            raise NotNative("a template is not plain Jinja") from None
+        outputs = [each for each in body if isinstance(each, nodes.Output)]
+        if len(outputs) < len(body):
+            raise NotNative("a template has Jinja statements")
+        return [node for each in outputs for node in each.nodes]
+
+    def _pieces(self, text: Any) -> list[_Piece]:
+        found = (n.data if isinstance(n, nodes.TemplateData) else self._translator.text(n) for n in self._nodes(text))
+        return [each.constant if isinstance(each, Term) and isinstance(each.constant, str) else each for each in found]
 
     def text(self, text: Any) -> str:
-        if not isinstance(text, str):
-            return self.text(text := str(text)) if isinstance(text, int | float) else _as_text(self.value(text))
-        return "".join(part if isinstance(part, str) else f"{{{{ {part[0]} }}}}" for part in self._parts(text))
+        return _written(self._pieces(text))
+
+    def moment(self, text: Any) -> str:
+        """Translates a template that is one date and time."""
+        terms = [self._translator.term(each) for each in self._nodes(text)]
+        if len(terms) != 1 or terms[0].kind not in (Kind.MOMENT, Kind.ZONED):
+            raise NotNative("its time is not plainly a date with a zone")
+        return _written(terms)
+
+    def script(self, text: Any) -> str:
+        """Translates a script. Airflow pastes data into it, where it can run as code, and Dagwright never does."""
+        pieces = self._pieces(text)
+        if any(isinstance(each, Term) and each.is_open for each in pieces):
+            raise NotNative("a template pastes a param or an XCom into its script")
+        return _written(pieces)
+
+    def words(self, command: Any) -> list[str]:
+        """Translates a command that is split into words once it has been rendered."""
+        pieces = self._pieces(command)
+        marks = {chr(_FIRST_MARK + place): each for place, each in enumerate(pieces) if isinstance(each, Term)}
+        if not all(each.is_a_word for each in marks.values()) or not marks.keys().isdisjoint(command):
+            raise NotNative("a template in its command may be split into several words")
+        text = "".join(each if isinstance(each, str) else chr(_FIRST_MARK + place) for place, each in enumerate(pieces))
+        return [_written(marks.get(each, each) for each in word) for word in split(text)]
 
     def value(self, value: Any) -> Any:
+        """Translates an argument of any type."""
         if isinstance(value, str):
             return self.text(value)
         if marked(value, "xcom"):
-            return f"{{{{ {self.xcom(value['task'], value['key'])} }}}}"
+            return _written([Term(self.xcom(value["task"], value["key"]), Kind.DATA)])
         if marked(value, "param"):
-            return f"{{{{ {self.param(value['name'])} }}}}"
-        if isinstance(value, dict) and "$" in value:
-            raise NotNative(f"an argument is not plain data ({value['$']})")
+            return _written([self._param(value["name"])])
         if isinstance(value, dict):
-            return {key: "{{ none }}" if each is None else self.value(each) for key, each in value.items()}
-        return [*map(self.value, value)] if isinstance(value, list) else value
-
-    def script(self, text: str) -> tuple[str, dict[str, str]]:
-        """Returns a bash script and the variables that pass data to it, where Airflow would paste the data in."""
-        script, variables = "", dict[str, str]()
-        for part in self._parts(text):
-            if isinstance(part, str) or not _reads_data(part[0]):
-                script += part if isinstance(part, str) else f"{{{{ {part[0]} }}}}"
-                continue
-            if "<<" in script or "$(" in script or "`" in script:
-                raise NotNative("a template stands inside a here-document or a command substitution")
-            variables[name := f"VALUE_{len(variables) + 1}"] = f"{{{{ {part[0]} }}}}"
-            unclosed = re.sub(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*"|(?<!\S)#.*\n""", "", script).lstrip()
-            is_single_quoted = re.match(r"""[^"']*'""", unclosed)
-            script += f"'\"${{{name}}}\"'" if is_single_quoted else f"${{{name}}}"
-        return script, variables
-
-
-def _as_text(value: Any) -> str:
-    if not isinstance(value, str):
-        raise NotNative("a field that should be text is not")
-    return value
-
-
-def _reads_data(expression: str) -> bool:
-    try:
-        [parsed] = parse_template(f"{{{{ {expression} }}}}")
-    except TemplateError as error:
-        raise NotNative(f"a template has no translation: {error}") from None
-    assert isinstance(parsed, Expression)
-    return any(reference.name in ("params", "outputs", "vars") for reference in parsed.references)
+            if "$" in value:
+                raise NotNative(f"an argument is not plain data ({value['$']})")
+            if list(value) != sorted(value) or any("{{" in key for key in value):
+                raise NotNative("an argument is a map whose keys Kubernetes would put in another order")
+            return {key: self.value(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [*map(self.value, value)]
+        # Kubernetes drops a null, makes 1 of 1.0, and rounds a long number.
+        if value is None or (isinstance(value, float) and value.is_integer()) or abs(value) > 2**53:
+            return f"{{{{ {'none' if value is None else repr(value)} }}}}"
+        return value

@@ -47,3 +47,11 @@ def references(value: Any, depth: int = 0) -> Iterator[str]:
     elif isinstance(value, (list, tuple, set, dict)) and depth < 12:
         for each in value.values() if isinstance(value, dict) else value:
             yield from references(each, depth + 1)
+
+
+def is_exact(value: Any, depth: int = 0) -> bool:
+    """Returns whether `plain` keeps the type of all that lies in an argument. The argument itself may be a tuple."""
+    if type(value) in (list, dict) or (type(value) is tuple and not depth):
+        items = value.values() if isinstance(value, dict) else value
+        return depth < 12 and all(is_exact(each, depth + 1) for each in items)
+    return not isinstance(value, (Enum, list, tuple, Mapping))

@@ -9,11 +9,13 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from http.client import HTTPException
 from typing import Any
 
 from dagwright.runner.airflow.names import GROUP
 from dagwright.runner.airflow.namespace import Json, Refused, namespace
+from dagwright.runner.airflow.pod_security import create_within_policy
 from dagwright.runner.naming import digest, slug
 from dagwright.runner.protocol import TaskError
 
@@ -105,7 +107,7 @@ class ContainerPod:
         self._remove_earlier(label := digest(ti.run_name, ti.task_id, ti.map_index, length=32))
         owner = _owned_by(os.environ["DAGWRIGHT_POD_NAME"], os.environ["DAGWRIGHT_POD_UID"])
         metadata, self._exists = {"name": self.name, "labels": {_OF_TASK: label}} | owner, True
-        self._post("pods", {"kind": "Pod", "metadata": metadata, "spec": spec | fixed})
+        create_within_policy(partial(self._post, "pods"), {"kind": "Pod", "metadata": metadata, "spec": spec | fixed})
         owner = _owned_by(self.name, self._read()["metadata"]["uid"])
         if variables:
             self._secret(self.name, "Opaque", {str(n): text for n, text in enumerate(variables.values())}, owner)

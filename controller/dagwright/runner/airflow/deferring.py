@@ -159,13 +159,20 @@ def _poke_across_pods(task: Any, ti: Any) -> None:
     with a clock that starts at the first poke and a sleep that ends the pod.
     """
     state = ti.resume.setdefault("sensor", {"since": time.time(), "pokes": 0})
-    starts, interval_of = iter([state["since"]]), task._get_next_poke_interval
+    starts, interval_of, poller = iter([state["since"]]), task._get_next_poke_interval, Poller(ti, state["since"])
 
     def next_interval(started_at: Any, run_duration: Any, *_: Any, **__: Any) -> Any:
         state["pokes"] += 1
         return interval_of(started_at, run_duration, state["pokes"])
 
-    clock = {"monotonic": lambda: next(starts, time.time()), "sleep": Poller(ti, state["since"]).sleep}
+    def sleep(seconds: float) -> None:
+        # In the mode `reschedule`, each poke has the whole `execution_timeout` to itself.
+        is_timed = UNBROKEN not in ti.resume and signal.setitimer(signal.ITIMER_REAL, 0)[0]
+        poller.sleep(seconds)
+        if is_timed:
+            signal.setitimer(signal.ITIMER_REAL, task.execution_timeout.total_seconds())
+
+    clock = {"monotonic": lambda: next(starts, time.time()), "sleep": sleep}
     module = sys.modules[airflow_class(task, "BaseSensorOperator").__module__]
     vars(module)["time"] = SimpleNamespace(**vars(time) | clock)
     vars(task).update(mode="poke", _get_next_poke_interval=next_interval)

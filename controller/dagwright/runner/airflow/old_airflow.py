@@ -15,7 +15,9 @@ from urllib.parse import quote, urlencode
 from urllib.request import Request, urlopen
 
 from dagwright.runner.airflow.classes import exception
+from dagwright.runner.airflow.lookups import LookupFailed
 from dagwright.runner.airflow.names import OLD_AIRFLOW
+from dagwright.runner.airflow.namespace import Refused
 from dagwright.runner.airflow.other_runs import Run
 from dagwright.runner.airflow.setup import find, is_airflow_2
 from dagwright.runner.protocol import TaskError
@@ -114,4 +116,9 @@ def old_airflow() -> OldAirflow | None:
     try:
         return OldAirflow(hook.get_connection(OLD_AIRFLOW))
     except exception("AirflowNotFoundException"):
+        return None
+    except LookupFailed as failure:
+        if not isinstance(failure.__cause__, Refused):
+            raise
+        print(failure, flush=True)
         return None

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timezone
 from typing import NamedTuple
 
-from dagwright.runner.airflow.names import DAG_ID, GROUP, object_name, unique_name
+from dagwright.runner.airflow.names import COUNT, DAG_ID, GROUP, object_name, unique_name
 from dagwright.runner.airflow.namespace import Json, namespace
 from dagwright.runner.naming import label_value
 
@@ -18,7 +18,6 @@ PIPELINE = f"{GROUP}/pipeline"
 RUN_ID = f"{GROUP}/airflow-run-id"
 # This annotation of a Pipeline lists the tasks of each group whose id is not the start of theirs.
 GROUPS = f"{GROUP}/airflow-groups"
-_COUNT = ".count"
 _STATES = {
     "Queued": "queued",
     "Pending": "queued",
@@ -64,7 +63,7 @@ def members(group: str, tasks: Iterable[str], pipeline: Json | None) -> list[str
 
 
 def without_helpers(tasks: Collection[str]) -> list[str]:
-    return [name for name in tasks if not (name.endswith(_COUNT) and name.removesuffix(_COUNT) in tasks)]
+    return [name for name in tasks if not (name.endswith(COUNT) and name.removesuffix(COUNT) in tasks)]
 
 
 def _positions(text: str) -> list[int]:

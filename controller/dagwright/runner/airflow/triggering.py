@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from dagwright.runner.airflow.classes import exception
-from dagwright.runner.airflow.names import GROUP
+from dagwright.runner.airflow.names import CONF, GROUP
 from dagwright.runner.airflow.namespace import Json, Refused, namespace
 from dagwright.runner.airflow.other_runs import (
     PIPELINE,
@@ -32,15 +32,14 @@ from dagwright.runner.protocol import Fail, TaskError
 
 # This annotation tells which try of which task made a run, so that the same try never makes a second one.
 _MADE_BY = f"{GROUP}/triggered-by"
-_CONF = "conf"
 
 
 def params_for(conf: Mapping[str, Any], declared: Mapping[str, Any]) -> tuple[Json, list[str]]:
     """Returns a run's parameters for this conf, and the keys that the Pipeline has no place for."""
-    has_conf = declared.get(_CONF, {}).get("default") == {}
-    own = {name: value for name, value in conf.items() if name in declared and not (has_conf and name == _CONF)}
+    has_conf = declared.get(CONF, {}).get("default") == {}
+    own = {name: value for name, value in conf.items() if name in declared and not (has_conf and name == CONF)}
     rest = {name: value for name, value in conf.items() if name not in own}
-    return (own | {_CONF: rest}, []) if has_conf and rest else (own, sorted(rest))
+    return (own | {CONF: rest}, []) if has_conf and rest else (own, sorted(rest))
 
 
 class _Trigger:

@@ -1,4 +1,4 @@
-"""Runs Airflow 3 with its default settings on PostgreSQL, and so with the LocalExecutor."""
+"""Runs Airflow on PostgreSQL with the LocalExecutor, and otherwise with its default settings."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -19,7 +19,8 @@ import psycopg
 
 from hack.airflow import python_of
 
-_PARTS = ("api-server",), ("scheduler", "--skip-serve-logs"), ("dag-processor",)
+_SCHEDULER = "scheduler", "--skip-serve-logs"
+_PARTS = {2: [_SCHEDULER], 3: [("api-server",), _SCHEDULER, ("dag-processor",)]}
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ def _settings(home: Path, url: str) -> dict[str, str]:
     return {
         "AIRFLOW_HOME": str(home),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+        "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
         "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": url,
         "AIRFLOW__API__HOST": "127.0.0.1",
         "AIRFLOW__API__PORT": port,
@@ -61,9 +63,11 @@ def _settings(home: Path, url: str) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def running_airflow(source: str, count: int) -> Iterator[Airflow]:
-    """Yields once Airflow has loaded that many DAGs from the source, and has settled."""
-    python, name = python_of(3), f"airflow_{uuid.uuid4().hex[:8]}"
+def running_airflow(
+    source: str, count: int, major: int = 3, settings: Mapping[str, str] = {}, parts: Sequence[Sequence[str]] = ()
+) -> Iterator[Airflow]:
+    """Yields once Airflow has loaded that many DAGs from the source, and has settled. `parts` are further servers."""
+    python, name = python_of(major), f"airflow_{uuid.uuid4().hex[:8]}"
     drivers = "psycopg2-binary", "asyncpg"
     subprocess.run([sys.executable, "-m", "uv", "--quiet", "pip", "install", "--python", python, *drivers], check=True)
     server = f"postgresql://tester:test-password@{os.environ['STACK_POSTGRES']}"
@@ -75,9 +79,10 @@ def running_airflow(source: str, count: int) -> Iterator[Airflow]:
         (home / "dags").mkdir()
         (home / "dags/bench.py").write_text(source)
         variables = os.environ | _settings(home, f"{server}/{name}") | {"PATH": f"{python.parent}:{os.environ['PATH']}"}
+        variables |= settings
         quiet: Any = {"env": variables, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         subprocess.run(["airflow", "db", "migrate"], check=True, **quiet)
-        for part in _PARTS:
+        for part in (*_PARTS[major], *parts):
             process = held.enter_context(subprocess.Popen(["airflow", *part], start_new_session=True, **quiet))
             held.callback(os.killpg, process.pid, signal.SIGKILL)
         airflow = Airflow(held.enter_context(psycopg.connect(f"{server}/{name}", autocommit=True)), quiet)

@@ -7,6 +7,7 @@ from dagwright.cli.commands import (
     backfill,
     build,
     controller,
+    cut_over,
     datasets,
     history,
     import_airflow,
@@ -41,6 +42,7 @@ _SECTIONS: dict[str, list[click.Command]] = {
         acting.resume,
         backfill.backfill,
         datasets.dataset,
+        cut_over.cut_over,
     ],
 }
 

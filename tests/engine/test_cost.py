@@ -15,6 +15,8 @@ from dagwright.engine.cost import Row, Sums, add, ranked, tallies_of
 from dagwright.engine.task.observations import Ended, Outcome
 from dagwright.engine.task.usage import of_attempt
 from dagwright.remote.cost_wording import COLUMNS, suggested_yaml
+from tests.support import bash, group
+from tests.support.engine import Simulation, succeeded
 
 TIMES = {"pod": "pod", "startedAt": "2025-01-05T00:00:00Z", "finishedAt": "2025-01-05T00:00:07Z"}
 ASKED = {"cpuRequest": 1, "memoryRequest": 1024 * MIB, "memoryLimit": 2048 * MIB}
@@ -136,3 +138,16 @@ def test_in_any_order_the_sums_agree_and_no_suggestion_is_below_a_peak_or_a_kill
         if suggested := Row("ns", "p", "a", totals[0]).suggestion:
             sizes = [max(needed) + 1, *(amount(part["memory"]) for part in suggested.values())]
             assert sizes == sorted(sizes)
+
+
+@pytest.mark.parametrize(
+    ("task", "title", "name"),
+    [(bash("a", forEach=[1]), "a[0]", "a"), (group("a", bash("b"), forEach=[1]), "a[0].b", "a.b")],
+)
+def test_a_for_each_that_is_cleared_keeps_what_its_items_have_used(task, title, name):
+    run = Simulation(task).step()
+    for peak in (300, 200, 100):
+        run.end(title, succeeded(usage=Usage(seconds=2, cpu_seconds=1, peak_memory=peak)))
+        run.ask(action="Clear", task="a")
+    tally = tallies_of(run_with(**run.status.to_json()))[name]
+    assert (tally["attempts"], tally["seconds"], tally["peakMemory"]) == (3, 6, 300)

@@ -104,6 +104,8 @@ def test_only_reaches_its_task_and_runs_nothing_else(run_locally):
     assert (status["phase"], output(status, "it"), output(status, "too")) == ("Succeeded", {"a": 1, "b": 2}, 2)
     assert [name for name, task in status["tasks"].items() if task.get("attempt")] == ["plain", "it", "too"]
     assert "called" not in status["log"]
+    assert [name for name, phase in phases(status).items() if phase == "Skipped"] == ["choose", "gate", "many", "later"]
+    assert status["message"] == "5 succeeded, 4 skipped"
 
 
 def test_only_runs_a_task_of_a_repeated_group():
@@ -111,7 +113,7 @@ def test_only_runs_a_task_of_a_repeated_group():
     result = dagwright("run", ROOT / "dags/customers.yaml", "--only=customer.load", *mocks, "--json")
     status = json.loads(result.stdout)["status"]
     assert [item["load"] for item in output(status, "customer")] == ["s.a: 5", "s.b: 5"]
-    assert (phases(status)["destroy"], "dropping" in result.stderr) == ("Succeeded", False)
+    assert (phases(status)["destroy"], "dropping" in result.stderr) == ("Skipped", False)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from dagwright.api.task import Task
 from dagwright.runner import protocol
-from dagwright.runner.airflow.context import as_output
+from dagwright.runner.airflow.xcoms import as_output
 from dagwright.runner.masking import Secrets
 from dagwright.runner.outputs import json_text, place_of, splitting
 from dagwright.runner.outputs.checking import Check

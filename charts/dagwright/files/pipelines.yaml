@@ -466,8 +466,8 @@ spec:
                     description: 'How long a pod may take to be scheduled and to start. Default: `15m`.'
                     x-kubernetes-int-or-string: true
                   startAhead:
-                    description: 'Let its pod start while the tasks before it still run, and wait there for its turn. Default:
-                      `true`.'
+                    description: 'Let its pod start while the tasks before it still run, and wait there for its turn. Writing
+                      `true` also says that those tasks change none of its Secrets. Default: `true`.'
                     type: boolean
                   dependsOnPast:
                     description: 'Wait until this task has passed on the previous logical date. Default: `false`.'
@@ -686,8 +686,8 @@ spec:
                       description: 'How long a pod may take to be scheduled and to start. Default: `15m`.'
                       x-kubernetes-int-or-string: true
                     startAhead:
-                      description: 'Let its pod start while the tasks before it still run, and wait there for its turn. Default:
-                        `true`.'
+                      description: 'Let its pod start while the tasks before it still run, and wait there for its turn. Writing
+                        `true` also says that those tasks change none of its Secrets. Default: `true`.'
                       type: boolean
                     dependsOnPast:
                       description: 'Wait until this task has passed on the previous logical date. Default: `false`.'
@@ -1270,8 +1270,8 @@ spec:
                       description: 'How long a pod may take to be scheduled and to start. Default: `15m`.'
                       x-kubernetes-int-or-string: true
                     startAhead:
-                      description: 'Let its pod start while the tasks before it still run, and wait there for its turn. Default:
-                        `true`.'
+                      description: 'Let its pod start while the tasks before it still run, and wait there for its turn. Writing
+                        `true` also says that those tasks change none of its Secrets. Default: `true`.'
                       type: boolean
                     dependsOnPast:
                       description: 'Wait until this task has passed on the previous logical date. Default: `false`.'
@@ -1716,6 +1716,9 @@ spec:
                           items:
                             type: string
                           type: array
+                        needsSuccess:
+                          description: 'Run only if one of those has succeeded, as in Airflow. Default: `false`.'
+                          type: boolean
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                       description: Clean up after other tasks however they end, also on cancel, timeout and deletion.

@@ -1,29 +1,50 @@
 """Holds what the DAGs of one import must know about each other."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from dagwright.airflow.params import declared_params
+from dagwright.airflow.project import Project
+from dagwright.airflow.rights import USUAL_ACCOUNTS, Accounts
 from dagwright.airflow.secrets import Secrets, is_sensitive
 from dagwright.airflow.source import Source
-from dagwright.api import names
+from dagwright.api.fields import Json
+from dagwright.runner.airflow.names import CONF as CONF
+from dagwright.runner.airflow.names import object_name as object_name
+from dagwright.runner.airflow.names import unique_name
 
-# This parameter holds what `dag_run.conf` would hold beyond the DAG's params.
-CONF = "conf"
-_LONGEST_NAME = 63
+
+@dataclass(frozen=True)
+class Options:
+    image: str | None = None
+    # This is `spec.code.git`, if tasks are to fetch the project.
+    git: Json | None = None
+    accounts: Accounts = USUAL_ACCOUNTS
+    # DAGs whose ids match one of these patterns have been cut over, so their Pipelines are not paused.
+    moved: Sequence[str] = ()
+
+    def has_moved(self, dag: str) -> bool:
+        return any(fnmatchcase(dag, pattern) for pattern in self.moved)
 
 
-def object_name(name: str) -> str:
-    plain = names.slug(name, 250)
-    fits = len(plain) <= _LONGEST_NAME and name.isascii()
-    return plain if fits else f"{plain[: _LONGEST_NAME - 7].strip('-')}-{names.digest(name, length=6)}"
+def _pulled_from_afar(source: Source, dags: set[str]) -> set[str]:
+    """Returns the DAGs whose XComs this one may pull from another run than its own."""
+    own = {source.dag["id"]} if source.mentions(r"include_prior_dates|xcom_pull\([^()]*\brun_id *=") else set()
+    is_across = any(re.search(r"\bdag_id *=(?! *(dag|ti|self)\.dag_id\b)", call) for call in source.pulls)
+    return own | ({dag for dag in dags if source.mentions(re.escape(dag))} or dags if is_across else set())
 
 
 class Batch:
-    def __init__(self, sources: Sequence[Source], image: str | None, default_image: str) -> None:
-        self.image, self.default_image, self.secrets = image, default_image, Secrets()
+    def __init__(self, sources: Sequence[Source], options: Options, default_image: str) -> None:
+        self.options, self.image, self.default_image = options, options.image, default_image
+        self.secrets, self.project = Secrets(), Project()
         self._name_counts = Counter(object_name(source.dag["id"]) for source in sources)
-        self.params_of = {source.dag["id"]: declared_params(source.dag)[0] for source in sources}
+        self.params_of = {source.dag["id"]: declared_params(source)[0] for source in sources}
+        # These DAGs keep their XComs for other runs.
+        self.keepers = {dag for source in sources for dag in _pulled_from_afar(source, set(self.params_of))}
         triggers = (task["fields"] for source in sources for task in source.dag["tasks"])
         self.given_conf = {
             str(each["trigger_dag_id"]) for each in triggers if "trigger_dag_id" in each and each.get("conf")
@@ -38,4 +59,4 @@ class Batch:
         """Returns a DAG's Pipeline name. If several ids would share a name, only an id spelt that way keeps it."""
         plain = object_name(dag)
         is_shared = self._name_counts[plain] > (dag in self.params_of) and plain != dag
-        return f"{plain[: _LONGEST_NAME - 7].strip('-')}-{names.digest(dag, length=6)}" if is_shared else plain
+        return unique_name(dag) if is_shared else plain

@@ -1,7 +1,8 @@
 """Translates a DAG's params into a Pipeline's."""
 
+from dagwright.airflow.influences import influence_on
 from dagwright.airflow.secrets import is_sensitive
-from dagwright.airflow.source import texts_in
+from dagwright.airflow.source import Source, texts_in
 from dagwright.api.fields import Json
 from dagwright.api.params import Constraints, Param
 from dagwright.api.problems import Invalid, parse
@@ -30,15 +31,14 @@ def _param(described: Json, *, scheduled: bool) -> Json | None:
     return None if declaration_problem(parsed, ()) else param
 
 
-def declared_params(dag: Json) -> tuple[Json, list[str]]:
+def declared_params(source: Source) -> tuple[Json, list[str]]:
     """Returns the params that a Pipeline can declare, and the names of the rest, such as one that defaults to None."""
-    scheduled = dag["timetable"]["class"] != "NullTimetable"
-    found = {name: _param(described, scheduled=scheduled) for name, described in dag["params"].items()}
-    found |= {
-        name: None
-        for name, described in dag["params"].items()
-        if is_sensitive(name) and any(texts_in(described["value"]))
-    }
+    scheduled, found = source.dag["timetable"]["class"] != "NullTimetable", dict[str, Json | None]()
+    for name, described in source.dag["params"].items():
+        texts = list(texts_in([described["value"], described["description"], described["schema"].get("enum")]))
+        is_secret = is_sensitive(name) and any(texts_in(described["value"]))
+        may_be_computed = influence_on(source) and not source.is_written([texts, described["value"]])
+        found[name] = None if is_secret or may_be_computed else _param(described, scheduled=scheduled)
     return {name: param for name, param in found.items() if param is not None}, [
-        n for n, p in found.items() if p is None
+        name for name, param in found.items() if param is None
     ]

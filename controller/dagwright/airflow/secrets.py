@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from dagwright.airflow.report import Notes
 from dagwright.api.fields import Json
-from dagwright.runner.airflow.setup import PLACEHOLDER
+from dagwright.runner.airflow.names import PLACEHOLDER
 
 _NAME = (
     r"""(?:password|passwd|pwd|_pw|(?:_|(?<=["']))pass|token|"""

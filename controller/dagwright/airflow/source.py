@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,8 @@ _CONNECTIONS = re.compile(
 )
 _PULLS = re.compile(r"xcom_pull\(((?:[^()]|\([^()]*\))*)\)")
 _NAMES_ITS_TASKS = re.compile(rf"^\s*\\?{_QUOTED}|task_ids\s*=\s*(\[[^\]{{}}]*\]|\\?{_QUOTED})")
-_LARGEST_DATA_FILE = 200_000
+# A task with such an argument runs the user's own code.
+_FOR_CODE = r"(callable|callback|_hook|_fn|_check|_filter|_processor)$"
 
 
 class NotNative(Exception):
@@ -49,8 +50,39 @@ def seconds(value: Any) -> float:
     return float(value["seconds"] if marked(value, "duration") else value or 0)
 
 
+# One file can make hundreds of DAGs, so what is worked out from its text is kept.
+@cache
 def _names(pattern: re.Pattern[str], text: str) -> set[str]:
     return {name for found in pattern.findall(text) for name in found if name and "{" not in name}
+
+
+@cache
+def _search(pattern: str, text: str) -> str | None:
+    return found[0] if (found := re.search(pattern, text)) else None
+
+
+@cache
+def _words(text: str) -> set[str]:
+    return {"True", "False", "None", *re.findall(r"\w+", text)}
+
+
+@cache
+def _pulls(text: str) -> list[str]:
+    return _PULLS.findall(text)
+
+
+_joined = cache("\n".join)
+
+
+@cache
+def _modules(dag_file: Path, ran: tuple[str, ...], layout: Layout) -> dict[Path, str]:
+    found = [dag_file, *(file for file in map(Path, ran) if file != dag_file and file.is_file())]
+    for file in found:
+        home = next((folder for folder in layout.folders if file.is_relative_to(folder)), file.parent)
+        for name in imports_in(parsed(file), ".".join(file.relative_to(home).parts[:-1])):
+            for folder in () if name.partition(".")[0] in (*sys.stdlib_module_names, "airflow") else layout.folders:
+                found += (each for each in list(files_of(name, folder)) if each not in found)
+    return {file: source_of(file) for file in found}
 
 
 @dataclass
@@ -85,100 +117,79 @@ class Source:
     def has_weights(self) -> bool:
         return any(task["fields"].get("priority_weight", 1) != 1 for task in self.dag["tasks"])
 
-    @cached_property
+    @property
     def modules(self) -> dict[Path, str]:
-        """Returns the DAG's file, and those beside it that its imports reach."""
-        found = {self.file: self.layout.base}
-        for file in (waiting := [self.file]):
-            for name in imports_in(parsed(file), ".".join(file.relative_to(found[file]).parts[:-1])):
-                for folder in () if name.partition(".")[0] in sys.stdlib_module_names else self.layout.folders:
-                    waiting += (new := [each for each in files_of(name, folder) if each not in found])
-                    found |= dict.fromkeys(new, folder)
-        return {
-            file: source_of(file) for file in found if "airflow" not in file.relative_to(self.layout.base).parts[:1]
-        }
+        """Returns the DAG's file, the user's modules that loading it ran, and those that their imports reach."""
+        return _modules(self.file, tuple(self.read["ran"]), self.layout)
 
     @cached_property
     def code(self) -> str:
-        return "\n".join(self.modules.values())
+        return _joined(tuple(self.modules.values()))
 
     @cached_property
-    def files(self) -> dict[str, str]:
-        """Returns what Airflow needs to load the DAG again: its modules, and the files that they open or name."""
-        places = (self.file.parent, *self.layout.folders, *map(Path, self.dag["fields"].get("template_searchpath", ())))
-        named = (
-            place / name
-            for name in set(re.findall(r"""["']([-\w./]{1,200}\.\w{1,6})["']""", self.code))
-            for place in places
-        )
-        data = {file.resolve() for file in (*map(Path, self.read["files"]), *named) if file.is_file()}
-        others = {file: source_of(file) for file in data if self._may_ship(file)}
-        return {self.layout.name_of(file): text for file, text in sorted((others | self.modules).items())}
+    def used_files(self) -> set[Path]:
+        """Returns what is known to be needed: the modules, what they opened, and the folders of templates."""
+        searched = (self.layout.base / each for each in self.dag["fields"].get("template_searchpath", ()))
+        opened = (Path(each) for each in self.read["files"] if "__pycache__" not in each)
+        return {*self.modules, *opened, *(e for e in searched if e != self.layout.base)}
 
-    def _may_ship(self, file: Path) -> bool:
-        inside = any(map(file.is_relative_to, (self.layout.folders[0], self.layout.base / "include")))
-        if not inside or any(
-            part.startswith((".", "__pycache__", "site-packages")) for part in file.relative_to(self.layout.base).parts
-        ):
-            return False
-        is_private = file.suffix in (".pem", ".key", ".db") or re.search(
-            r"(?i)credential|secret|airflow\.cfg", file.name
-        )
-        return not is_private and file.stat().st_size <= _LARGEST_DATA_FILE and b"\0" not in file.read_bytes()
+    def is_written(self, value: Any) -> bool:
+        """Tells whether each word of a value stands in the DAG's code, so that none can be a variable's."""
+        return set(re.findall(r"\w+", str(value))) <= _words(self.code)
+
+    def mentions(self, pattern: str) -> str | None:
+        """Returns the first match in the DAG's code or templates."""
+        return _search(pattern, self.code) or _search(pattern, self._templates)
 
     @cached_property
-    def _all_text(self) -> str:
-        return "\n".join(
-            [self.code, *(text for text in texts_in([t["fields"] for t in self.dag["tasks"]]) if "{{" in text)]
-        )
+    def _templates(self) -> str:
+        texts = texts_in([task["fields"] for task in self.dag["tasks"]])
+        return "\n".join(text for text in texts if "{{" in text or "{%" in text)
 
-    @property
-    def reads_settings(self) -> bool:
-        """Returns whether Airflow's description may hold values that are not in the files."""
-        return any(self.read[kind] for kind in ("variables", "connections", "environment"))
+    def _names(self, pattern: re.Pattern[str]) -> set[str]:
+        return {*_names(pattern, self.code), *_names(pattern, self._templates)}
 
     @cached_property
     def variables(self) -> set[str]:
-        return _names(_VARIABLES, self._all_text) | set(self.read["variables"])
+        """Returns the variables that the DAG is seen to read."""
+        return self._names(_VARIABLES) | set(self.read["variables"])
 
     @cached_property
-    def _in_operators(self) -> dict[str, set[str]]:
-        def own(fields: Json) -> set[str]:
-            return {
-                v
-                for name, v in fields.items()
-                if name.endswith("conn_id") and isinstance(v, str) and v and "{" not in v
-            }
-
-        return {name: own(task["fields"]) for name, task in self.tasks.items()}
-
-    def connections(self, task: str | None) -> set[str]:
-        """Returns the task's own connections, and those that the code names outside of other operators."""
-        operators = set().union(*self._in_operators.values())
-        by_hooks = {
-            name
-            for line in re.findall(r"Hook\([^)]*\)|get_connection\([^)]*\)", self.code)
-            for name in _names(_CONNECTIONS, line)
-        }
-        is_indirect = re.search(r"(Hook|get_connection)\(\s*(\w+=)?[A-Za-z_][\w.]*\s*[,)]", self.code)
-        loose = _names(_CONNECTIONS, self._all_text) - (set() if is_indirect else operators) | by_hooks
-        return (self._in_operators.get(task or "", set()) | loose | set(self.read["connections"])) - {"fs_default"}
+    def connections(self) -> set[str]:
+        """Returns the connections that the DAG is seen to use."""
+        given = (
+            value for task in self.dag["tasks"] for name, value in task["fields"].items() if name.endswith("conn_id")
+        )
+        own = {value for value in given if isinstance(value, str) and value and "{" not in value}
+        return (own | self._names(_CONNECTIONS) | set(self.read["connections"])) - {"fs_default"}
 
     @cached_property
-    def _pulled(self) -> set[str] | None:
+    def pulls(self) -> list[str]:
+        """Returns the arguments of each call of xcom_pull."""
+        return [*_pulls(self.code), *_pulls(self._templates)]
+
+    @cached_property
+    def pulled(self) -> set[str] | None:
         """Returns the tasks that calls of xcom_pull name, or None if a call may pull from any task."""
-        calls = _PULLS.findall(self._all_text)
-        if not all(map(_NAMES_ITS_TASKS.search, calls)):
+        if not all(map(_NAMES_ITS_TASKS.search, self.pulls)) or self.mentions(r"xcom_pull\b(?!\()"):
             return None
-        return {name.rstrip("\\") for call in calls for name in re.findall(_QUOTED, call)}
+        return {name.rstrip("\\") for call in self.pulls for name in re.findall(_QUOTED, call)}
 
     def xcoms_for(self, name: str) -> set[str]:
         """Returns the upstream tasks whose XComs this task may read."""
         task, above = self.tasks[name], self.ancestors[name]
-        runs_own_code = "." in task["class"] or "python_callable" in task["fields"]
-        named = {each for text in texts_in(task["fields"]) for each in (text, *re.split(r"""\\?["']""", text))}
-        if runs_own_code or any("xcom_pull" in text for text in texts_in(task["fields"])):
-            named |= above if self._pulled is None else self._pulled if runs_own_code else set()
+        texts = list(texts_in(task["fields"]))
+        runs_own_code = "." in task["class"] or any(
+            re.search(_FOR_CODE, field) for field, v in task["fields"].items() if v
+        )
+        runs_own_code = runs_own_code or bool(self.dag["fields"].get("user_defined_macros"))
+        named = {each for text in texts for each in (text, *re.split(r"""\\?["']""", text))}
+        if any(re.search(r"{%-? *(include|import|from|extends)\b", text) for text in texts):
+            named |= above
+        elif runs_own_code or any("xcom_pull" in text for text in texts):
+            named |= above if self.pulled is None else self.pulled if runs_own_code else set()
+        if task["mapped_groups"]:
+            named |= {each for each in above if "SkipMixin" in self.tasks[each]["bases"]}
         return (set(task["xcoms"]) | named) & above
 
     @cached_property

@@ -5,19 +5,22 @@ A task becomes one of Dagwright's kinds if that means the same, and otherwise ru
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from itertools import product
 
 from dagwright.airflow import containers, links  # noqa: F401
+from dagwright.airflow.assets import triggers_of
 from dagwright.airflow.batch import CONF, Batch
 from dagwright.airflow.functions import Functions
-from dagwright.airflow.general import General, literal_items
-from dagwright.airflow.natives import NATIVES, Operator
+from dagwright.airflow.general import AIRFLOW, WITH_ENVIRONMENT, General
+from dagwright.airflow.influences import influence_on
+from dagwright.airflow.natives import Operator, translator_of
 from dagwright.airflow.params import declared_params
 from dagwright.airflow.report import Notes
 from dagwright.airflow.schedule import schedule_of
 from dagwright.airflow.secrets import is_sensitive
-from dagwright.airflow.settings import dag_settings, settings_of
+from dagwright.airflow.settings import dag_settings, mailed_events, settings_of
 from dagwright.airflow.source import NotNative, Source, marked
 from dagwright.airflow.templates import Templates
 from dagwright.api import names
@@ -26,10 +29,10 @@ from dagwright.api.problems import Invalid, Named
 from dagwright.api.task import POD_KINDS
 from dagwright.authoring.python.values import key_of
 from dagwright.engine.definition.compile import define
-from dagwright.runner.airflow.task import COUNT
+from dagwright.runner.airflow.names import COUNT, DAG_ID, KEEPS_XCOMS
 
-VARIABLES = "airflow-variables"
-_HOOKS = ("on_execute_callback", "on_skipped_callback", "_pre_execute_hook", "_post_execute_hook")
+_EVENTS = ("execute", "success", "skipped", "retry", "failure")
+_HOOKS = (*(f"on_{event}_callback" for event in _EVENTS), "_pre_execute_hook", "_post_execute_hook")
 _VERDICT = "verdict"
 _SHARED = (
     "retries",
@@ -45,15 +48,22 @@ _SHARED = (
 )
 
 
+def _literal_items(expand: object) -> list[Json] | None:
+    """Returns the arguments of each mapped instance, or None if they are not known until the run."""
+    if isinstance(expand, dict) and "$" not in expand and all(isinstance(each, list) for each in expand.values()):
+        return [dict(zip(expand, values, strict=True)) for values in product(*expand.values())]
+    return expand if isinstance(expand, list) else None
+
+
 class _Draft:
     def __init__(self, source: Source, batch: Batch, refused: Mapping[str, str]) -> None:
         self._source, self._batch, self._refused = source, batch, refused
         self.notes, self._functions = Notes(), Functions(source)
-        self._params, self._undeclared = declared_params(source.dag)
+        self._params, self._undeclared = declared_params(source)
+        self._influence = influence_on(source)
         self._bodies: dict[str, Json] = {}
         self._native: set[str] = set()
         self.general = General(source, batch, refused, self.notes)
-        self._variables: set[str] = set()
 
     def _fan_out(self, task: Json, templates: Templates) -> tuple[Json, Json]:
         """Returns the task's `forEach`, and each mapped argument as a template."""
@@ -68,35 +78,39 @@ class _Draft:
                 marked(values, "xcom") and self._functions.gives_a_list(values["task"])
             )
             if is_list:
-                return {"forEach": templates.value(values)}, {name: "{{ item }}"}
-        if (items := literal_items(expand)) and all(
+                return {"forEach": {"items": templates.value(values)}}, {name: "{{ item }}"}
+        if (items := _literal_items(expand)) and all(
             isinstance(item, dict) and set(item) == set(items[0]) for item in items
         ):
-            return {"forEach": templates.value(items)}, {name: f"{{{{ item{key_of(name)} }}}}" for name in items[0]}
+            return {"forEach": {"items": templates.value(items)}}, {
+                name: f"{{{{ item{key_of(name)} }}}}" for name in items[0]
+            }
         raise NotNative("it is mapped over more than a plain list")
 
-    def _as_native(self, task: Json) -> Json:
-        name, source, kind = task["id"], self._source, task["class"]
-        if name in self._refused or kind not in NATIVES:
-            raise NotNative(self._refused.get(name) or f"{kind.rpartition('.')[2]} has no kind of ours")
+    def _why_not_native(self, task: Json) -> str | None:
+        """Returns a reason that holds whatever the task's class is."""
         if hooks := [hook for hook in _HOOKS if task["fields"].get(hook)]:
-            raise NotNative(f"it sets {hooks[0].strip('_')}")
+            return f"it sets {hooks[0].strip('_')}"
+        has_arguments = set(task["given"]) - set(task["common"]) or mailed_events(task)
+        if has_arguments and self._source.dag["id"] in self._batch.keepers:
+            return "other runs may pull its XComs"
+        return self._refused.get(task["id"]) or (self._influence if has_arguments else None)
+
+    def _as_native(self, task: Json) -> Json:
+        source, translator = self._source, translator_of(task)
+        if reason := self._why_not_native(task):
+            raise NotNative(reason)
         notes, templates = Notes(), Templates(source, task, self._native, self._params, self._batch.secrets)
         fan, mapped = self._fan_out(task, templates)
-        body = NATIVES[kind](
+        body = translator(
             Operator(source, task, task["fields"], mapped, templates, self._functions, self._batch, notes)
         )
         if set(body) & set(POD_KINDS) and "container" not in body:
-            if source.reads_settings:
-                raise NotNative("its file reads variables, connections or the environment when it is loaded")
             templates.refuse_secrets(json.dumps(body).replace('\\"', '"'))
             if any(is_sensitive(each["name"]) for each in body.get("env", ())):
                 raise NotNative("its env has a secret")
-        elif "container" in body and source.reads_settings:
-            notes.lost.append((name, "variables that the file reads when it is loaded are fixed at today's values"))
         self.notes.take(notes)
-        self._variables |= templates.variables
-        return fan | body
+        return fan | ({"extends": WITH_ENVIRONMENT} if body.keys() & {"bash", "python"} else {}) | body
 
     def _tasks(self) -> list[Json]:
         source, tasks = self._source, list[Json]()
@@ -107,20 +121,15 @@ class _Draft:
             except NotNative as reason:
                 self._bodies[name] = self.general.body(source.tasks[name], str(reason))
         for name, task in source.tasks.items():
-            edges, settings = (
-                {"dependsOn": task["upstream"]} if task["upstream"] else {},
-                settings_of(source, task, self.notes),
-            )
+            edges = {"dependsOn": task["upstream"]} if task["upstream"] else {}
+            settings, body = settings_of(source, task, self.notes, self.general), dict(self._bodies[name])
             if name in self.general.counted:
                 rule = {"triggerRule": settings.pop("triggerRule")} if "triggerRule" in settings else {}
-                tasks.append({"name": name + COUNT} | edges | rule | self.general.call(task, gives="count"))
+                tasks.append({"name": name + COUNT} | edges | rule | self.general.count(task))
                 edges = {"dependsOn": [name + COUNT]}
-            body, limit = (
-                dict(self._bodies[name]),
-                task["fields"].get("max_active_tis_per_dagrun") or task["fields"].get("max_active_tis_per_dag"),
-            )
-            if limit and "forEach" in body:
-                body["forEach"] = {"items": body["forEach"], "maxActive": limit}
+            if "forEach" in body:
+                limit = task["fields"].get("max_active_tis_per_dagrun") or task["fields"].get("max_active_tis_per_dag")
+                body["forEach"] = body["forEach"] | {"countItems": True} | ({"maxActive": limit} if limit else {})
             tasks.append({"name": name} | edges | settings | body)
         return tasks + self._verdict()
 
@@ -146,45 +155,60 @@ class _Draft:
             self.notes.remarks.append(
                 ("", f"the param {name} has no form here, so give it inside the parameter {CONF}")
             )
-        is_wanted = (
-            self._undeclared
-            or dag["id"] in self._batch.given_conf
-            or re.search(r"dag_run[\"'\]]*\.conf\b", self._source.code)
-        )
+        is_wanted = self._undeclared or dag["id"] in self._batch.given_conf or self.notes.in_airflow
         conf = {CONF: {"type": "object", "default": {}, "description": "What dag_run.conf holds beyond the params."}}
         return (conf if is_wanted else {}) | self._params
 
-    def spec(self) -> Json:
-        source, tasks = self._source, self._tasks()
-        spec = dag_settings(source, self.notes) | {"paused": True, "verdict": "Leaves"}
-        defaults, templates = _hoisted(tasks), {}
-        bodies = json.dumps([tasks, defaults, spec.get("callbacks")])
-        in_airflow = '"extends": "airflow"' in bodies
-        if in_airflow or '"extends": "image"' in bodies:
-            # Airflow's own image gives its files to group 0.
-            group = {"podTemplate": {"spec": {"securityContext": {"runAsGroup": 0}}}}
-            templates["image"] = {"image": self._batch.image or self._batch.default_image} | group
-        templates |= {"airflow": self.general.template()} if in_airflow else {}
-        variables = self._variables | self.general.variables
-        self.notes.needs |= {f"ConfigMap {VARIABLES}": variables} if variables else {}
+    def _may_show(self, text: str) -> bool:
+        """Tells whether the text is certain to hold no variable's value."""
+        return not self._influence or self._source.is_written(text)
+
+    def annotations(self) -> Json:
+        source, fields = self._source, self._source.dag["fields"]
+        groups = defaultdict(list)
+        for name, task in source.tasks.items():
+            groups[task["group"]].append(name)
+        odd = {group: tasks for group, tasks in groups.items() if group and not tasks[0].startswith(f"{group}.")}
+        shown = {"owner": fields.get("owner", ""), "tags": ", ".join(filter(self._may_show, fields.get("tags", ())))}
+        found = {f"{names.GROUP}/airflow-{key}": text for key, text in shown.items() if self._may_show(text)}
+        found[f"{names.GROUP}/airflow-groups"] = json.dumps(odd) if odd else ""
+        found[KEEPS_XCOMS] = "true" * (source.dag["id"] in self._batch.keepers)
+        return {DAG_ID: source.dag["id"]} | {key: text for key, text in found.items() if text}
+
+    def _note_what_is_fixed(self) -> None:
+        source, remarks = self._source, self.notes.remarks
+        if any(source.read[kind] for kind in ("variables", "connections", "environment")):
+            remarks.append(
+                (
+                    "",
+                    "its schedule, graph and settings such as retries do not follow later changes of what it reads",
+                )
+            )
         for name, lookup in (source.read["variables"] | source.read["connections"]).items():
             if lookup.get("missing"):
-                self.notes.remarks.append(
-                    (
-                        "",
-                        f"{name} could not be read; if it shapes the DAG, set it and import again",
-                    )
-                )
+                remarks.append(("", f"{name} could not be read; if it shapes the DAG, set it and import again"))
+
+    def spec(self) -> Json:
+        source, tasks = self._source, self._tasks()
+        spec = dag_settings(source, self.notes, self.general, self._may_show)
+        spec |= {"paused": not self._batch.options.has_moved(source.dag["id"]), "verdict": "Leaves"}
+        defaults = _hoisted(tasks)
+        used = set(re.findall(r'"extends": "([-\w]+)"', json.dumps([tasks, defaults, spec.get("callbacks")])))
+        templates = self.general.templates(used, is_influenced=bool(self._influence))
+        # As on Airflow's workers, the environment may be read before the tasks upstream have ended.
+        defaults |= {"startAhead": True} if templates else {}
+        self._note_what_is_fixed()
         more = {
             "schedule": schedule_of(source, self.notes),
+            "triggers": triggers_of(source, self.notes),
             "params": self._params_with_conf(),
-            "varsFrom": [VARIABLES] * bool(variables),
+            "code": AIRFLOW in templates and self._batch.project.code,
             "defaults": defaults,
             "templates": templates,
             "tasks": tasks,
-            "files": self._functions.files | (self.general.files if in_airflow else {}),
+            "files": self._functions.files,
         }
-        return spec | {key: value for key, value in more.items() if value}
+        return {key: value for key, value in (spec | more).items() if value}
 
 
 def _hoisted(tasks: list[Json]) -> Json:
@@ -223,10 +247,5 @@ def translate(source: Source, batch: Batch) -> tuple[Json, Notes]:
         if not again.keys() - refused.keys():
             break
         refused = again | refused
-    tags = {f"{names.GROUP}/airflow-tags": ", ".join(tags)} if (tags := source.dag["fields"].get("tags")) else {}
-    annotations = {
-        f"{names.GROUP}/airflow-dag": source.dag["id"],
-        f"{names.GROUP}/airflow-owner": source.dag["fields"].get("owner", ""),
-    }
-    metadata = {"name": batch.name_of(source.dag["id"]), "annotations": annotations | tags}
+    metadata = {"name": batch.name_of(source.dag["id"]), "annotations": draft.annotations()}
     return {"apiVersion": names.API_VERSION, "kind": "Pipeline", "metadata": metadata, "spec": spec}, draft.notes

@@ -20,6 +20,13 @@ class Sensor(Spec):
 class ForEach(Spec):
     items: Value = Field(description="A list, or a template that gives one.")
     max_active: int | None = Field(None, ge=1, description="How many items run at once. Unset, up to `maxActiveTasks`.")
+    count_items: bool = Field(
+        False, description="The trigger rules of the tasks after it count each item as a task, as Airflow's do."
+    )
+    lane: str | None = Field(
+        None,
+        description="Tasks of one lane go over the same list. An item's trigger rule sees only the same item of them.",
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -94,6 +94,7 @@ class Attempt(Status):
     finished_at: datetime | None = Field(None, description="When it ended.")
     inputs: dict[str, int] = Field({}, description="The outputs that it read, each with the attempt that gave it.")
     usage: Usage | None = Field(None, description="What it used.")
+    item_usage: dict[str, Usage] = Field({}, description="What the items of a cleared `forEach` had used, by task.")
 
 
 class Awaited(Status):
@@ -161,8 +162,8 @@ class ForEachStatus(Status):
     attempts_before: int = Field(0, description="Items number their attempts on from this.")
     outputs: dict[str, str] = Field(
         {},
-        description="Outputs by position, as JSON text, until they are stored. `+` marks one with parts, and `!` why "
-        "an item failed.",
+        description="Outputs by position, as JSON text, until they are stored. `+` marks one with parts, `!` why "
+        "an item failed, and `?` what it left without succeeding.",
     )
     stored: list[str] = Field([], description="The ConfigMaps that hold the other outputs.")
     usage: dict[str, Usage] = Field({}, description="What all items have used, by the name of the task.")
@@ -223,6 +224,8 @@ class TaskStatus(Status):
     first_check_at: datetime | None = Field(None, description="When a sensor first checked.")
     checks: int = Field(0, description="How many of its checks found nothing.")
     checks_for: int = Field(0, description="For how many seconds its open attempt goes on checking in the one pod.")
+    resume: Saved | None = Field(None, description="What a deferred Airflow task has left for its next pod.")
+    deferrals: int = Field(0, description="How many of its attempts ended by deferring, which are no tries in Airflow.")
     for_each: ForEachStatus | None = Field(None, description="How the items of a `forEach` went.")
     members: list[str] | None = Field(None, description="The names of a group's tasks.")
     teardown: TeardownStatus | None = Field(None, description="Set while there is something for it to tear down.")

@@ -193,7 +193,9 @@ class TaskSettings(Spec):
         timedelta(minutes=15), description="How long a pod may take to be scheduled and to start."
     )
     start_ahead: bool = Field(
-        True, description="Let its pod start while the tasks before it still run, and wait there for its turn."
+        True,
+        description="Let its pod start while the tasks before it still run, and wait there for its turn. Writing "
+        "`true` also says that those tasks change none of its Secrets.",
     )
     depends_on_past: bool = Field(False, description="Wait until this task has passed on the previous logical date.")
     wait_for_downstream: bool = Field(
@@ -376,6 +378,7 @@ class Teardown(Spec):
     of: list[str] = Field(
         default_factory=list, description="The tasks that set something up. Unset, it is for the whole run or group."
     )
+    needs_success: bool = Field(False, description="Run only if one of those has succeeded, as in Airflow.")
 
     @model_validator(mode="before")
     @classmethod
@@ -383,6 +386,11 @@ class Teardown(Spec):
         if not isinstance(data, dict):
             raise ValueError("must be {} for the whole run or group, or name its set-ups, as in {of: [create]}")
         return data
+
+    @model_check
+    def _has_set_ups_to_ask(self) -> None:
+        if self.needs_success and not self.of:
+            raise ValueError("needsSuccess is about the tasks in `of`; name them")
 
 
 class Task(TaskBody):

@@ -21,6 +21,7 @@ from dagwright.api.fields import Json, Key, ObjectName, Spec, compact_json
 from dagwright.api.pool import PoolSpec
 from dagwright.api.problems import MOST_PROBLEMS, FieldPath, Invalid, Named, Problem, parse, parse_part, suggestion
 from dagwright.api.run import PipelineRunSpec
+from dagwright.api.state import PipelineStateSpec
 from dagwright.authoring.allowance import Allowance
 from dagwright.authoring.code_checks import code_warnings
 from dagwright.authoring.dataset_checks import problems_between
@@ -191,6 +192,7 @@ class Bundle:
     runs: list[PipelineRunSpec] = field(default_factory=list)
     secrets: dict[str, dict[str, str]] = field(default_factory=dict)
     config_maps: dict[str, dict[str, str]] = field(default_factory=dict)
+    states: dict[str, PipelineStateSpec] = field(default_factory=dict)
     pools: dict[str, int] = field(default_factory=dict)
     # A resource with no namespace has the empty one here.
     datasets: dict[Key, DatasetSpec] = field(default_factory=dict)
@@ -316,6 +318,8 @@ class Bundle:
             elif written.kind == "Pool":
                 if (slots := parse(PoolSpec, written.spec).slots) is not None:
                     self.pools[written.name] = slots
+            elif written.kind == "PipelineState":
+                self.states[written.name] = parse(PipelineStateSpec, written.spec)
             elif written.kind == "Backfill":
                 self._check_backfill(written)
             elif written.kind == "Dataset":

@@ -14,6 +14,7 @@ from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid, suggestion
 from dagwright.authoring.project.checkouts import named_tree, working_tree
 from dagwright.authoring.project.ignoring import CannotShip
+from dagwright.authoring.writing import to_yaml
 from dagwright.cli.files import choose_pipeline, read_files
 from dagwright.cli.local_poll import poller_of
 from dagwright.engine.definition.compile import Definition
@@ -23,6 +24,7 @@ from dagwright.engine.schedule.dates import in_utc
 from dagwright.engine.task.observations import Ended, Outcome
 from dagwright.engine.task.path import INDEX
 from dagwright.local.environment import Sources
+from dagwright.local.objects import written_by_tasks
 from dagwright.local.outputs import LocalOutputs
 from dagwright.local.world import LocalWorld
 from dagwright.runner.protocol import TaskError, encode_output
@@ -36,6 +38,13 @@ class LocalSetup:
     spec: Json
     facts: Facts
     world: LocalWorld
+
+    def save(self, file: Path) -> None:
+        """Writes what the run has left for later ones. Only the user can read the file, as it has Secrets."""
+        state = {"apiVersion": names.API_VERSION, "kind": "PipelineState", "metadata": {"name": self.spec["pipeline"]}}
+        secrets = written_by_tasks(self.world.objects) if self.world.objects else []
+        file.touch(0o600)
+        file.write_text("---\n".join(map(to_yaml, [state | {"spec": self.world.past.to_json()}, *secrets])))
 
     def check_names(self, *names: str) -> None:
         for name in names:
@@ -99,6 +108,7 @@ def set_up(
     world = LocalWorld(
         Sources(bundle.secrets, bundle.config_maps), {p.name: p.spec for p in bundle.pipelines}, bundle.pools
     )
+    world.past = bundle.states.get(chosen.name, world.past)
     world.remembered = json_options("--state", state)
     marks = {names.CURSOR: json_options("--cursor", {"": cursor})[""]} if cursor is not None else {}
     runs = [

@@ -15,7 +15,7 @@ from dagwright.api.problems import listing
 from dagwright.api.run import FINAL, OPEN, PipelineRunStatus, RunPhase
 from dagwright.cli.display import console, phase_cell, task_tree, verdict
 from dagwright.engine.status.diff import changed_entries, retried_attempt
-from dagwright.engine.status.reasons import ROUTINE
+from dagwright.engine.status.reasons import ROUTINE, Reason
 
 _WIDEST_NAME = 30
 _LONGEST_TABLE = 100
@@ -80,6 +80,8 @@ class Progress:
             self._console.print(Text(f"The controller keeps failing: {new.error.message}", "yellow"))
         for path, before, after in changed_entries(old, new):
             name = str(path)
+            if after.reason == Reason.NOT_RUN:
+                continue
             if failed := retried_attempt(before, after):
                 self._say(
                     name,

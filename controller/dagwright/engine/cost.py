@@ -107,6 +107,9 @@ def _parts(run: Json) -> Iterator[tuple[str, Tally]]:
         fan = entry.get("forEach", {})
         yield from ((task, _of_usage(each, entry.get("finishedAt", at))) for task, each in fan.get("usage", {}).items())
         yield from ((task, {"raisedTo": size}) for task, size in fan.get("memory", {}).items())
+        for old in entry.get("history", ()):
+            used = old.get("itemUsage", {})
+            yield from ((task, _of_usage(each, old.get("finishedAt", at))) for task, each in used.items())
         if fan.get("ended") and not has_usage:
             # Earlier releases kept nothing of the items that had ended.
             yield name, {}

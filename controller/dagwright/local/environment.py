@@ -1,9 +1,12 @@
 """Builds the environment that Kubernetes would give a task, from Secrets and ConfigMaps in files."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from dagwright.api.task import EnvVar
+from dagwright.api import names
+from dagwright.api.fields import map_at, maps_at
+from dagwright.api.task import EnvVar, Task
 from dagwright.runner.protocol import TaskError
 from dagwright.tasks.process import Process
 
@@ -37,8 +40,21 @@ def _value(variable: EnvVar, sources: Sources) -> str | None:
     raise TaskError(f"env[{variable.name}] takes its value from the pod, and a local run has none")
 
 
-def environment_of(process: Process, sources: Sources) -> dict[str, str]:
-    environment = {
+def _from_the_template(task: Task, sources: Sources) -> dict[str, str]:
+    """Returns the variables that the `envFrom` of the task's container gives."""
+    containers = maps_at(map_at(task.pod_template, "spec"), "containers")
+    found: dict[str, str] = {}
+    for entry in (each for main in containers if main["name"] == names.MAIN for each in maps_at(main, "envFrom")):
+        kind, reference = ("Secret", "secretRef") if "secretRef" in entry else ("ConfigMap", "configMapRef")
+        # A local run does not insist on what only the pod's template names.
+        with contextlib.suppress(TaskError):
+            keys = sources.find(kind, str(map_at(entry, reference).get("name")))
+            found |= {entry.get("prefix", "") + key: value for key, value in keys.items()}
+    return found
+
+
+def environment_of(process: Process, sources: Sources, task: Task) -> dict[str, str]:
+    environment = _from_the_template(task, sources) | {
         prefix + key: value
         for secret, prefix in process.connections
         for key, value in sources.find("Secret", secret).items()

@@ -1,13 +1,20 @@
 """Changes a definition for `dagwright run --only` and `--pdb`."""
 
 import shlex
+from collections import Counter
 from collections.abc import Collection, Iterator
 
 from dagwright.api.problems import listing, suggestion
+from dagwright.api.run import Phase, PipelineRunStatus
 from dagwright.engine.definition.compile import Definition
 from dagwright.engine.definition.graph import Node
+from dagwright.engine.status.reasons import Reason
+from dagwright.engine.task.observations import Ended, Outcome
 from dagwright.engine.task.path import INDEX
 from dagwright.runner.protocol import TaskError
+
+# To the engine this is a success, so that the run goes on to the chosen tasks.
+NOT_RUN = Ended(Outcome.SUCCEEDED, Reason.NOT_RUN, "not run, for --only")
 
 
 def _chosen(definition: Definition, only: Collection[str]) -> tuple[set[Node], set[Node]]:
@@ -76,6 +83,25 @@ def others(definition: Definition, only: Collection[str], mocked: Collection[str
         for name, node in definition.nodes.items()
         if node not in within and node not in around and is_replaced(node)
     ]
+
+
+def with_skips(status: PipelineRunStatus) -> PipelineRunStatus:
+    """Shows as skipped each task that `--only` has left out, and each group that has no other tasks."""
+    left_out = {name for name, entry in status.tasks.items() if entry.reason == Reason.NOT_RUN}
+    if not left_out:
+        return status
+    # A longer name comes first, so an inner group is judged before the one around it.
+    for name in sorted(status.tasks, key=len, reverse=True):
+        if (members := status.tasks[name].members) and all(f"{name}.{each}" in left_out for each in members):
+            left_out.add(name)
+    skipped = {"phase": Phase.SKIPPED, "reason": NOT_RUN.reason, "message": NOT_RUN.message}
+    tasks = status.tasks | {name: status.tasks[name].model_copy(update=skipped) for name in left_out}
+    if status.phase != "Succeeded":
+        return status.model_copy(update={"tasks": tasks})
+    counts = Counter(entry.phase.lower() for entry in tasks.values())
+    message = ", ".join(f"{count} {phase}" for phase, count in sorted(counts.items(), reverse=True))
+    conditions = [each.model_copy(update={"message": message}) for each in status.conditions]
+    return status.model_copy(update={"tasks": tasks, "message": message, "conditions": conditions})
 
 
 def as_one_item(definition: Definition, node: Node) -> None:

@@ -50,7 +50,9 @@ class LocalAttempt:
         process, work = prepared_process(view, instance, self._task), self._folder / "files"
         is_built_in = isinstance(self._task.body, ServiceKind)
         environment = {name: value for name, value in os.environ.items() if is_built_in or name not in _NOT_INHERITED}
-        environment |= {"TMPDIR": str(self._folder)} | environment_of(process, world.sources)
+        environment |= {"TMPDIR": str(self._folder)} | environment_of(process, world.sources, self._task)
+        if world.objects:
+            environment[protocol.OBJECTS_VARIABLE] = str(world.objects.resolve())
         if workspace:
             environment[protocol.WORKSPACE_VARIABLE] = workspace
         work.mkdir(parents=True)

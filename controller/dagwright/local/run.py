@@ -10,12 +10,14 @@ from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 
 from dagwright.api import names
+from dagwright.api.dataset import DatasetStateSpec
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid
 from dagwright.api.run import FINAL, PipelineRunStatus, TaskStatus
 from dagwright.engine.requests.listing import unanswered
 from dagwright.engine.run.decide import decide
 from dagwright.engine.run.facts import Decision, Facts
+from dagwright.engine.run.memory import change_to_state
 from dagwright.engine.task.children import child_run, too_many
 from dagwright.engine.task.instance import Instance, instance_at, of_node
 from dagwright.engine.task.observations import Ended
@@ -24,6 +26,7 @@ from dagwright.engine.task.path import SECTIONS
 from dagwright.engine.task.path import Path as TaskPath
 from dagwright.engine.task.results import invalid
 from dagwright.local.code import from_working_tree, keep_environments
+from dagwright.local.objects import write_objects
 from dagwright.local.process import LocalAttempt
 from dagwright.local.world import LocalWorld
 from dagwright.runner.protocol import TaskError
@@ -46,6 +49,9 @@ class LocalRun:
         world.store = world.store or folder / "store"
         if facts.view.definition.has_preparations:
             keep_environments(world.store)
+        if facts.view.definition.runs_airflow and not world.objects:
+            world.objects = folder / "objects"
+            write_objects(world.objects, world.sources)
         workspace = (not facts.run.depth and world.workspace) or folder / facts.run.uid
         workspace.mkdir(parents=True, exist_ok=True)
         self._facts = replace(
@@ -107,6 +113,8 @@ class LocalRun:
         assert isinstance(decision, Decision)
         self._facts = facts.after(decision)
         self._watcher.changed(before, decision.status)
+        if not facts.run.depth:
+            self._remember(before, decision.status)
         view = self._facts.view
         if decision.open is not None and not decision.is_partial:
             self._attempts = {
@@ -124,6 +132,11 @@ class LocalRun:
             self._run_child(name)
         if not (decision.create or decision.is_partial or self._is_over):
             self._wait(decision.wake_at)
+
+    def _remember(self, before: PipelineRunStatus, after: PipelineRunStatus) -> None:
+        definition, now = self._facts.view.definition, datetime.now(UTC)
+        if change := change_to_state(self._body, before, after, definition, lambda _: DatasetStateSpec(), now):
+            self._world.past = change(self._world.past)
 
     def _wait(self, until: datetime | None) -> None:
         with contextlib.suppress(Empty):

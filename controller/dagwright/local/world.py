@@ -35,6 +35,10 @@ class LocalWorld(World):
     workspace: Path | None = None
     # This folder stands in for the store. Unless it is given, the run makes one among its own files.
     store: Path | None = None
+    # And this one stands in for the namespace, if the run has imported tasks.
+    objects: Path | None = None
+    # This is what earlier runs of the Pipeline have left.
+    past: PipelineStateSpec = field(default_factory=PipelineStateSpec)
     # For each Pipeline with `code`, this folder stands in for its repository.
     working_trees: Mapping[str, Path | None] = field(default_factory=dict)
     # These take the place of what `varsFrom` names.
@@ -97,7 +101,7 @@ class LocalWorld(World):
     def state(self) -> PipelineStateSpec:
         long_ago = moment_at(EARLIEST)
         values = {name: [Remembered(value=text, run="local", as_of=long_ago)] for name, text in self.remembered.items()}
-        return PipelineStateSpec(remembered=values)
+        return self.past.model_copy(update={"remembered": self.past.remembered | values})
 
     def run(self, name: str) -> Json | None:
         return self.children.get(name)

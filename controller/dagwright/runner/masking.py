@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -58,6 +59,21 @@ def _files(path: str) -> Iterator[tuple[Sequence[str], str]]:
         pass
 
 
+# The runner puts the task's Secrets here before it starts the task, which adds those that it fetches.
+_current: list[Secrets] = []
+
+
+def note_secrets(keys: Mapping[str, str]) -> None:
+    """Has the keys of a Secret that the task has fetched treated like those that its pod was given."""
+    for secrets in _current:
+        with open(secrets.learnt_file, "a") as file:
+            file.write(json.dumps(keys) + "\n")
+
+
+def holds_secret(text: str) -> bool:
+    return any(secrets.found_in(text) for secrets in _current)
+
+
 class Secrets:
     """Holds what a task got from Secrets. Nothing is worked out until there is a text to search.
 
@@ -81,8 +97,28 @@ class Secrets:
         ]
         self._entries += [([name, key], given[name]) for name, key in variables if name in given]
         self._paths = list(paths)
+        self.learnt_file, self._learnt_bytes = "", 0
+
+    def learn_from(self, path: str) -> None:
+        _current[:] = [self]
+        self.learnt_file = path
+
+    def _learn(self) -> None:
+        """A task notes a secret before it can print it, so looking before each search is soon enough."""
+        if not os.path.exists(self.learnt_file) or os.path.getsize(self.learnt_file) <= self._learnt_bytes:
+            return
+        with open(self.learnt_file, "rb") as file:
+            file.seek(self._learnt_bytes)
+            lines = file.read().split(b"\n")[:-1]
+        self._learnt_bytes += sum(len(line) + 1 for line in lines)
+        entries = [([key], value) for line in lines for key, value in json.loads(line).items()]
+        if new := [entry for entry in entries if entry not in self._entries]:
+            self._entries += new
+            vars(self).pop("_parts", None)
+            vars(self).pop("search", None)
 
     def __bool__(self) -> bool:
+        self._learn()
         return bool(self._entries or self._paths)
 
     def prepare(self) -> None:

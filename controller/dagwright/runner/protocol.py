@@ -98,6 +98,14 @@ class Skip(Exception):
     """Skips the task. Its message shows in the run's status."""
 
 
+class Leaves(Exception):
+    """Ends the task as the error would, and leaves an output all the same. An Airflow task keeps its XComs so."""
+
+    def __init__(self, error: Exception, output: Any) -> None:
+        super().__init__()
+        self.error, self.output = error, output
+
+
 def too_large(size: int) -> TaskError:
     return TaskError(
         f"the output is {size:,} bytes and the limit is {OUTPUT_BYTES // 1024} KiB; "
@@ -204,6 +212,11 @@ class Report:
         lacks = header.get("lacks")
         is_known = isinstance(lacks, list) and re.fullmatch(r"(code|environment) \w{1,20}", " ".join(map(str, lacks)))
         self.lacks = is_known[0].split() if is_known else None
+        # A task that has not succeeded says why in the first line, if the body is an output that it leaves.
+        self.message = str(header.get("message", self.body))
+        self.leaves_output = "message" in header
+        self.deferred = header.get("deferred") is True
+        self.called_back = header.get("calledBack") is True
         wait = header.get("retryAfter")
         self.retry_after = min(wait, _LONGEST_RETRY_AFTER) if isinstance(wait, (int, float)) and wait > 0 else 0
         # This is how many lines the task wrote to its log. Only the Python runner counts them.

@@ -43,7 +43,7 @@ def _last_word(key: str) -> str:
 
 
 def is_public_key(key: str) -> bool:
-    return _last_word(key) in _PUBLIC_KEYS or "".join(_words(key)[-2:]) in _PUBLIC_KEYS
+    return key.lower() == "id" or _last_word(key) in _PUBLIC_KEYS or "".join(_words(key)[-2:]) in _PUBLIC_KEYS
 
 
 @lru_cache(256)

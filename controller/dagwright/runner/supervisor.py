@@ -90,8 +90,8 @@ def _masked(text: str, mask: Mask) -> str:
     return mask.whole(TERMINAL_CODES.sub("", text).encode(errors="replace")).decode(errors="replace")
 
 
-def _ending(job: Any, code: int, told: bytes, tail: str, mask: Mask, header: dict[str, Any]) -> tuple[bytes, bool]:
-    """Returns the report of a child that exited with an error, and whether the task is skipped.
+def _cause(job: Any, code: int, told: bytes, tail: str, mask: Mask) -> tuple[str, dict[str, Any]]:
+    """Returns why a child exited with an error: a message, and what the report's first line says.
 
     `told` is what the child had to say about it, if it is Python.
     """
@@ -105,7 +105,7 @@ def _ending(job: Any, code: int, told: bytes, tail: str, mask: Mask, header: dic
         message = kind[0] if kind else exit_message(code, "")
     else:
         message = _masked(message, mask) or exit_message(code, "" if skipped else _masked(tail, mask))
-    return ending_report(message, **cause, **header), skipped
+    return message, cause
 
 
 class _Ending(NamedTuple):
@@ -121,6 +121,7 @@ class _Attempt:
         self._modules = modules
         self._job, self._scratch, self._meter, self._checks = job, scratch, meter, 0
         self._secrets = Secrets(**job["secrets"])
+        self._secrets.learn_from(f"{scratch}/secrets")
         self.mask, self.out = Mask(self._secrets), Log(is_in_pod=is_in_pod)
         tidy_environment(job["secrets"]["prefixes"])
 
@@ -135,6 +136,19 @@ class _Attempt:
         # The kubelet does not always learn of this, if the process that was killed is not the container's first.
         killed = {"outOfMemory": True} if self._meter.has_run_out_of_memory() else {}
         return {"logLines": self.out.lines, "used": self._meter.reading(), **checks, **killed}
+
+    def _unsuccessful(self, code: int, message: str, cause: dict[str, Any]) -> _Ending:
+        left, skipped = _read(f"{self._scratch}/left").decode(), cause.get("complete", False)
+        if left and not self._job["trustOutput"] and self._secrets.found_in(left):
+            trouble, left = str(secret_in_output(self._secrets.key_found_in(left))), ""
+            self.out.write(f"{trouble}\n".encode())
+            if cause.get("deferred"):
+                message, cause = trouble, {"final": True}
+        if not left:
+            return _Ending(code, ending_report(message, **cause, **self._header()), skipped=skipped)
+        # In JSON, one character can take twelve bytes.
+        told = {"complete": False, "message": message[: 1000 if message.isascii() else 200], **cause, **self._header()}
+        return _Ending(code, *success_report(left, **told), skipped=skipped)
 
     def _once(self) -> _Ending:
         job, scratch, secrets, mask, out = dict(self._job), self._scratch, self._secrets, self.mask, self.out
@@ -157,8 +171,7 @@ class _Attempt:
             return _Ending(128 + signal.SIGTERM, ending_report("", interrupted=True, **self._header()))
         if code:
             told = _read(f"{scratch}/error") or unparsed_script(job, code, scratch)
-            report, skipped = _ending(job, code, told, child.tail.decode(errors="replace"), mask, self._header())
-            return _Ending(code, report, skipped=skipped)
+            return self._unsuccessful(code, *_cause(job, code, told, child.tail.decode(errors="replace"), mask))
         try:
             return _Ending(0, *_success(scratch, job, secrets, self._header()))
         except TaskError as failure:

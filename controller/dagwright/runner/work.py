@@ -16,9 +16,11 @@ from dagwright.runner.protocol import (
     OUTPUT_VARIABLE,
     SKIP_EXIT_CODE,
     STORE_VARIABLE,
+    Deferred,
     Disrupted,
     Fail,
     Lacking,
+    Leaves,
     Skip,
     TaskError,
     collect_seldom,
@@ -214,6 +216,7 @@ def _cause(error: Exception) -> dict[str, Any]:
     told = {
         "final": isinstance(error, Fail),
         "disrupted": isinstance(error, Disrupted),
+        "deferred": isinstance(error, Deferred),
         "retryAfter": error.retry_after,
         "settled": error.settled,
         "lacks": isinstance(error, Lacking) and error.told,
@@ -248,12 +251,25 @@ def send_file(job: dict[str, Any], scratch: str, secrets: Secrets) -> NoReturn:
     _exit_after(lambda: _send(path, _sender(job, scratch, secrets), scratch), job, scratch)
 
 
+def _leave(leaves: Leaves, scratch: str) -> Exception:
+    """Writes the output of a task that has not succeeded, and returns its error."""
+    try:
+        if leaves.output is not None:
+            _write(f"{scratch}/left", encode_output(leaves.output))
+    except TaskError as trouble:
+        if isinstance(leaves.error, Deferred):
+            return trouble
+        print(f"the task's XComs are not kept: {trouble}", file=sys.stderr)
+    return leaves.error
+
+
 def _exit_after(step: Callable[[], None], job: dict[str, Any], scratch: str) -> NoReturn:
     # It is read now, as a task may clear its environment.
     job["store"] = os.environ.get(STORE_VARIABLE)
     try:
         step()
-    except Exception as raised:
+    except Exception as caught:
+        raised, more = (_leave(caught, scratch), {"calledBack": True}) if isinstance(caught, Leaves) else (caught, {})
         if (error := _within_group(raised)) is not raised:
             calling.print_error(raised)
         has_quit = type(error).__name__ == "BdbQuit"
@@ -262,7 +278,7 @@ def _exit_after(step: Callable[[], None], job: dict[str, Any], scratch: str) -> 
             if has_quit
             else error
         )
-        _write(f"{scratch}/error", json.dumps({"message": _explain(failure), **_cause(failure)}))
+        _write(f"{scratch}/error", json.dumps({"message": _explain(failure), **_cause(failure), **more}))
         _post_mortem(job, failure)
         sys.exit(SKIP_EXIT_CODE if isinstance(error, Skip) else 1)
     if "module" in job:

@@ -7,6 +7,7 @@ from dagwright.api.task import Task
 from dagwright.engine.ahead.fitness import loads_airflow
 from dagwright.engine.definition.compile import Definition
 from dagwright.kinds.base import ServiceKind
+from dagwright.runner.airflow.names import SETTINGS_FOLDER
 
 _KINDS = "dagwright.runner.kinds"
 # A kind loads these only once it knows that it needs them.
@@ -17,6 +18,10 @@ _ON_DEMAND = {
 _OF_AIRFLOW = (
     "airflow",
     "airflow.secrets.metastore",
+    "airflow.secrets.environment_variables",
+    "airflow.serialization.serde",
+    "airflow.sdk.serde",
+    "http.client",
     "airflow.dag_processing.dagbag",
     "airflow.models.dagbag",
     "airflow.sdk.execution_time.context",
@@ -25,22 +30,24 @@ _OF_AIRFLOW = (
     "airflow.macros",
     "dagwright.runner.airflow_task",
 )
-_IMPORT = re.compile(r"(?m)^(?:from|import) (airflow(?:\.\w+)+)")
 # Airflow would have found these among the pipeline's files.
 _READ_BY_AIRFLOW = re.compile(r"(^|/)(airflow_local_settings|airflow)(\.py$|/)")
-_MOST_IMPORTS = 40
 
 
 def _for_airflow(task: Task, definition: Definition) -> Json:
     """Loads nothing if the pipeline brings packages or settings that Airflow would have started with."""
     assert task.python
-    files, arguments = definition.spec.files, task.python.kwargs
-    paths = arguments.get("paths", ["."])
-    brings_its_own = definition.spec.code or task.python.requirements or any(map(_READ_BY_AIRFLOW.search, files))
-    if brings_its_own or not (isinstance(paths, list) and paths and "{{" not in str(paths)):
+    spec, arguments = definition.spec, task.python.kwargs
+    paths, imported = arguments.get("paths", ["."]), arguments.get("imports", [])
+    if not (isinstance(paths, list) and paths and isinstance(imported, list)) or "{{" in str([paths, imported]):
         return {"modules": []}
-    imported = dict.fromkeys(_IMPORT.findall(files.get(str(arguments.get("file")), "")))
-    return {"airflow": paths, "modules": [*_OF_AIRFLOW, *[*imported][:_MOST_IMPORTS]]}
+    has_packages = (spec.code and spec.code.lock_file != "") or task.python.requirements
+    if has_packages or SETTINGS_FOLDER in paths or any(map(_READ_BY_AIRFLOW.search, spec.files)):
+        return {"modules": []}
+    return {
+        "airflow": paths,
+        "modules": [*_OF_AIRFLOW, *(each for each in imported if str(each).startswith("airflow."))],
+    }
 
 
 def libraries_for(task: Task, definition: Definition) -> Json:

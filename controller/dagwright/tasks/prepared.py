@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from dagwright.api.code import PinnedCode
 from dagwright.api.task import EnvVar, Task
+from dagwright.engine.ahead.fitness import loads_airflow
 from dagwright.engine.code.recipes import gets_code
 from dagwright.engine.run.view import RunView
 from dagwright.engine.task.attempts import overdue
@@ -12,6 +13,7 @@ from dagwright.engine.task.sensors import waits_in_one_pod
 from dagwright.kinds.base import PodKind
 from dagwright.runner.code import COMMIT_VARIABLE
 from dagwright.runner.protocol import TaskError
+from dagwright.tasks.airflow_facts import facts_for
 from dagwright.tasks.kinds import process_for
 from dagwright.tasks.process import Process
 from dagwright.tasks.results import final_codes
@@ -37,6 +39,11 @@ def prepared_process(view: RunView, instance: Instance, task: Task) -> Process:
             "finalCodes": final_codes(task),
             "timeout": task.timeout and [task.timeout.total_seconds(), overdue(task)],
         }
+    if process.job and loads_airflow(task):
+        arguments = process.job["python"]["kwargs"]
+        # Only the loading of libraries needs to know these.
+        arguments.pop("imports", None)
+        arguments["facts"] = facts_for(view, instance, with_states=bool(arguments.pop("states", False)))
     if (environment := view[instance].environment) and process.job:
         process.job["environment"] = {"key": environment, "hasImage": task.image is not None}
     if (code := code_of(view, instance)) is None:

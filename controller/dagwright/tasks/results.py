@@ -36,8 +36,8 @@ class Exit:
     log_tail: bytes = b""
 
 
-def needs_log(task: Task, code: int, message: str) -> bool:
-    return task.container is None and code == 0 and Report(message).needs_frame
+def needs_log(task: Task, message: str) -> bool:
+    return task.container is None and Report(message).needs_frame
 
 
 def final_codes(task: Task) -> list[int]:
@@ -78,7 +78,7 @@ def _of_runner(task: Task, exit: Exit) -> Ended:
     if report.interrupted:
         return Ended(Outcome.INTERRUPTED, "Interrupted", "the task was sent SIGTERM")
     if report.complete and exit.code:
-        return Ended(Outcome.SKIPPED, "SkippedItself", report.body or exit_message(exit.code, ""), vouched=True)
+        return Ended(Outcome.SKIPPED, "SkippedItself", report.message or exit_message(exit.code, ""), vouched=True)
     if report.complete:
         output = report.output(exit.log_tail)
         if output and report.in_base64:
@@ -91,12 +91,22 @@ def _of_runner(task: Task, exit: Exit) -> Ended:
     if report.disrupted and report.settled:
         return Ended(Outcome.INTERRUPTED, "ObjectDisrupted", report.body, settled=True)
     if report.final:
-        return Ended(Outcome.FAILED, "Error", report.body, final=True, settled=report.settled)
+        return Ended(Outcome.FAILED, "Error", report.message, final=True, settled=report.settled)
     if not exit.code:
         return Ended(Outcome.FAILED, "Error", "the runner left no report")
-    message = report.body if report.from_runner else exit_message(exit.code, exit.message)
+    message = report.message if report.from_runner else exit_message(exit.code, exit.message)
     wait = timedelta(seconds=report.retry_after)
+    if report.deferred:
+        return Ended(Outcome.DEFERRED, Reason.NOT_YET, message, retry_after=wait, vouched=True)
     return replace(_by_code(task, exit.code, message), retry_after=wait, settled=report.settled)
+
+
+def _with_what_it_leaves(ended: Ended, exit: Exit) -> Ended:
+    """Adds what the runner of an Airflow task says besides how it has ended."""
+    report = Report(exit.message)
+    if report.called_back and ended.outcome is Outcome.FAILED:
+        ended = replace(ended, reason=Reason.AIRFLOW_ERROR)
+    return replace(ended, left=report.output(exit.log_tail)) if report.leaves_output else ended
 
 
 def _as_measured(ended: Ended, report: Report) -> Ended:
@@ -110,7 +120,7 @@ def _as_measured(ended: Ended, report: Report) -> Ended:
 
 def result_of(task: Task, exit: Exit) -> Ended:
     try:
-        ended = _of_container(task, exit) if task.container else _of_runner(task, exit)
+        ended = _of_container(task, exit) if task.container else _with_what_it_leaves(_of_runner(task, exit), exit)
     except (TaskError, ValueError) as error:
         ended = Ended(Outcome.FAILED, "InvalidOutput", str(error), final=isinstance(error, Fail))
     return ended if task.container else _as_measured(ended, Report(exit.message))

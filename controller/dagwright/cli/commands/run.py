@@ -56,6 +56,11 @@ from dagwright.cli.options import EXISTING_PATH, cluster_options, local_run_opti
     type=click.Path(file_okay=False, path_type=Path),
     help="Write each task's output to this folder.",
 )
+@click.option(
+    "--save",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Write what the run leaves for later ones to this file, for the next run's --with.",
+)
 @python_option("The Python for python tasks that name an image. Default: Dagwright's own.")
 @click.option("--json", "as_json", is_flag=True, help="Print the PipelineRun. Progress goes to standard error.")
 def run(
@@ -71,6 +76,7 @@ def run(
     workspace: Path | None,
     code: Path | None,
     kept_in: Path | None,
+    save: Path | None,
     python: str | None,
     as_json: bool,
     **options: Any,
@@ -125,7 +131,7 @@ def run(
     endings |= dict.fromkeys(failures, Ended(Outcome.INVALID, "Mocked", "failed by --fail"))
     if only or "*" in endings:
         # The key * also keeps callbacks from running.
-        rest = endings.setdefault("*", Ended(Outcome.SUCCEEDED, "Mocked", "not run, for --only"))
+        rest = endings.setdefault("*", narrowing.NOT_RUN)
         endings = dict.fromkeys(narrowing.others(definition, only, endings.keys()), rest) | endings
     if any(task.depends_on_past or task.wait_for_downstream for task in definition.tasks.values()):
         click.echo("note: earlier runs are known only on a cluster, so no task waits for the past here", err=True)
@@ -140,12 +146,14 @@ def run(
         local = LocalRun(replace(setup.facts, mocks=endings), setup.world, progress, folder)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: local.interrupt())
-        status = local.run()
+        status = narrowing.with_skips(local.run())
     progress.summarise(setup.facts.run.pipeline, status.to_json(), drawn_edges(definition.nodes.values()))
     if (owner := definition.spec.polls_for) and options["poll"] is not None and status.phase == "Succeeded":
         from dagwright.cli.local_poll import show_events
 
         show_events(local.outputs(), setup.world.definition(owner), stderr=as_json)
+    if save:
+        setup.save(save)
     if kept_in:
         from dagwright.cli.exporting import write_all
 

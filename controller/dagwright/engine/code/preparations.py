@@ -205,5 +205,6 @@ def try_again(draft: Draft, instance: Instance, ended: Ended, lack: Lack) -> boo
         spent=spent.model_copy(update={"replacements": spent.replacements + 1}),
         first_check_at=before.first_check_at,
         checks=before.checks,
+        resume=before.resume,
     )
     return True

@@ -26,6 +26,7 @@ from dagwright.engine.definition.steps import within_the_limit
 from dagwright.engine.definition.validate import TaskChecks, spec_problems
 from dagwright.engine.schedule.timetable import Timetable, timetable_of, zone_of
 from dagwright.engine.templating.checks import SharedTemplates, TemplateChecks
+from dagwright.runner.protocol import AIRFLOW_CALLABLE
 
 _POD_SETTINGS = frozenset(map(to_camel, POD_SETTINGS))
 _SPEC_STEPS = 150
@@ -78,6 +79,11 @@ class Definition:
     def has_preparations(self) -> bool:
         calls = (node.task.python for node in (*self.nodes.values(), *self.callbacks.values()))
         return self.spec.code is not None or any(call and call.requirements for call in calls)
+
+    @cached_property
+    def runs_airflow(self) -> bool:
+        calls = (node.task.python for node in (*self.nodes.values(), *self.callbacks.values()))
+        return any(call and call.callable == AIRFLOW_CALLABLE for call in calls)
 
     @cached_property
     def late_after(self) -> Mapping[str, timedelta]:

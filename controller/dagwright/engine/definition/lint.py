@@ -15,7 +15,7 @@ from dagwright.engine.definition.graph import Graph, Node
 from dagwright.engine.definition.sharing import Once, Total
 from dagwright.engine.schedule.timetable import schedule_warnings
 from dagwright.kinds.resource import JOB, Resource
-from dagwright.runner.protocol import AIRFLOW_CALLABLE, OUTPUT_VARIABLE
+from dagwright.runner.protocol import OUTPUT_VARIABLE
 
 _SHORTEST_TTL = 600
 _MOST = 20
@@ -75,10 +75,7 @@ def _habits(definition: Definition) -> Iterator[Problem]:
         if isinstance(param.default, str) and _A_TEMPLATE.search(param.default):
             yield Problem(("spec", "params", name, "default"), "is not a template, so the braces stay as they are")
     # Airflow's operators do render files.
-    runs_airflow = any(
-        (call := node.task.python) and call.callable == AIRFLOW_CALLABLE for node in definition.nodes.values()
-    )
-    for path, text in () if runs_airflow else spec.files.items():
+    for path, text in () if definition.runs_airflow else spec.files.items():
         if not path.endswith((".py", ".j2", ".jinja")) and _A_TEMPLATE.search(text):
             yield Problem(("spec", "files", path), "is not a template; pass the value through env or an argument")
     for node in definition.nodes.values():

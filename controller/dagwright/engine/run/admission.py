@@ -19,6 +19,7 @@ from dagwright.engine.definition.params import resolve_params, safe_params
 from dagwright.engine.run.callbacks import without_undefined
 from dagwright.engine.run.facts import Decision, Facts, Pinned, Reservations
 from dagwright.engine.run.needs import NeedsPin, NeedsWorkspace
+from dagwright.engine.run.past_runs import runs_before
 from dagwright.engine.run.remembering import recalled
 from dagwright.engine.run.workspace import awaits_a_new_one
 from dagwright.engine.schedule.run_dates import dated, previous_success
@@ -132,6 +133,7 @@ def _started(facts: Facts, status: PipelineRunStatus, pinned: Pinned, now: datet
         "workspace": pinned.workspace,
         "params": params,
         "previous_success": previous_success(facts.world.state(), status.logical_date, definition.timetable),
+        "past_runs": runs_before(facts.world.state(), status.logical_date),
         "tasks": {name: new_entry(definition.nodes[name]) for name in definition.tasks},
     }
     status = forgotten(without_undefined(status, definition), now).model_copy(update=update)

@@ -7,6 +7,7 @@ from dagwright.api.fields import compact_json, format_duration
 from dagwright.api.problems import Invalid
 from dagwright.api.run import FINAL, About, Phase, PipelineRunStatus, RunPhase, Saved, TaskStatus
 from dagwright.engine import effort
+from dagwright.engine.ahead.fitness import loads_airflow
 from dagwright.engine.definition.compile import Definition
 from dagwright.engine.definition.graph import Node
 from dagwright.engine.run.draft import Draft
@@ -55,16 +56,29 @@ def _fire_or_pass_up(draft: Draft, event: str, owner: Instance, about: About) ->
         _fire(draft, event, None, about, (owner.node.place + 1) * 1000 + min(about.attempt, 999))
 
 
+def _has_called_back(draft: Draft, owner: Instance, event: str, reason: str | None) -> bool:
+    """Tells whether the callback is Airflow's own, and the pod that failed has run it already."""
+    callback = draft.definition.callbacks.get((owner.node.name, event))
+    if callback is None or not loads_airflow(callback.task):
+        return False
+    if reason != Reason.ITEM_FAILED:
+        return reason == Reason.AIRFLOW_ERROR
+    failed = (draft[each] for each in draft.table.children(owner) if draft[each].phase is Phase.FAILED)
+    return all(each.reason in (Reason.AIRFLOW_ERROR, Reason.UPSTREAM_FAILED) for each in failed)
+
+
 def fire_for_changes(draft: Draft) -> None:
     """Fires the callbacks of the tasks that have changed since the last call."""
     changes, draft.changes = draft.changes, []
     for instance, before, after in changes:
         if failed := retried_attempt(before, after):
             about = About(task=str(instance.whole), attempt=failed.attempt, error=failed.message or "")
-            _fire_or_pass_up(draft, "retry", instance.whole, about)
+            if not _has_called_back(draft, instance.whole, "retry", failed.reason):
+                _fire_or_pass_up(draft, "retry", instance.whole, about)
         elif before.phase is not after.phase and not instance.is_item and after.reason != Reason.MARKED_SUCCEEDED:
             about = About(task=str(instance), attempt=after.attempt, error=after.message or "")
-            if event := {Phase.SUCCEEDED: "success", Phase.FAILED: "failure"}.get(after.phase):
+            event = {Phase.SUCCEEDED: "success", Phase.FAILED: "failure"}.get(after.phase)
+            if event and not _has_called_back(draft, instance, event, after.reason):
                 _fire(draft, event, instance, about, after.attempt, again=True)
 
 

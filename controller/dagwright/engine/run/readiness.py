@@ -1,6 +1,6 @@
 """Decides whether a waiting instance may start, must wait on, or ends without running."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from dagwright.api.problems import Invalid, listing
@@ -13,6 +13,7 @@ from dagwright.engine.run.draft import Draft
 from dagwright.engine.run.trigger_rules import FAILURES, SEE_ALLOWED_FAILURES, Verdict, verdict
 from dagwright.engine.status.reasons import MARKS, Hold, Reason
 from dagwright.engine.task.instance import Instance
+from dagwright.engine.task.outputs import RANGES, phase_of_item
 from dagwright.engine.task.path import Path
 from dagwright.engine.task.teardown import has_done_its_part
 from dagwright.runner.protocol import TaskError
@@ -43,6 +44,14 @@ def _skipped(reason: Reason, message: str) -> NotRun:
     return NotRun(Phase.SKIPPED, reason, message)
 
 
+def _has_items(entry: TaskStatus) -> bool:
+    """Tells whether a `forEach` has ended through its items, and not by a mark, a stop or an empty list."""
+    fan = entry.for_each
+    return (
+        fan is not None and fan.ended == fan.count > 0 and entry.reason in (None, Reason.ITEM_FAILED, Reason.NO_ITEMS)
+    )
+
+
 class _Siblings:
     """Looks at the other tasks of an instance's graph."""
 
@@ -65,21 +74,58 @@ class _Siblings:
         passed = entry.phase is Phase.SUCCEEDED or branch.allow_failure
         return [] if entry.chosen is None and branch.branch and entry.reason in MARKS and passed else entry.chosen
 
-    def _endings(self) -> tuple[dict[Phase, str], list[str]]:
-        """Returns one parent for each ending that occurs, and the parents that have not ended."""
+    def _in_lane(self) -> list[str]:
+        """Returns the parents whose items are paired with this task's, unless they have none."""
+        own = self.instance.task.for_each
+        lanes = ((name, self.graph.nodes[name].task.for_each) for name in self.parents if own and own.lane)
+        paired = [name for name, theirs in lanes if own and theirs and theirs.lane == own.lane]
+        return [name for name in paired if self[name].phase not in FINAL or _has_items(self[name])]
+
+    def _phases_of(self, parent: str, position: int | None) -> Iterator[tuple[Phase, str]]:
+        """Yields the endings that a parent counts as, each with a name for it. `position` picks one of its items."""
+        entry, for_each = self[parent], self.graph.nodes[parent].task.for_each
+        if not (for_each and entry.for_each and _has_items(entry)):
+            yield entry.phase, parent
+        elif position is not None:
+            yield phase_of_item(entry.for_each, position) or Phase.SKIPPED, f"{parent}[{position}]"
+        elif for_each.count_items:
+            yield from ((phase, f"an item of {parent}") for phase, at in RANGES.items() if getattr(entry.for_each, at))
+        else:
+            yield entry.phase, parent
+
+    def _endings(self, position: int | None = None) -> tuple[dict[Phase, str], list[str]]:
+        """Returns a few words for each ending that occurs among the parents, and the parents that have not ended."""
         effort.spend(len(self.parents))
         forgiving = self.instance.task.trigger_rule not in SEE_ALLOWED_FAILURES
+        in_lane = () if position is None else self._in_lane()
         endings: dict[Phase, str] = {}
         unfinished = []
         for parent in self.parents:
-            phase = self[parent].phase
-            if phase not in FINAL:
+            if self[parent].phase not in FINAL:
                 unfinished.append(parent)
-            elif phase is Phase.FAILED and forgiving and self.graph.nodes[parent].task.allow_failure:
-                endings.setdefault(Phase.SUCCEEDED, parent)
-            else:
-                endings.setdefault(Phase.UPSTREAM_FAILED if phase is Phase.CANCELLED else phase, parent)
+                continue
+            for phase, name in self._phases_of(parent, position if parent in in_lane else None):
+                is_forgiven = phase is Phase.FAILED and forgiving and self.graph.nodes[parent].task.allow_failure
+                counted = Phase.UPSTREAM_FAILED if phase is Phase.CANCELLED else phase
+                endings.setdefault(Phase.SUCCEEDED if is_forgiven else counted, f"{name} {_PAST_TENSE[phase]}")
         return endings, unfinished
+
+    def _by_rule(self, undecided: list[str], position: int | None = None) -> Obstacle:
+        rule, (endings, unfinished) = self.instance.task.trigger_rule, self._endings(position)
+        decided = verdict(rule, frozenset(endings), len(unfinished))
+        if decided is Verdict.SKIP:
+            return _skipped(Reason.TRIGGER_RULE_NOT_MET, f"{' and '.join(endings.values())}, and the rule is {rule}")
+        # A branch or a short circuit skips a task whatever its rule says, so nothing else is certain before them.
+        if decided is None or undecided:
+            return _waiting(unfinished if decided is None else undecided)
+        if decided is Verdict.UPSTREAM_FAILED:
+            message = " and ".join(words for phase, words in endings.items() if phase in FAILURES)
+            # The ranges of a `forEach` know no other kind of failure.
+            return NotRun(Phase.UPSTREAM_FAILED if position is None else Phase.FAILED, Reason.UPSTREAM_FAILED, message)
+        return None
+
+    def for_item(self, position: int) -> Obstacle:
+        return self._by_rule([], position) if self._in_lane() else None
 
     def by_edges(self) -> Obstacle:
         graph, table, name = self.graph, self.draft.table, self.name
@@ -94,17 +140,11 @@ class _Siblings:
                     return _skipped(Reason.NOT_LATEST, f"{branch} found that a later interval is due")
                 return _skipped(Reason.BRANCH_NOT_TAKEN, f"{branch} chose {listing(chosen) or 'no task'}")
 
-        rule, (endings, unfinished) = self.instance.task.trigger_rule, self._endings()
-        decided = verdict(rule, frozenset(endings), len(unfinished))
-        if decided is Verdict.SKIP:
-            return _skipped(Reason.TRIGGER_RULE_NOT_MET, f"{self._tell(endings.values())}, and the rule is {rule}")
-        # A branch or a short circuit skips a task whatever its rule says, so nothing else is certain before them.
-        if decided is None or undecided:
-            return _waiting(unfinished if decided is None else undecided)
-        if decided is Verdict.UPSTREAM_FAILED:
-            message = self._tell(parent for phase, parent in endings.items() if phase in FAILURES)
-            return NotRun(Phase.UPSTREAM_FAILED, Reason.UPSTREAM_FAILED, message)
-        return None
+        if not self._in_lane():
+            return self._by_rule(undecided)
+        # Each item is judged by itself, once all parents have ended.
+        unfinished = [parent for parent in self.parents if self[parent].phase not in FINAL] or undecided
+        return _waiting(unfinished) if unfinished else None
 
     def by_lifetimes(self) -> Obstacle:
         """Keeps a set-up from running before its teardown has, and a task from running without its set-up."""
@@ -137,7 +177,12 @@ class _Siblings:
             if entry.is_under_way or is_due_first if owed and owed.again else entry.phase not in FINAL:
                 effort.spend(count)
                 return _waiting([parent])
-        return None if owed else _skipped(Reason.NOTHING_TO_TEAR_DOWN, "nothing has been set up")
+        if not owed:
+            return _skipped(Reason.NOTHING_TO_TEAR_DOWN, "nothing has been set up")
+        written = self.instance.task.teardown
+        assert written
+        has_none = written.needs_success and not any(self[each].phase is Phase.SUCCEEDED for each in written.of)
+        return _skipped(Reason.NOTHING_TO_TEAR_DOWN, self._tell(written.of)) if has_none and not owed.again else None
 
 
 def _by_inputs(draft: Draft, instance: Instance) -> Obstacle:
@@ -200,7 +245,9 @@ def obstacle(draft: Draft, instance: Instance) -> Obstacle:
     if instance.is_outside_graph:
         return _by_store(draft, instance)
     if instance.is_item:
-        return _by_inputs(draft, instance) or _by_condition(draft, instance) or _by_store(draft, instance)
+        has_lane = instance.task.for_each and instance.task.for_each.lane
+        by_lane = _Siblings(draft, instance.whole).for_item(instance.indexes[-1]) if has_lane else None
+        return by_lane or _by_inputs(draft, instance) or _by_condition(draft, instance) or _by_store(draft, instance)
     siblings = _Siblings(draft, instance)
     by_graph = siblings.for_teardown() if instance.is_teardown else siblings.by_edges() or siblings.by_lifetimes()
     in_run = by_graph or _by_inputs(draft, instance) or _by_past(draft, instance) or _by_condition(draft, instance)

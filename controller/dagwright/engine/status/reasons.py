@@ -58,6 +58,8 @@ class Reason(StrEnum):
     # An attempt ends.
     APPROVED = "Approved"
     REJECTED = "Rejected"
+    # The task of an imported DAG raised an exception, and has run its Airflow callbacks itself.
+    AIRFLOW_ERROR = "AirflowError"
     INVALID_TASK = "InvalidTask"
     INVALID_OUTPUT = "InvalidOutput"
     INPUT_CHANGED = "InputChanged"
@@ -65,6 +67,7 @@ class Reason(StrEnum):
     NOT_IN_STORE = "NotInStore"
     REUSED = "Reused"
     INTERRUPTED = "Interrupted"
+    NOT_RUN = "NotRun"
     OUT_OF_MEMORY = "OOMKilled"
     POD_LOST = "PodLost"
     ITEM_FAILED = "ItemFailed"

@@ -28,6 +28,8 @@ _FREE_REPLACEMENTS = 10
 _VANISHED_GRACE = timedelta(seconds=35)
 # These fields outlast an attempt.
 _LASTING = ("history", "child", "about", "item_attempts", "members", "teardown", "for_each", "recipe", "memory")
+# These go from one attempt to the next until the task ends.
+_OF_A_TRY = ("spent", "first_check_at", "checks", "resume")
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,8 @@ def changed(entry: TaskStatus, **fields: Any) -> TaskStatus:
 
 def archived(entry: TaskStatus, *, keep_history: bool = True) -> TaskStatus:
     """Puts the latest attempt in the history, so that the reason and message are free to say something else."""
-    if not keep_history or not entry.finished_at or any(old.attempt == entry.attempt for old in entry.history):
+    is_kept = keep_history and not entry.resume
+    if not is_kept or not entry.finished_at or any(old.attempt == entry.attempt for old in entry.history):
         return entry
     # An entry that waits after its attempt has ended waits to try again.
     ended = changed(entry, phase=Phase.FAILED) if entry.phase is Phase.WAITING else entry
@@ -62,9 +65,9 @@ def archived(entry: TaskStatus, *, keep_history: bool = True) -> TaskStatus:
 
 def opened(entry: TaskStatus, pod: str | None, *, keep_history: bool = True) -> TaskStatus:
     fresh, entry = NotCreated(), archived(entry, keep_history=keep_history)
-    lasting = {field: getattr(entry, field) for field in (*_LASTING, "spent", "first_check_at", "checks")}
+    lasting = {field: getattr(entry, field) for field in (*_LASTING, *_OF_A_TRY, "deferrals")}
     # With no history, this is all that is kept of what earlier attempts have used.
-    lasting["usage"] = None if keep_history else entry.usage
+    lasting["usage"] = None if keep_history and not entry.resume else entry.usage
     return TaskStatus(
         phase=Phase.PENDING, reason=fresh.reason, message=fresh.message, attempt=entry.attempt + 1, pod=pod, **lasting
     )
@@ -172,11 +175,17 @@ def closed(entry: TaskStatus, ended: Ended, now: datetime) -> TaskStatus:
         pod=None if ended.outcome is Outcome.INVALID else entry.pod,
         inputs=entry.inputs,
         output_bytes=entry.output_bytes if entry.for_each else 0,
+        deferrals=entry.deferrals,
         opened_at=entry.opened_at,
         started_at=ended.started_at or entry.started_at,
         finished_at=ended.finished_at or now.replace(microsecond=0),
         **{field: getattr(entry, field) for field in _LASTING},
     )
+
+
+def going_on(before: TaskStatus, done: TaskStatus) -> TaskStatus:
+    """Makes the task wait for an attempt that takes up where the closed one began."""
+    return changed(done, phase=Phase.WAITING, **{field: getattr(before, field) for field in _OF_A_TRY})
 
 
 def retried(task: Task, before: TaskStatus, done: TaskStatus, outcome: Outcome, now: datetime) -> TaskStatus:
@@ -194,4 +203,5 @@ def retried(task: Task, before: TaskStatus, done: TaskStatus, outcome: Outcome, 
     else:
         return done
     spent = spent.model_copy(update={counter: getattr(spent, counter) + 1})
-    return changed(done, phase=Phase.WAITING, spent=spent, retry_at=now + delay)
+    resume = before.resume if counter == "replacements" else None
+    return changed(done, phase=Phase.WAITING, spent=spent, retry_at=now + delay, resume=resume)

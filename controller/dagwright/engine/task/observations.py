@@ -71,6 +71,8 @@ class Outcome(Enum):
     SUCCEEDED = auto()
     SKIPPED = auto()
     FAILED = auto()
+    # It goes on in another pod after a wait.
+    DEFERRED = auto()
     # It was ended from outside, perhaps after doing some of its work.
     INTERRUPTED = auto()
     # It is certain not to have run.
@@ -98,6 +100,8 @@ class Ended:
     output: str | None = None
     # If this is true, that text is a value with a list of its parts in the store.
     has_parts: bool = False
+    # An attempt that has not succeeded can leave this in place of an output.
+    left: str | None = None
     # This is the branch annotation, if the task put one on its own pod.
     branch: str | None = None
     # The runner vouches that the work ran to its end.

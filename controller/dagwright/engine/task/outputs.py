@@ -20,6 +20,8 @@ OUTPUT_KEY = "output.json"
 WITH_PARTS = "+"
 # And this follows the position of a failed item whose message is kept there.
 FAILURE = "!"
+# And this that of an item which has left an output without succeeding.
+LEFT = "?"
 # `saving.py` gives ConfigMaps such names. The search begins with the fixed part, which is much quicker.
 _NAME_END, _NAME_START = re.compile(r"-output-[0-9a-f]{14}"), re.compile(r'"([-a-z0-9]{1,20})$')
 RANGES = {Phase.SUCCEEDED: "succeeded", Phase.SKIPPED: "skipped", Phase.FAILED: "failed"}
@@ -132,6 +134,8 @@ def _items_value(fan: ForEachStatus, stored: Stored, what: str) -> list[Any]:
                 entries = entries_in(item := Path("items", "item"), values[position])
                 members = (name for name in values[position] if "." not in name)
                 sources[str(position)] = {name: source_of(item.member(name), entries.get) for name in members}
+    for first, last in (*ranges.spans(fan.failed), *ranges.spans(fan.skipped)):
+        values[first : last + 1] = (kept.get(f"{position}{LEFT}") for position in range(first, last + 1))
     for key, value in value_of(sources, stored, what).items():
         values[int(key)] = value
     return values

@@ -1,5 +1,6 @@
 """Turns the way an attempt ended into the next entry: its output, its decision, and whether it goes again."""
 
+import contextlib
 import json
 from dataclasses import replace
 from typing import Any
@@ -7,14 +8,14 @@ from typing import Any
 from dagwright.api import limits
 from dagwright.api.fields import format_duration
 from dagwright.api.repeats import Sensor
-from dagwright.api.run import Phase, TaskStatus
+from dagwright.api.run import FINAL, Phase, TaskStatus
 from dagwright.api.task import Task
 from dagwright.api.usage import Usage
 from dagwright.engine import effort
 from dagwright.engine.code.results import what_was_made
 from dagwright.engine.run.draft import Draft
 from dagwright.engine.status.reasons import MARKS, RESTARTS, Reason
-from dagwright.engine.task import attempts, items, parts, saving, sensors, usage
+from dagwright.engine.task import attempts, items, outputs, parts, saving, sensors, usage
 from dagwright.engine.task.attempts import changed
 from dagwright.engine.task.branches import branch_choice
 from dagwright.engine.task.instance import Instance
@@ -116,6 +117,26 @@ def _without_decision(task: Task, entry: TaskStatus) -> TaskStatus:
     return changed(entry, chosen=[] if task.branch else None, short_circuited=task.short_circuit)
 
 
+def _deferred(draft: Draft, instance: Instance, closed: TaskStatus, ended: Ended) -> TaskStatus:
+    """Makes the task wait with no pod, and keeps what it has left for the next one."""
+    before = draft[instance]
+    try:
+        resume = saving.save(draft, json.loads(ended.left or "null"), f"what {instance} resumes from")
+    except TaskError as error:
+        return changed(closed, reason=Reason.INVALID_OUTPUT, message=attempts.clipped(str(error)))
+    counts = {"checks": before.checks + 1, "deferrals": before.deferrals + 1}
+    return changed(attempts.going_on(before, closed), resume=resume, retry_at=draft.now + ended.retry_after, **counts)
+
+
+def _with_what_it_left(draft: Draft, instance: Instance, entry: TaskStatus, left: str) -> TaskStatus:
+    """Keeps the output of a task that has failed or skipped itself. Its own message matters more than any trouble."""
+    with contextlib.suppress(TaskError):
+        if not instance.is_item:
+            return changed(entry, **saving.keep_output(draft, left))
+        saving.gather(draft, instance, left, mark=outputs.LEFT)
+    return entry
+
+
 def _add_to_its_for_each(draft: Draft, instance: Instance, used: Usage | None, *, has_succeeded: bool) -> None:
     """An item loses its entry when it ends, so the outermost `forEach` keeps the sums."""
     whole = next((each for each in reversed(instance.ancestors) if each.is_for_each), None)
@@ -148,6 +169,9 @@ def finish(draft: Draft, instance: Instance, ended: Ended) -> None:
             outcome = Outcome.INVALID if task.sensor else Outcome.FAILED
             ended = replace(ended, outcome=outcome, reason=Reason.INVALID_OUTPUT, message=str(error))
     entry = changed(attempts.closed(before, ended, draft.now), usage=total, **results)
+    if ended.outcome is Outcome.DEFERRED:
+        draft[instance] = _deferred(draft, instance, entry, ended)
+        return
     if task.on_out_of_memory and used and ended.reason == Reason.OUT_OF_MEMORY:
         entry = usage.with_more_memory(task, before, entry, used, draft.now)
     # A pod that has checked for a while may have an old Secret, so only a fresh one's failure is final.
@@ -159,6 +183,8 @@ def finish(draft: Draft, instance: Instance, ended: Ended) -> None:
             entry = attempts.retried(task, before, entry, ended.outcome, draft.now)
         if entry.retry_at:
             entry = changed(entry, retry_at=max(entry.retry_at, draft.now + ended.retry_after))
+    if ended.left and entry.phase in FINAL and not instance.is_outside_graph:
+        entry = _with_what_it_left(draft, instance, entry, ended.left)
     draft[instance] = _without_decision(task, entry)
 
 
@@ -166,5 +192,4 @@ def withdraw(draft: Draft, instance: Instance) -> None:
     """Closes an attempt that has handed nothing over yet, as an output that it reads is no longer the same."""
     before = draft[instance]
     ended = Ended(Outcome.INVALID, Reason.INPUT_CHANGED, "an output that it reads was cleared before it had begun")
-    lasting = {field: getattr(before, field) for field in ("spent", "first_check_at", "checks")}
-    draft[instance] = changed(attempts.closed(before, ended, draft.now), phase=Phase.WAITING, child=None, **lasting)
+    draft[instance] = changed(attempts.going_on(before, attempts.closed(before, ended, draft.now)), child=None)

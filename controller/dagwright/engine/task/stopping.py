@@ -11,6 +11,7 @@ def reopened(entry: TaskStatus) -> TaskStatus:
         phase=Phase.WAITING,
         cleared=entry.attempt > 0,
         attempt=entry.attempt,
+        deferrals=entry.deferrals,
         history=archived(entry).history,
         waits=entry.waits,
         memory=entry.memory,
@@ -24,7 +25,11 @@ def reopened(entry: TaskStatus) -> TaskStatus:
 
 def cleared(entry: TaskStatus) -> TaskStatus:
     """Makes it as if it had not run, but the numbers of its attempts are not used again."""
-    return changed(reopened(entry), for_each=None, output_bytes=0)
+    fresh = changed(reopened(entry), for_each=None, output_bytes=0)
+    if not (entry.for_each and entry.for_each.usage and fresh.history):
+        return fresh
+    *earlier, last = fresh.history
+    return changed(fresh, history=[*earlier, last.model_copy(update={"item_usage": entry.for_each.usage})])
 
 
 def stopped(entry: TaskStatus, stop: Stop, *, had_begun: bool = True) -> TaskStatus:
@@ -35,4 +40,4 @@ def stopped(entry: TaskStatus, stop: Stop, *, had_begun: bool = True) -> TaskSta
     else:
         phase = Phase.FAILED if stop.reason in (Reason.TIMEOUT, Reason.INVALID_TASK) else Phase.CANCELLED
     ending = {"reason": stop.reason, "message": stop.message, "waits_for": None, "retry_at": None, "stopping": None}
-    return changed(entry, phase=phase, ahead=None, **ending)
+    return changed(entry, phase=phase, ahead=None, resume=None, **ending)

@@ -2,6 +2,7 @@
 
 from dagwright.api.run import Phase, TaskStatus, TeardownStatus
 from dagwright.engine.run.draft import Draft
+from dagwright.engine.status.reasons import Reason
 from dagwright.engine.task.attempts import changed
 from dagwright.engine.task.instance import Instance
 from dagwright.engine.task.outputs import Entries
@@ -33,7 +34,7 @@ def as_new(teardown: Instance, entry: TaskStatus, entries: Entries) -> TaskStatu
 def has_done_its_part(draft: Draft, instance: Instance) -> bool:
     """Tells whether a teardown that has ended owes nothing more. A set-up that waits for it may then run."""
     entry = draft[instance]
-    if entry.phase is Phase.SUCCEEDED:
+    if entry.phase is Phase.SUCCEEDED or entry.reason == Reason.NOTHING_TO_TEAR_DOWN:
         return True
     if not (entry.teardown and entry.teardown.again):
         return False

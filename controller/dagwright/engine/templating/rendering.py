@@ -72,6 +72,9 @@ class RunIdentity:
     given: Mapping[str, Any] = field(default_factory=dict)
     # A check of a poll is given this, as JSON text.
     cursor: str = "null"
+    # These are the parameters that the run was given, with no defaults, and any id that Airflow is to know it by.
+    conf: Mapping[str, Any] = field(default_factory=dict)
+    airflow_id: str | None = None
 
     @classmethod
     def of(cls, run: Json, url: str) -> "RunIdentity":
@@ -79,7 +82,10 @@ class RunIdentity:
         created_at = datetime.fromisoformat(metadata["creationTimestamp"])
         known = run["spec"]["pipeline"], metadata["name"], metadata["uid"], created_at, url
         cursor = metadata.get("annotations", {}).get(names.CURSOR, "null")
-        return cls(*known, depth=int(depth) if depth.isdecimal() else 0, cursor=cursor)
+        conf, airflow_id = run["spec"].get("params") or {}, metadata.get("annotations", {}).get(names.AIRFLOW_RUN_ID)
+        return cls(
+            *known, depth=int(depth) if depth.isdecimal() else 0, cursor=cursor, conf=conf, airflow_id=airflow_id
+        )
 
 
 class Rendered(NamedTuple):

@@ -135,7 +135,7 @@ class Attempts:
         if not (terminated or is_too_soon) and (ended := await self._as_reported(pod, task)):
             return ended
         log_tail: bytes | None = b""
-        if terminated and needs_log(task, terminated["exitCode"], terminated.get("message", "")):
+        if terminated and needs_log(task, terminated.get("message", "")):
             log_tail = await self._log_tail(name)
         if log_tail is None:
             return None

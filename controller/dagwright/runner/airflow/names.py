@@ -21,7 +21,16 @@ ENVIRONMENT = "airflow-environment"
 OLD_AIRFLOW = "airflow_api"
 # These are the service accounts of tasks, and of those that start pods.
 ACCOUNT, POD_ACCOUNT = "airflow-tasks", "airflow-pods"
+# This annotation marks a Pipeline whose tasks keep their XComs for later runs.
+KEEPS_XCOMS = f"{GROUP}/airflow-keeps-xcoms"
+# These folders of a project have its policies and its plugins.
+SETTINGS_FOLDER, PLUGINS_FOLDER = "config", "plugins"
+# This parameter holds what `dag_run.conf` would hold beyond the DAG's params.
+CONF = "conf"
+# A mapped task's name with this suffix names the task before it that counts its instances.
+COUNT = ".count"
 PLACEHOLDER = "<<airflow-secrets/{}>>"
+XCOMS_PREFIX = "airflow-xcoms-"
 _LONGEST_NAME = 63
 
 
@@ -43,4 +52,4 @@ def variable_key(name: str) -> str:
 
 def xcoms_name(dag: str) -> str:
     """Returns the name of the Secret that keeps a DAG's XComs for later runs and for other DAGs."""
-    return f"airflow-xcoms-{unique_name(dag)}"
+    return XCOMS_PREFIX + unique_name(dag)

@@ -46,7 +46,8 @@ def changes_for(keys: Mapping[str, str], new: list[Record]) -> dict[str, str | N
     If room is short the oldest go, but the latest value of each XCom stays.
     """
     wanted = {**keys, **{each.key: each.text for each in new}}
-    room, seen, spare = _ALL_BYTES - sum(len(k) + len(v) for k, v in wanted.items()), set(), []
+    room, spare = _ALL_BYTES - sum(len(k) + len(v) for k, v in wanted.items()), list[Record]()
+    seen: set[tuple[str, int, str]] = set()
     for record in records_in(wanted):
         held = {(record.task, record.map_index, key) for key in record.xcoms or [""]}
         spare += [record] * (held <= seen)

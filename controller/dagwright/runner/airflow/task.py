@@ -5,157 +5,133 @@
 
 from __future__ import annotations
 
-import asyncio
+import contextlib
+import importlib.util
 import os
 import signal
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from dagwright.runner.airflow.context import (
-    RETURN_VALUE,
-    XCOMS,
-    Expansion,
-    TaskInstance,
-    as_output,
-    context_of,
-    expansion_of,
-)
-from dagwright.runner.airflow.setup import cause_in, find, is_airflow_2, load_bag, prepare
-from dagwright.runner.protocol import Skip, TaskError, collect_seldom
+from dagwright.runner.airflow import callbacks, execution, lookups
+from dagwright.runner.airflow.classes import exception
+from dagwright.runner.airflow.context import context_of
+from dagwright.runner.airflow.dag_run import DagRun, Facts, moment
+from dagwright.runner.airflow.expansion import Expansion, expansion_of
+from dagwright.runner.airflow.fields import rendered_fields
+from dagwright.runner.airflow.instance import TaskInstance
+from dagwright.runner.airflow.names import COUNT
+from dagwright.runner.airflow.project import restore_secrets, unpack
+from dagwright.runner.airflow.records import Record
+from dagwright.runner.airflow.setup import cause_in, configure, find, load_bag, shape_of
+from dagwright.runner.airflow.xcoms import as_output, keep, with_outputs_by_key, wrapped
+from dagwright.runner.protocol import Deferred, Fail, Leaves, Skip, TaskError, collect_seldom
 
-# A mapped task's name with this suffix names the task before it that counts its instances.
-COUNT = ".count"
+
+def set_up(paths: Sequence[str], project: Sequence[str] | None) -> None:
+    """Gets the project's files and loads Airflow, in the task's folder. It runs no DAG."""
+    unpack(project or ())
+    configure(list(paths))
+    if importlib.util.find_spec("airflow") is None:
+        raise TaskError("Airflow is not installed here; give the task your Airflow image, or dagwright run --python")
+    lookups.leave_out_the_database()
+    if project is not None:
+        lookups.use_the_namespace()
 
 
-def _load(file: str, dag_id: str) -> Any:
-    bag = load_bag(os.path.abspath(file), safe_mode=False)
-    if dag_id not in bag.dags:
+def load_file(file: str) -> Any:
+    return load_bag(os.path.abspath(file), safe_mode=False)
+
+
+def dag_in(bag: Any, file: str, dag: str, shape: str | None) -> Any:
+    if dag not in bag.dags:
         print(*bag.import_errors.values(), file=sys.stderr)
         cause = cause_in("".join(bag.import_errors.values()))
-        raise TaskError(f"{file} did not make the DAG {dag_id}{cause and ': '}{cause}")
-    return bag.dags[dag_id]
+        raise TaskError(f"{file} did not make the DAG {dag}{cause and ': '}{cause}")
+    if shape and shape_of(bag.dags[dag]) != shape:
+        raise Fail(f"the DAG {dag} has other tasks, edges or another schedule than at its import; import it again")
+    return bag.dags[dag]
 
 
-def _resolve_references(ti: TaskInstance) -> None:
-    """Resolves XCom and mapped arguments from the run's outputs, where Airflow would use its database."""
+@contextlib.contextmanager
+def _instance(
+    dag: Any, task: str, run: Mapping[str, Any], facts: Facts, outputs: Mapping[str, Any] | None, index: int
+) -> Iterator[TaskInstance]:
+    """Yields the task instance, with its context as the current one."""
+    name = task if task in dag.task_dict else task.removesuffix(COUNT)
+    dag_run = DagRun(dag, {**facts, "airflowId": run.get("id") or facts["airflowId"]})
+    ti = TaskInstance(dag.task_dict.get(name) or dag.leaves[-1], dag_run, outputs or {}, index, run["url"])
+    ti.context = context_of(ti, run["params"])
+    execution.resolve_references(ti)
+    current = find(
+        "airflow.sdk.execution_time.context:set_current_context", "airflow.models.taskinstance:set_current_context"
+    )
+    with current(ti.context):
+        yield ti
 
-    def xcom(argument: Any, *_: Any, **__: Any) -> Any:
-        return ti.pull(argument.operator.task_id, argument.key)
 
-    def of_group(argument: Any, context: Any, *_: Any, **__: Any) -> Any:
-        return Expansion(argument._input, context).at(ti.map_index)[argument._key]
-
-    home = "airflow.models" if is_airflow_2() else "airflow.sdk.definitions"
-    find(f"{home}.xcom_arg:PlainXComArg").resolve = xcom
-    find(f"{home}._internal.expandinput:MappedArgument", f"{home}.expandinput:MappedArgument").resolve = of_group
-    if is_airflow_2():
-        find("airflow.operators.bash:BashOperator").refresh_bash_command = staticmethod(lambda _: None)
+def _count(ti: TaskInstance) -> list[int]:
+    return len(Expansion(expansion_of(ti.task), ti.context)) * [0]
 
 
-def _rendered(ti: TaskInstance) -> Any:
-    task, data_ids = ti.task, set[int]()
-    if hasattr(task, "partial_kwargs"):
-        arguments = (expansion := Expansion(expansion_of(task), ti.context)).at(ti.map_index)
-        data_ids, is_decorated = expansion.data_ids, hasattr(task, "op_kwargs_expand_input")
-        ti.task = ti.context["task"] = task = task.unmap({"op_kwargs": arguments} if is_decorated else arguments)
-    # Without the lock, setting a field would look for new edges in its value, which may be the whole context.
-    task._lock_for_execution = True
-    if data_ids:
-        task._do_render_template_fields(task, task.template_fields, ti.context, task.get_template_env(), data_ids)
+def fields_of(dag: Any, task: str, run: Mapping[str, Any], facts: Facts, **more: Any) -> Any:
+    """Takes the arguments of `run`, and returns the task's rendered fields without executing it."""
+    with _instance(dag, task, run, facts, more.get("xcoms"), more.get("index", -1)) as ti:
+        return _count(ti) if more.get("gives") == "count" else rendered_fields(execution.rendered(ti))
+
+
+def _call_back(ti: TaskInstance, name: str, error: str) -> None:
+    """Runs a DAG's callback, or that of a task whose pod was lost before it could."""
+    event, facts = name.split("_")[1], ti.dag_run.facts
+    if name.startswith("dag."):
+        ti.state = next(each.state for each in ti.dag_run.get_task_instances() if each.task_id == ti.task_id)
+        ti.context["reason"] = (
+            "timed_out" if facts["reason"] == "RunTimeout" else "task_failure" if error else "success"
+        )
+        has_succeeded = callbacks.call_back(ti.task.dag, event, ti.context)
     else:
-        task.render_template_fields(ti.context)
-    return task
+        ti.start_date = moment(facts["states"][ti.task_id].get("startedAt")) or ti.start_date
+        has_succeeded = callbacks.end(ti, event, exception("AirflowException")(error) if error else None)
+    if not has_succeeded:
+        raise TaskError("a callback has raised an exception; see the log")
 
 
-class _Skips:
-    """Records which tasks a branch or a short circuit decides to skip."""
-
-    def __init__(self, task: Any) -> None:
-        self._task, self.followed = task, set(task.downstream_task_ids)
-        self.has_skipped = False
-        if hasattr(task, "skip_all_except"):
-            vars(task).update(skip=self._skip, skip_all_except=self._skip_all_except)
-
-    def _skip(self, *args: Any, **kwargs: Any) -> None:
-        tasks = kwargs["tasks"] if "tasks" in kwargs else args[-1]
-        self.followed -= {task.task_id for task in tasks}
-        self.has_skipped = True
-
-    def _skip_all_except(self, ti: Any, branch_task_ids: Any) -> None:
-        chosen = {branch_task_ids} if isinstance(branch_task_ids, str) else set(branch_task_ids or ())
-        if unknown := chosen - set(self._task.dag.task_ids):
-            raise TaskError(f"the branch chose {unknown.pop()!r}, which is not a task of the DAG")
-        self.followed = chosen & set(self._task.get_flat_relative_ids(upstream=False))
+def _output(ti: TaskInstance, skips: execution.Skips, gives: str, counted: Sequence[str]) -> Any:
+    output = as_output(ti.pushed)
+    if gives == "branch":
+        chosen = sorted(each + COUNT * (each in counted) for each in skips.followed)
+        return output if [output] == chosen else wrapped(ti.pushed) | {"branch": chosen}
+    if gives == "shortCircuit":
+        # The value goes under a key, so that nothing that Airflow takes for true can look false.
+        return False if skips.has_skipped else wrapped(ti.pushed)
+    return output
 
 
-async def _first_event(deferred: Any, ti: TaskInstance) -> Any:
-    vars(deferred.trigger).setdefault("task_instance", ti)
-    seconds = deferred.timeout and deferred.timeout.total_seconds()
-    return await asyncio.wait_for(deferred.trigger.run().__anext__(), seconds)
+def _work(ti: TaskInstance, *, calls_back: bool, keeps_xcoms: bool) -> execution.Skips:
+    """Executes the task. However it ends, it leaves its XComs."""
 
+    def end(event: str, error: BaseException | None = None) -> None:
+        if keeps_xcoms:
+            pushed = with_outputs_by_key(ti.pushed, ti.task)
+            keep(ti.dag_id, Record(ti.task_id, ti.map_index, ti.run_id, ti.logical_date.isoformat(), pushed))
+        if calls_back or event != "success":
+            callbacks.end(ti, event, error)
 
-def _execute(task: Any, ti: TaskInstance) -> Any:
-    """Executes the task and returns its result. If it defers, its trigger runs here, in the task's own pod."""
-    deferral = find("airflow.sdk.exceptions:TaskDeferred", "airflow.exceptions:TaskDeferred")
-    step, arguments = task.execute, dict[str, Any]()
-    while True:
-        try:
-            return step(ti.context, **arguments)
-        except deferral as deferred:
-            event = asyncio.run(_first_event(deferred, ti))
-            if (state := getattr(event, "task_instance_state", None)) is not None:
-                if state == "skipped":
-                    raise Skip("its trigger skipped it") from None
-                return sys.exit(1) if state != "success" else None
-            step, arguments = getattr(task, deferred.method_name), {**(deferred.kwargs or {}), "event": event.payload}
-
-
-def _call_back(owner: Any, name: str, context: Any) -> None:
-    given = getattr(owner, name, None) or []
-    for callback in given if isinstance(given, (list, tuple)) else [given]:
-        callback(context)
-
-
-def _work(ti: TaskInstance) -> _Skips:
-    task, context = _rendered(ti), ti.context
-    skips, skipping = (
-        _Skips(task),
-        find("airflow.sdk.exceptions:AirflowSkipException", "airflow.exceptions:AirflowSkipException"),
-    )
-    if getattr(task, "mode", None) == "reschedule":
-        vars(task)["mode"] = "poke"
-    to_variables = find(
-        "airflow.sdk.execution_time.context:context_to_airflow_vars",
-        "airflow.utils.operator_helpers:context_to_airflow_vars",
-    )
-    os.environ.update(to_variables(context, in_env_var_format=True))
-
-    def killed(*_: Any) -> None:
-        task.on_kill()
-        sys.exit(128 + signal.SIGTERM)
-
-    signal.signal(signal.SIGTERM, killed)
     try:
-        # Airflow 3 calls the hooks beside the methods, and Airflow 2 inside them.
-        for hook in filter(None, (task.pre_execute, None if is_airflow_2() else task._pre_execute_hook)):
-            hook(context)
-        _call_back(task, "on_execute_callback", context)
-        if (result := _execute(task, ti)) is not None and task.do_xcom_push:
-            ti.xcom_push(RETURN_VALUE, result)
-        for hook in filter(None, (task.post_execute, None if is_airflow_2() else task._post_execute_hook)):
-            hook(context, result)
-    except skipping as skip:
-        _call_back(task, "on_skipped_callback", context)
-        raise Skip(str(skip)) from None
+        skips = execution.execute(ti)
+    except Deferred as deferral:
+        left = wrapped(ti.pushed) | {"resume": ti.resume, "startDate": ti.start_date.isoformat()}
+        raise Leaves(deferral, left) from None
+    except BaseException as raised:
+        if isinstance(raised, SystemExit) and raised.code == 128 + signal.SIGTERM:
+            raise
+        if isinstance(error := execution.as_ours(raised), Skip):
+            end("skipped")
+        else:
+            end("retry" if ti.is_eligible_to_retry() and not isinstance(error, Fail) else "failure", raised)
+        raise Leaves(error, as_output(ti.pushed)) from None
+    end("success")
     return skips
-
-
-def _callback(ti: TaskInstance, name: str, error: str, *, of_dag: bool) -> None:
-    ti.state = {"on_success_callback": "success", "on_retry_callback": "up_for_retry"}.get(name, "failed")
-    ti.context["exception"] = find("airflow.exceptions:AirflowException")(error) if error else None
-    ti.context["reason"] = "task_failure" if error else "success"
-    _call_back(ti.task.dag if of_dag else ti.task, name, ti.context)
 
 
 def run(
@@ -163,10 +139,14 @@ def run(
     dag: str,
     task: str,
     run: Mapping[str, Any],
+    facts: Facts,
     paths: Sequence[str] = (".",),
+    project: Sequence[str] | None = None,
+    shape: str | None = None,
     variables: Mapping[str, str] | None = None,
     connections: Mapping[str, Mapping[str, str]] | None = None,
     xcoms: Mapping[str, Any] | None = None,
+    keeps: bool = False,
     index: int = -1,
     counted: Sequence[str] = (),
     gives: str = "xcoms",
@@ -175,31 +155,24 @@ def run(
 ) -> Any:
     """Runs a task or a callback of the DAG, and returns its output.
 
+    `project` names the ConfigMaps that hold the files. A Pipeline that leaves it out has the files itself, lists its
+    `variables` and `connections`, and has callbacks of its own for success.
     `gives` is xcoms, count, branch or shortCircuit. `counted` lists the downstream tasks that are counted first.
+    With `keeps`, the task's XComs are kept for other runs.
     """
     collect_seldom()
-    prepare(list(paths), variables or {}, connections or {})
-    loaded = _load(file, dag)
-    name = task if task in loaded.task_dict else task.removesuffix(COUNT)
-    ti = TaskInstance(loaded.task_dict.get(name) or loaded.leaves[0], run, xcoms or {}, index)
-    if name not in loaded.task_dict and not callback:
-        raise TaskError(f"the DAG {dag} has no task {name} here, unlike where it was imported")
-    ti.context = context_of(ti, run)
-    _resolve_references(ti)
-    current = find(
-        "airflow.sdk.execution_time.context:set_current_context", "airflow.models.taskinstance:set_current_context"
-    )
-    with current(ti.context):
-        if callback:
-            return _callback(ti, callback.removeprefix("dag."), error, of_dag=callback.startswith("dag."))
-        if gives == "count":
-            return len(Expansion(expansion_of(ti.task), ti.context)) * [0]
-        skips = _work(ti)
-    output = as_output(ti.pushed)
-    if gives == "branch":
-        chosen = sorted(each + COUNT * (each in counted) for each in skips.followed)
-        return output if [output] == chosen else {XCOMS: as_output({**ti.pushed, "": None})[XCOMS], "branch": chosen}
-    if gives == "shortCircuit":
-        # The value goes under a key, so that nothing that Airflow takes for true can look false.
-        return False if skips.has_skipped else as_output({**ti.pushed, "": None})
-    return output
+    if project is None:
+        restore_secrets(lookups.use_the_environment(variables or {}, connections or {}))
+    try:
+        set_up(paths, project)
+        loaded = dag_in(load_file(file), file, dag, None if callback else shape)
+        if not (callback or {task, task.removesuffix(COUNT)} & set(loaded.task_dict)):
+            raise TaskError(f"the DAG {dag} has no task {task} here, unlike where it was imported")
+        with _instance(loaded, task, run, facts, xcoms, index) as ti:
+            if callback:
+                return _call_back(ti, callback, error)
+            if gives == "count":
+                return _count(ti)
+            return _output(ti, _work(ti, calls_back=project is not None, keeps_xcoms=keeps), gives, counted)
+    except lookups.LookupFailed as failure:
+        raise TaskError(str(failure)) from None

@@ -1,0 +1,37 @@
+"""Tells the task of an imported DAG what Airflow would have looked up about its run."""
+
+from dagwright.api.fields import Json
+from dagwright.api.run import Spent
+from dagwright.engine.run.view import RunView
+from dagwright.engine.task.instance import Instance
+from dagwright.engine.task.outputs import saved_value
+from dagwright.engine.task.path import Path
+
+_OF_THE_RUN = {"phase", "reason", "trigger", "logical_date", "data_interval", "stands_until", "started_at"}
+_OF_THE_RUN |= {"finished_at", "past_runs", "previous_success"}
+_OF_A_TASK: Json = dict.fromkeys(("phase", "attempt", "deferrals", "started_at", "finished_at"), True)
+_OF_A_TASK["for_each"] = {"count", "succeeded", "skipped", "failed"}
+
+
+def facts_for(view: RunView, instance: Instance, *, with_states: bool) -> Json:
+    """The states of all tasks cost as much as the run is large, so only those that ask get them. Raises a Need."""
+    entry, run, status = view[instance], view.run, view.status
+    owner = view.get(Path.of_task(entry.about.task)) if entry.about else entry
+    attempt, spent = entry.about.attempt if entry.about else entry.attempt, entry.spent or Spent()
+    states = status.tasks if with_states or instance.is_callback else {}
+    return status.model_dump(mode="json", by_alias=True, include=_OF_THE_RUN) | {
+        "name": run.name,
+        "pipeline": run.pipeline,
+        "airflowId": run.airflow_id,
+        "createdAt": run.created_at.isoformat(),
+        "conf": run.conf,
+        "try": max(1, attempt - (owner.deferrals if owner else 0) - spent.replacements),
+        "willRetry": spent.retries < instance.task.retries,
+        "checks": entry.checks,
+        "items": fan.count if instance.is_item and (fan := view[instance.whole].for_each) else None,
+        "resume": entry.resume and saved_value(entry.resume, view.stored, f"what {instance} resumes from"),
+        "states": {
+            name: each.model_dump(mode="json", by_alias=True, include=_OF_A_TASK, exclude_defaults=True)
+            for name, each in states.items()
+        },
+    }

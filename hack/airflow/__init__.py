@@ -14,6 +14,8 @@ def python_of(major: int) -> Path:
     folder = Path(os.environ.get("DAGWRIGHT_STACK", "/var/tmp/dagwright"), "tools", f"airflow-{VERSIONS[major]}")
     if not (folder / "installed").exists():
         packages = [f"apache-airflow=={VERSIONS[major]}", *(f"apache-airflow-providers-{name}" for name in _PROVIDERS)]
+        # With a newer one, Airflow 2 fails as soon as it has a Fernet key.
+        packages += ["cryptography<49"] * (major == 2)
         uv = [sys.executable, "-m", "uv", "--quiet"]
         subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
         subprocess.run([*uv, "pip", "install", "--python", folder, *packages], check=True)

@@ -1,0 +1,1 @@
+"""Compares the tasks of imported Pipelines with what Airflow itself renders for them."""

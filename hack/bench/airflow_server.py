@@ -20,7 +20,7 @@ import psycopg
 from hack.airflow import python_of
 
 _SCHEDULER = "scheduler", "--skip-serve-logs"
-_PARTS = {2: [_SCHEDULER], 3: [("api-server",), _SCHEDULER, ("dag-processor",)]}
+_PARTS: dict[int, list[tuple[str, ...]]] = {2: [_SCHEDULER], 3: [("api-server",), _SCHEDULER, ("dag-processor",)]}
 
 
 @dataclass(frozen=True)

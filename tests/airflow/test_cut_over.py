@@ -237,8 +237,9 @@ def test_an_interrupted_cut_over_goes_on_and_a_finished_one_changes_nothing(team
     team.database.execute("UPDATE variable SET val = '8', is_encrypted = 0 WHERE key = 'watermark'")
     assert "both Airflow and the cluster have changed watermark" in team.cut_over("sales", code=1)
     team.cut_over("sales", "--prefer=cluster", code=0)
-    team.database.execute("UPDATE dag SET is_paused = 0 WHERE dag_id = 'sales'")
-    assert under(team.cut_over("sales", code=1), "already run on their own") == "sales"
+    team.database.execute("UPDATE dag SET is_paused = dag_id = 'busy' WHERE dag_id IN ('sales', 'busy')")
+    report = team.cut_over("sales", "busy", code=1)
+    assert (under(report, "already run on their own"), under(report, "half done")[:4]) == ("sales", "busy")
 
 
 @pytest.mark.soak

@@ -177,7 +177,7 @@ def test_ids_that_share_a_name_never_get_each_others_secret(holder):
     found = connection_secrets(told, {"a-b": holder} if holder else {}, report := Report())
     assert (found["a-b"].get("host"), found[unique_name("a-b")]["host"]) == (holder, "a-b")
     assert found.get(unique_name("a_b"), found["a-b"])["id"] == "a_b"
-    assert list(report.lost.values()) == [["a-b", "a_b"], ["airflow_secrets"]]
+    assert [*report.remarks.values(), *report.lost.values()] == [["a-b", "a_b"], ["airflow_secrets"]]
 
 
 def test_native_kinds_read_the_secrets_of_connections(monkeypatch):
@@ -207,7 +207,7 @@ def test_native_kinds_read_the_secrets_of_connections(monkeypatch):
     assert request.url.url == "https://api:8443/v1"
     assert (request.headers["X-Team"], request.headers["Authorization"]) == ("a", "Basic bWU6cHc=")
     assert _mail_url(keys("smtp-default")) == "mailtos://mx:25?smtp=mx&from=a%40b.c&mode=starttls"
-    assert ("url" in secrets["odd"], list(report.lost.values())) == (False, [["odd"]])
+    assert ("url" in secrets["odd"], list(report.remarks.values())) == (False, [["odd"]])
 
 
 def test_a_dag_that_must_stay_holds_back_all_that_are_tied_to_it():

@@ -73,7 +73,7 @@ def _keys_of(conn_id: str, fields: Keys, options: Mapping[str, str], report: Rep
         report.remarks.add("These connections lead to localhost, which in a pod is the pod itself:", conn_id)
     if fields.get("type") in ("http", "https") and fields.get("host"):
         if (native := _for_http(fields)) is None:
-            report.lost.add(
+            report.remarks.add(
                 "A native http task cannot use all that these connections have in `extra`, so it fails with them. "
                 "Tasks that run as Airflow classes can use them:",
                 conn_id,
@@ -107,15 +107,15 @@ def connection_secrets(settings: Json, holders: Mapping[str, str], report: Repor
             options, connections.get(options.get("email.email_conn_id", MAIL_CONNECTION), {})
         )
     if backend := options.get("email.email_backend"):
-        report.lost.add(f"Native tasks send mail only by SMTP, through the Secret {MAIL}, and not through:", backend)
+        report.lost.add(f"Mail about failures goes only by SMTP, through the Secret {MAIL}, and not through:", backend)
     if "email.email_conn_id" in options and MAIL not in secrets:
-        report.lost.add(f"Native tasks send mail through the Secret {MAIL}, and not:", options["email.email_conn_id"])
+        report.lost.add(f"Mail about failures goes through the Secret {MAIL}, and not:", options["email.email_conn_id"])
     for name, ids in sharing.items():
         if name in (SECRETS, SET_VARIABLES, ENVIRONMENT) or name.startswith(XCOMS_PREFIX):
             report.lost.add("These connections would get the name of one of Dagwright's Secrets; rename them:", *ids)
             continue
         if len(ids) > 1:
-            report.lost.add(
+            report.remarks.add(
                 "These connections share a Secret's name, so a native task cannot tell them apart; rename them. "
                 "Tasks that run as Airflow classes find the right one:",
                 *ids,

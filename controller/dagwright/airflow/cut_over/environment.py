@@ -38,6 +38,9 @@ def _of_options(settings: Json, known: Sequence[str], report: Report) -> tuple[K
             option["is_known"] and key.endswith(("_cmd", "_secret"))
         ):
             continue
+        if not re.fullmatch(r"[-.\w]+", section + key, re.ASCII):
+            report.lost.add("No variable of the environment can stand for these options:", f"[{section}] {key}")
+            continue
         # A class's name can have the word "secrets" in it, so such an option goes by its value alone.
         is_backend = f"{section}.{key}" in _BACKENDS
         is_open = not (is_users_own or option["is_secret"] or key.endswith(("kwargs", "transport", "user")))

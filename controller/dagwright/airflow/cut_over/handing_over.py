@@ -3,32 +3,25 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 
-from dagwright.airflow.cut_over import fitness, history, order, variables
-from dagwright.airflow.cut_over.asking import Airflow
+from dagwright.airflow.cut_over import fitness, history, order
+from dagwright.airflow.cut_over.carrying import Carrier, Target
 from dagwright.airflow.cut_over.fitness import CUT_OVER, annotations_of
-from dagwright.airflow.cut_over.report import Report
-from dagwright.airflow.cut_over.settings import encoded, keys_in
+from dagwright.airflow.cut_over.settings import keys_in
 from dagwright.api import names
 from dagwright.api.fields import Json
 from dagwright.api.problems import listing
-from dagwright.api.run import Trigger
 from dagwright.api.state import spec_of_state
-from dagwright.engine.definition.outline import Outline
 from dagwright.engine.schedule.dates import shown
-from dagwright.engine.schedule.run_dates import run_for
-from dagwright.engine.schedule.timetable import Timetable
-from dagwright.kube.client import CONFIG_MAPS, PIPELINES, RUNS, SECRETS, STATES, ApiError, Resource
+from dagwright.kube.client import CONFIG_MAPS, PIPELINES, RUNS, SECRETS, STATES
 from dagwright.remote.pipelines import outline_in
-from dagwright.remote.session import Refusal, Session, of_pipeline
+from dagwright.remote.session import Refusal, of_pipeline
 from dagwright.runner.airflow import names as airflow_names
 
 _LOOK_EVERY = 0.2
-_MOST_OWED = 200
-_TRIES = 8
+_FROZEN = "These are paused in Airflow with a run half done. Unpause them, or mark the run as failed or succeeded:"
 _PAUSED_BY_FILE = "These have moved, but their Pipelines have `paused: true` again, so they run nowhere:"
 _HAS_RUN = (
     "The Pipelines of these have already run on their own. If those runs do not count, delete them and the "
@@ -36,69 +29,33 @@ _HAS_RUN = (
 )
 
 
-@dataclass(frozen=True)
-class Target:
-    pipeline: Json
-    outline: Outline
-
-    @property
-    def name(self) -> str:
-        return str(self.pipeline["metadata"]["name"])
-
-
-@dataclass
 class Handover:
-    session: Session
-    airflow: Airflow
-    report: Report
-    # This side wins where a variable has changed on both.
-    prefer: str | None
-    is_dry_run: bool
-    _dags: dict[str, Json] = field(default_factory=dict)
-
-    async def _get(self, resource: Resource, name: str) -> Json | None:
-        return await self.session.client.get(resource, self.session.namespace, name)
-
-    async def _patch(self, resource: Resource, name: str, patch: Json) -> None:
-        if not self.is_dry_run:
-            await self.session.client.patch(resource, self.session.namespace, name, patch)
-
-    async def _change(self, resource: Resource, name: str, change: Callable[[Json], Json]) -> None:
-        """Creates or changes an object. If another write comes between, the change is made again on top of it."""
-        client, kind = self.session.client, "Secret" if resource == SECRETS else "PipelineState"
-        for tries_left in reversed(range(0 if self.is_dry_run else _TRIES)):
-            found = await self._get(resource, name)
-            body = change(found or {"apiVersion": resource.api_version, "kind": kind, "metadata": {"name": name}})
-            try:
-                await (
-                    client.replace(resource, body) if found else client.create(resource, self.session.namespace, body)
-                )
-                return
-            except ApiError as error:
-                if error.code != 409 or not tries_left:
-                    raise
+    def __init__(self, carrier: Carrier) -> None:
+        self._carrier, self._session, self._airflow = carrier, carrier.session, carrier.airflow
+        self._report, self._is_dry_run, self._dags = carrier.report, carrier.is_dry_run, dict[str, Json]()
 
     async def _has_run(self, name: str) -> bool:
-        selector, state = {"labelSelector": of_pipeline(name)}, await self._get(STATES, name)
+        selector, state = {"labelSelector": of_pipeline(name)}, await self._carrier.get(STATES, name)
         runs = [
-            run async for run in self.session.client.list(RUNS, self.session.namespace, metadata_only=True, **selector)
+            run
+            async for run in self._session.client.list(RUNS, self._session.namespace, metadata_only=True, **selector)
         ]
         return bool(runs or (state and fitness.has_past(spec_of_state(state))))
 
     async def _is_carried(self, dag: str, name: str, past: Json | None = None) -> bool:
         """Tells whether the PipelineState has all that Airflow has run."""
-        mark = annotations_of(await self._get(STATES, name)).get(CUT_OVER)
+        mark = annotations_of(await self._carrier.get(STATES, name)).get(CUT_OVER)
         if mark is None or not self._dags[dag]["is_paused"]:
             return False
-        return _last_end(past or await self.airflow.ask("history", dag)) <= mark
+        return history.last_end(past or await self._airflow.ask("history", dag)) <= mark
 
     async def _target(self, dag: str, pipelines: Sequence[Json]) -> Target | str:
         """Returns the DAG's Pipeline, or why that cannot take over."""
         if len(pipelines) != 1:
             how_many = "several Pipelines" if pipelines else "no Pipeline; import them and apply the result"
-            return f"In the namespace {self.session.namespace}, these have {how_many}:"
+            return f"In the namespace {self._session.namespace}, these have {how_many}:"
         try:
-            target = Target(pipelines[0], await outline_in(self.session, pipelines[0]["metadata"]["name"]))
+            target = Target(pipelines[0], await outline_in(self._session, pipelines[0]["metadata"]["name"]))
         except Refusal:
             return "The Pipelines of these are not valid; `dagwright why` says more:"
         if not await self._is_carried(dag, target.name) and await self._has_run(target.name):
@@ -113,108 +70,19 @@ class Handover:
         return fitness.schedule_trouble(self._dags[dag], target.outline) or target
 
     async def _hold(self, target: Target) -> None:
-        await self._patch(PIPELINES, target.name, {"metadata": {"annotations": {names.PAUSED: "true", CUT_OVER: None}}})
-
-    async def _carry_variables(self, *, only_check: bool = False) -> None:
-        """Raises Refusal if a watermark could come out wrong."""
-        values = await self.airflow.ask("variables")
-        if unreadable := sorted(name for name, value in values.items() if value is None):
-            raise Refusal(f"Airflow cannot read the variables {', '.join(unreadable)}; check its Fernet key")
-        public = ((await self._get(CONFIG_MAPS, airflow_names.VARIABLES)) or {}).get("data", {})
-        copied = [keys_in(await self._get(SECRETS, airflow_names.SECRETS)), public]
-
-        def changes_to(secret: Json | None) -> variables.Changes:
-            found = variables.changes(values, [keys := keys_in(secret), *copied], self.prefer)
-            if found.conflicts:
-                raise Refusal(
-                    f"since they were copied, both Airflow and the cluster have changed {', '.join(found.conflicts)}; "
-                    "say which value counts with --prefer airflow or --prefer cluster"
-                )
-            if variables.size_of(keys | found.keys) > variables.ROOM:
-                largest = max(found.keys, key=lambda key: len(found.keys[key]), default="")
-                raise Refusal(f"the changed variables do not fit in a Secret of 1 MiB; the largest is {largest}")
-            return found
-
-        def changed(secret: Json) -> Json:
-            return secret | {"data": secret.get("data", {}) | encoded(changes_to(secret).keys)}
-
-        found = changes_to(await self._get(SECRETS, airflow_names.SET_VARIABLES))
-        if only_check:
-            return
-        if found.keys:
-            await self._change(SECRETS, airflow_names.SET_VARIABLES, changed)
-        self.report.done.add(
-            f"Variables that have changed, in the Secret {airflow_names.SET_VARIABLES}, which tasks read first:",
-            *found.carried,
+        await self._carrier.patch(
+            PIPELINES, target.name, {"metadata": {"annotations": {names.PAUSED: "true", CUT_OVER: None}}}
         )
-        self.report.remarks.add("Airflow no longer has these variables, and the cluster still does:", *found.deleted)
-
-    async def _carry_xcoms(self, dag: str) -> None:
-        keys, incomplete = history.xcom_keys(await self.airflow.ask("xcoms", dag))
-        self.report.lost.add(
-            "The latest XComs of these tasks are pickled or too large to keep:",
-            *(f"{dag}.{each}" for each in incomplete),
-        )
-        await self._change(SECRETS, airflow_names.xcoms_name(dag), lambda secret: secret | {"data": encoded(keys)})
-
-    def _report_dates(self, dag: str, past: Json, timetable: Timetable) -> None:
-        last = history.last_tick(past, timetable)
-        ahead = (f"{dag} {shown(date)}" for date in history.dates_run_ahead(past, timetable))
-        self.report.lost.add("Airflow has run these dates by hand, and the schedule will run them again:", *ahead)
-        if last and timetable.first_tick_from(last) != last:
-            self.report.lost.add(
-                "Airflow's last tick is no tick of these Pipelines, so their first run comes early and later ones at "
-                "other times. With `every`, set `startDate` to that tick:",
-                f"{dag} {shown(last)}",
-            )
-
-    async def _carry_past(self, dag: str, target: Target, past: Json) -> None:
-        timetable = target.outline.timetable
-        if airflow_names.KEEPS_XCOMS in annotations_of(target.pipeline):
-            await self._carry_xcoms(dag)
-
-        def carried(body: Json) -> Json:
-            spec = history.state_of(past, timetable, spec_of_state({"spec": {}} | body))
-            marks = {
-                "labels": {names.PIPELINE: names.label_value(target.name)},
-                "annotations": annotations_of(body) | {CUT_OVER: _last_end(past)},
-            }
-            return body | {"metadata": body["metadata"] | marks, "spec": spec.to_json()}
-
-        await self._change(STATES, target.name, carried)
-        if timetable:
-            self._report_dates(dag, past, timetable)
-
-    async def _make_owed_runs(self, dag: str, name: str, past: Json, timetable: Timetable) -> None:
-        """The runs have the names that the controller would give them, so none can be made twice."""
-        now, state = datetime.now(UTC), spec_of_state(await self.session.existing(STATES, name))
-        owed = list(history.owed(past, timetable, state, now))
-        if passed := owed[:-_MOST_OWED]:
-            self.report.lost.add(
-                "Too many dates have fallen due since Airflow was paused. Backfill these:",
-                f"{dag} {shown(passed[0].start)} to {shown(passed[-1].start)}",
-            )
-        for interval in (made := owed[-_MOST_OWED:]):
-            run = run_for(name, names.dated_name(name, interval.start), interval, Trigger.SCHEDULE)
-            try:
-                await self.session.client.create(RUNS, self.session.namespace, run)
-            except ApiError as error:
-                if error.reason != "AlreadyExists":
-                    raise
-
-        def advanced(body: Json) -> Json:
-            return body | {"spec": history.having_made(spec_of_state(body), timetable, made, now).to_json()}
-
-        if made:
-            await self._change(STATES, name, advanced)
 
     async def _let_go(self, dag: str, target: Target, past: Json) -> None:
-        is_wanted = past["paused_here_at"] or (self.is_dry_run and not self._dags[dag]["is_paused"])
-        if target.outline.timetable and not self.is_dry_run:
-            await self._make_owed_runs(dag, target.name, past, target.outline.timetable)
+        is_wanted = past["paused_here_at"] or (self._is_dry_run and not self._dags[dag]["is_paused"])
+        if target.outline.timetable and not self._is_dry_run:
+            await self._carrier.make_owed_runs(dag, target.name, past, target.outline.timetable)
         marks = {CUT_OVER: shown(datetime.now(UTC)), names.PAUSED: None if is_wanted else "true"}
-        await self._patch(PIPELINES, target.name, {"metadata": {"annotations": marks}, "spec": {"paused": None}})
-        report, last = self.report, [run for run in history.ended(past["runs"]) if run["kind"] == "scheduled"][-1:]
+        await self._carrier.patch(
+            PIPELINES, target.name, {"metadata": {"annotations": marks}, "spec": {"paused": None}}
+        )
+        report, last = self._report, [run for run in history.ended(past["runs"]) if run["kind"] == "scheduled"][-1:]
         after = "".join(f" (after {shown(history.moment(run['date']))})" for run in last)
         report.done.add(
             "These are paused in Airflow, and their Pipelines go on from there:", *[dag + after] * bool(is_wanted)
@@ -225,23 +93,23 @@ class Handover:
             report.remarks.add(
                 "Remove `paused: true` from your files too, or applying them will pause these:", target.name
             )
-        if not self.is_dry_run and len(history.ended(past["runs"])) < len(past["runs"]):
+        if not self._is_dry_run and len(history.ended(past["runs"])) < len(past["runs"]):
             report.remarks.add(
                 "Airflow has runs of these that never began. The Pipelines run those dates instead:", dag
             )
 
     async def _take_over(self, group: dict[str, Target]) -> None:
         """No Pipeline goes before all have their state, as one may trigger or wait for another."""
-        await self._carry_variables()
+        await self._carrier.carry_variables()
         pasts: dict[str, Json] = {}
         for dag, target in group.items():
-            past = await self.airflow.ask("history", dag)
+            past = await self._airflow.ask("history", dag)
             if await self._is_carried(dag, target.name, past):
                 pasts[dag] = past
             elif await self._has_run(target.name):
-                self.report.refused.add(f"These are now paused in Airflow. {_HAS_RUN}", dag)
+                self._report.refused.add(f"These are now paused in Airflow. {_HAS_RUN}", dag)
             else:
-                await self._carry_past(dag, target, past)
+                await self._carrier.carry_past(dag, target, past)
                 pasts[dag] = past
         for dag, past in pasts.items():
             await self._let_go(dag, group[dag], past)
@@ -251,12 +119,12 @@ class Handover:
     ) -> None:
         left, deadline, told = dict(targets), time.monotonic() + wait.total_seconds(), False
         while left:
-            busy = await self.airflow.ask("busy", [*left])
+            busy = await self._airflow.ask("busy", [*left])
             held = order.held_back(idle := left.keys() - busy, ties, targets.keys() - left)
-            if (ready := sorted(idle - held.keys())) and await self.airflow.ask("pause", ready):
+            if (ready := sorted(idle - held.keys())) and await self._airflow.ask("pause", ready):
                 await self._take_over({dag: left.pop(dag) for dag in ready})
             elif time.monotonic() >= deadline:
-                self.report.refused.add(
+                self._report.refused.add(
                     "Airflow was still busy with these, so they stay there as they were. Try a longer --wait:",
                     *(f"{dag} ({busy.get(dag) or 'it moves with another'})" for dag in left),
                 )
@@ -268,7 +136,7 @@ class Handover:
                 await asyncio.sleep(_LOOK_EVERY)
 
     async def _has_way_to_airflow(self) -> bool:
-        keys = keys_in(await self._get(SECRETS, airflow_names.object_name(airflow_names.OLD_AIRFLOW)))
+        keys = keys_in(await self._carrier.get(SECRETS, airflow_names.object_name(airflow_names.OLD_AIRFLOW)))
         return bool(keys.get("url") or keys.get("host"))
 
     async def _in_order(self, targets: dict[str, Target], moved: set[str]) -> dict[str, list[order.Tie]]:
@@ -283,31 +151,31 @@ class Handover:
                 order.Tie(each, reason) for each in dags[dag]["waits_for"] if each in dags.keys() - moved - {dag}
             ]
         for dag, tie in order.held_back(targets, ties).items():
-            self.report.refused.add(f"{tie.reason}: {tie.other}", dag)
+            self._report.refused.add(f"{tie.reason}: {tie.other}", dag)
             del targets[dag]
         for name, links in dags.items():
             is_concerned = targets and (name in targets or not links["is_paused"])
             if is_concerned and any(map(order.is_computed, links["waits_for"] + links["triggers"])):
-                self.report.remarks.add(
+                self._report.remarks.add(
                     "These wait for or trigger a DAG whose id is computed, which is not checked:", name
                 )
             if name in targets and order.assets_from_outside(links, dags):
-                self.report.remarks.add(
+                self._report.remarks.add(
                     "No DAG updates the assets of these. Use `dagwright dataset update` for that:", name
                 )
         return ties
 
     def _named(self, patterns: Sequence[str]) -> list[str]:
         found = {pattern: [dag for dag in self._dags if fnmatchcase(dag, pattern)] for pattern in patterns}
-        self.report.refused.add("Airflow has no such DAG:", *(pattern for pattern in found if not found[pattern]))
+        self._report.refused.add("Airflow has no such DAG:", *(pattern for pattern in found if not found[pattern]))
         return sorted({dag for dags in found.values() for dag in dags})
 
     async def run(self, patterns: Sequence[str], wait: timedelta, tell: Callable[[str], None]) -> None:
-        client, namespace = self.session.client, self.session.namespace
-        copies = [await self._get(kind, airflow_names.ENVIRONMENT) for kind in (CONFIG_MAPS, SECRETS)]
+        client, namespace = self._session.client, self._session.namespace
+        copies = [await self._carrier.get(kind, airflow_names.ENVIRONMENT) for kind in (CONFIG_MAPS, SECRETS)]
         if not all(copies):
             raise Refusal(f"{namespace} lacks Airflow's settings; run `dagwright cut-over --out DIR`, and apply DIR")
-        self._dags, pipelines = await self.airflow.ask("survey"), dict[str, list[Json]]()
+        self._dags, pipelines = await self._airflow.ask("survey"), dict[str, list[Json]]()
         async for each in client.list(PIPELINES, namespace, metadata_only=True):
             pipelines.setdefault(annotations_of(each).get(airflow_names.DAG_ID, ""), []).append(each)
         states = client.list(STATES, namespace, metadata_only=True)
@@ -320,31 +188,29 @@ class Handover:
         targets, again = dict[str, Target](), list[str]()
         for dag in self._named(patterns):
             found = [
-                await self.session.existing(PIPELINES, each["metadata"]["name"]) for each in pipelines.get(dag, ())
+                await self._session.existing(PIPELINES, each["metadata"]["name"]) for each in pipelines.get(dag, ())
             ]
             is_done = dag in moved and CUT_OVER in annotations_of(found[0])
             if is_done and await self._is_carried(dag, found[0]["metadata"]["name"]):
                 again.append(dag)
-                self.report.remarks.add(_PAUSED_BY_FILE, *[dag] * bool(found[0]["spec"].get("paused")))
+                self._report.remarks.add(_PAUSED_BY_FILE, *[dag] * bool(found[0]["spec"].get("paused")))
             elif isinstance(target := await self._target(dag, found), Target):
                 targets[dag] = target
             else:
-                self.report.refused.add(target, dag)
-        self.report.done.add("These had moved already:", *again)
+                self._report.refused.add(target, dag)
+        self._report.done.add("These had moved already:", *again)
+        paused = [dag for dag in targets if self._dags[dag]["is_paused"]]
+        for dag, reason in (await self._airflow.ask("busy", paused)).items():
+            self._report.refused.add(_FROZEN, f"{dag} ({reason})")
+            del targets[dag]
         ties = await self._in_order(targets, moved)
         if targets or again:
-            await self._carry_variables(only_check=not again)
-        if self.is_dry_run and targets:
-            busy = await self.airflow.ask("busy", [*targets])
-            self.report.remarks.add("Airflow is busy with these, so the cut-over would wait:", *busy)
+            await self._carrier.carry_variables(only_check=not again)
+        if self._is_dry_run and targets:
+            busy = await self._airflow.ask("busy", [*targets])
+            self._report.remarks.add("Airflow is busy with these, so the cut-over would wait:", *busy)
             await self._take_over(targets)
             return
         for target in targets.values():
             await self._hold(target)
         await self._as_they_fall_idle(targets, ties, wait, tell)
-
-
-def _last_end(past: Json) -> str:
-    """Returns when Airflow last ended a run, as text that sorts by time."""
-    ends = (history.moment(run["ended_at"]) for run in history.ended(past["runs"]) if run["ended_at"])
-    return max(ends, default=datetime.fromtimestamp(0, UTC)).isoformat(timespec="microseconds")

@@ -144,3 +144,9 @@ def xcom_keys(xcoms: Sequence[Json]) -> tuple[Keys, set[str]]:
         is_whole = record.key in keys and Record(*json.loads(keys[record.key])).xcoms is not None
         latest.setdefault((record.task, record.map_index), is_whole)
     return keys, {task for (task, _), is_whole in latest.items() if not is_whole}
+
+
+def last_end(history: Json) -> str:
+    """Returns when Airflow last ended a run, as text that sorts by time."""
+    ends = (moment(run["ended_at"]) for run in ended(history["runs"]) if run["ended_at"])
+    return max(ends, default=datetime.fromtimestamp(0, UTC)).isoformat(timespec="microseconds")

@@ -98,7 +98,7 @@ class Dags:
             # A task of a paused DAG never gets past "scheduled".
             has_begun = {state for (state,) in states} - {None, "scheduled" if is_paused else None}
             if has_begun or kind != "scheduled" or (latest and date < latest[0]):
-                return f"its run {run_id} " + ("cannot end while it is paused" if is_paused else "has not ended")
+                return f"its run {run_id} has not ended"
         if not is_paused and query(self._queue).filter(self._queue.target_dag_id == dag).first():
             return "it has updates of assets that have yet to start a run"
         return None

@@ -68,6 +68,7 @@ def cut_over(
     Exits 1 if a DAG was not moved, and 3 if something could not be kept.
     """
     from dagwright.airflow.cut_over.asking import airflow_in
+    from dagwright.airflow.cut_over.carrying import Carrier
     from dagwright.airflow.cut_over.copying import check_secrets_file, copy_settings
     from dagwright.airflow.cut_over.handing_over import Handover
     from dagwright.airflow.cut_over.report import Report
@@ -88,7 +89,7 @@ def cut_over(
             if out:
                 await copy_settings(session, airflow, Choices(env, plain), out, secrets, report, is_dry_run=dry_run)
             else:
-                handover = Handover(session, airflow, report, prefer, dry_run)
+                handover = Handover(Carrier(session, airflow, report, prefer, dry_run))
                 await handover.run(dags, wait, lambda text: click.echo(text, err=True))
 
     try:

@@ -76,6 +76,8 @@ def triggers_of(source: Source, notes: Notes) -> list[Json]:
     if len(conditions) > limits.TRIGGERS or max(map(len, [alone, *together])) > limits.NEEDS:
         notes.lost.append(("", "its schedule by assets, as the condition is too large for triggers"))
         return []
+    if conditions:
+        notes.remarks.append(("", "assets do not reach between Airflow and Dagwright, so move it with its producers"))
     if len(conditions) > 1:
         reason = "its mix of & and |: each way to meet it is a trigger, and a run uses up only that trigger's updates"
         notes.lost.append(("", reason))

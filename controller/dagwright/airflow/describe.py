@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import re
 import sys
@@ -56,7 +57,7 @@ def _length(expansion: Any) -> int | None:
 
 def _asset(asset: Any) -> Json:
     """Describes an asset or dataset, an alias, or a condition over several."""
-    kinds = {each.__name__.replace("Dataset", "Asset") for each in type(asset).__mro__}
+    kinds = {each.__name__.removeprefix("Serialized").replace("Dataset", "Asset") for each in type(asset).__mro__}
     if kinds & {"AssetAlias", "_AssetAliasCondition"}:
         return {"alias": asset.name}
     if kinds & {"AssetAny", "AssetAll"}:
@@ -207,6 +208,9 @@ def _once_each(records: Iterator[Json]) -> Iterator[Json]:
 def main() -> int:
     request = begin()
     recorder = Recorder(request.folders)
+    if is_airflow_2():
+        # A schedule by an alias would ask the database while the file loads.
+        vars(importlib.import_module("airflow.datasets"))["expand_alias_to_datasets"] = lambda *_, **__: []
     request.write({"version": find("airflow:__version__"), "python": "{}.{}".format(*sys.version_info)})
     for record in _once_each(in_children(dag_files(request.path), lambda file: _records(file, recorder))):
         request.write(record)

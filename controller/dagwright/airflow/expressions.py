@@ -151,6 +151,9 @@ def _arithmetic(symbol: str, left: Term, right: Term) -> Term:
 def date_text(moment: Term, form: str) -> Term:
     """Returns a date as `ds`, `ts` or the like."""
     code = form if moment.code == "logical_date" else f"({moment.code} | {form})"
+    if form == "ts_nodash_with_tz":
+        # Airflow keeps the microseconds in this one, and the dash of a zone west of UTC goes too.
+        code = f"{moment.code}.isoformat().replace('-', '').replace(':', '')"
     return _made(code, Kind.DS if form == "ds" else Kind.TEXT, moment)
 
 

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cache, cached_property
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +30,7 @@ _STEADY = (
     "airflow.utils.task_group airflow.utils.timezone airflow.utils.trigger_rule airflow.utils.weight_rule "
     "airflow.task.trigger_rule airflow.task.weight_rule airflow.providers.cncf.kubernetes.secret"
 )
+_STEADY_PREFIXES = tuple(f"{each}." for each in _STEADY.split())
 _STEADY_OF_AIRFLOW = re.compile(
     r"airflow\.(.*\.)?(operators|sensors|transfers|timetables|notifications)\.|airflow\.((models|sdk)\.)?"
     r"(DAG|dag|task|task_group|setup|teardown|asset|Asset\w*|Dataset|Base(Sensor)?Operator|Param|XComArg|Label|"
@@ -76,6 +76,14 @@ def _name_set(target: ast.AST) -> str | None:
 
 
 @cache
+def _is_readable(file: Path) -> bool:
+    """A file in an archive is not, nor is one for a newer Python than this one."""
+    if file.suffix != ".py" or not file.is_file():
+        return False
+    return bool(parsed(file).body) or not re.search(r"(?m)^\s*[^\s#]", source_of(file))
+
+
+@cache
 def _nodes_that_ran(file: str, lines: tuple[int, ...] | None) -> dict[ast.AST, ast.AST]:
     """Maps each node of the file's top level, and of its functions that ran, to its parent."""
     parents: dict[ast.AST, ast.AST] = {}
@@ -94,9 +102,10 @@ def _nodes_that_ran(file: str, lines: tuple[int, ...] | None) -> dict[ast.AST, a
 class _Code:
     """Holds the code that ran. A name that one module imports counts in all, as modules pass names on."""
 
-    def __init__(self, ran: _Ran) -> None:
-        self._files = [Path(file) for file, _ in ran]
-        self._parents = {node: above for each in ran for node, above in _nodes_that_ran(*each).items()}
+    def __init__(self, ran: _Ran, packages: tuple[str, ...]) -> None:
+        self._packages, self._unread = packages, [Path(file) for file, _ in ran if not _is_readable(Path(file))]
+        readable = (each for each in ran if Path(each[0]) not in self._unread)
+        self._parents = {node: above for each in readable for node, above in _nodes_that_ran(*each).items()}
         self._imported, self._readers = defaultdict[str, set[str]](set), defaultdict[str, list[ast.AST]](list)
         for node, above in self._parents.items():
             if isinstance(node, ast.alias) and isinstance(above, ast.ImportFrom):
@@ -109,13 +118,7 @@ class _Code:
                 self._readers[name].append(node)
 
     def _is_the_users(self, whole: str) -> bool:
-        top, second, *_ = [*whole.split("."), ""]
-        paths = (file.with_suffix("").parts for file in self._files)
-        return not top or any(
-            top == path[-1] or (top, "__init__") == path[-2:] or (top, second) in pairwise(path)
-            for path in paths
-            if top != "airflow"
-        )
+        return whole.partition(".")[0] in ("", *self._packages)
 
     def _wholes(self, parts: list[str], depth: int = 0) -> Iterator[str]:
         """Yields each thing of a library that a dotted name may stand for."""
@@ -182,34 +185,26 @@ class _Code:
             wholes = [each.replace("*", "all") if each.startswith(("airflow.", "typing.")) else "*" for each in wholes]
         for whole in wholes:
             is_base = whole.startswith("airflow.") and node in getattr(above, "bases", ())
-            is_steady = f"{whole}.".startswith(_steady_prefixes()) or _STEADY_OF_AIRFLOW.match(whole)
+            is_steady = f"{whole}.".startswith(_STEADY_PREFIXES) or _STEADY_OF_AIRFLOW.match(whole)
             if not (is_base or is_steady or attributes & _CLOCK):
                 return "imports * from a library" if whole == "*" else f"uses {whole}"
         return None
 
     @cached_property
     def influence(self) -> str | None:
-        for file in self._files:
-            if file.suffix != ".py" or (not parsed(file).body and re.search(r"(?m)^\s*[^\s#]", source_of(file))):
-                return f"runs {file.name}, which Dagwright cannot read,"
+        if self._unread:
+            return f"runs {self._unread[0].name}, which Dagwright cannot read,"
         if not all(map(self.feeds_only_a_start, self.clocks)):
             return "reads the clock"
         return next(filter(None, map(self._influence_of, self._parents)), None)
 
 
-@cache
-def _steady_prefixes() -> tuple[str, ...]:
-    return tuple(f"{each}." for each in _STEADY.split())
-
-
-@cache
-def _code(ran: _Ran) -> _Code:
-    return _Code(ran)
+_code = cache(_Code)
 
 
 def _code_of(source: Source) -> _Code:
-    ran = sorted(source.read["ran"].items())
-    return _code(tuple((file, None if lines is None else tuple(lines)) for file, lines in ran if Path(file).is_file()))
+    ran = ((file, None if lines is None else tuple(lines)) for file, lines in sorted(source.read["ran"].items()))
+    return _code(tuple(ran), tuple(source.read["packages"]))
 
 
 def _without_functions(value: Any) -> Any:

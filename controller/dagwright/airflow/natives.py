@@ -157,7 +157,7 @@ def _function(op: Operator, *, decides: bool = False) -> Json:
     op.refuse_inexact("op_args", "op_kwargs", "expand")
     if op.fields.get("do_xcom_push") is False:
         op.refuse_if_read()
-    if any(op.templates.text(each) != each for each in texts_in(op.task["expand"])):
+    if any("{" in each or op.templates.text(each) != each for each in texts_in(op.task["expand"])):
         raise NotNative("it is mapped over a template")
     call, needs_the_image = op.functions.call(op.fields, op.mapped, op.templates, decides=decides)
     return op.image(is_needed=needs_the_image) | {"python": call}

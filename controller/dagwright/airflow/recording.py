@@ -76,27 +76,31 @@ class Recorder:
         hook.get_connection = staticmethod(self._connection(hook.get_connection))
         loader = find("jinja2:FileSystemLoader")
         loader.get_source = self._template(loader.get_source)
-        self._before = self._modules()
+        self._before = set(self._modules().values())
 
-    def _modules(self) -> set[str]:
+    def _modules(self) -> dict[str, str]:
+        """Returns the file of each module of the user's that is loaded."""
         # Asking a lazy module for an attribute would load it.
-        modules = [each for each in list(sys.modules.values()) if issubclass(type(each), ModuleType)]
-        files = (object.__getattribute__(each, "__dict__").get("__file__") for each in modules)
-        return {file for file in files if isinstance(file, str) and not is_library(file)}
+        modules = {name: each for name, each in list(sys.modules.items()) if issubclass(type(each), ModuleType)}
+        files = {name: object.__getattribute__(each, "__dict__").get("__file__") for name, each in modules.items()}
+        return {name: file for name, file in files.items() if isinstance(file, str) and not is_library(file)}
 
     def read(self) -> Json:
         """Returns what was read so far.
 
         `files` are those of the project, and `outside` the others that the user's code opened or listed. `ran` maps
         each module of the user's to the first lines of its functions that ran, or to None if they were not watched.
+        `packages` has the top-level names of those modules.
         `templates` has a digest of each template file, whose text Airflow puts in place of its name.
         """
-        ran: Json = {file: [] for file in self._modules()}
+        modules = self._modules()
+        ran: Json = {file: [] for file in modules.values()}
         for file, line in sorted(self._ran):
             ran.setdefault(file, []).append(line)
         return {key: value.copy() for key, value in self._read.items()} | {
             "files": sorted(self._files),
             "outside": sorted(self._outside),
+            "packages": sorted({name.partition(".")[0] for name in modules} - {"airflow"}),
             "ran": ran | dict.fromkeys(self._before),
         }
 
@@ -106,7 +110,7 @@ class Recorder:
             if not is_library((code := frame.f_code).co_filename):
                 self._ran.add((code.co_filename, code.co_firstlineno))
 
-        self._before |= self._modules()
+        self._before.update(self._modules().values())
         sys.settrace(called)
         try:
             yield

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import pytest
 
-from hack.airflow import python_of
+from hack.airflow import image_of, python_of
 from hack.bench.airflow_server import running_airflow
 from tests.support import ROOT
 from tests.support.stack import eventually, setting
@@ -35,7 +35,7 @@ def api_settings(major, host, port, folder):
 
 @pytest.mark.parametrize("major", [3, 2])
 def test_every_date_runs_exactly_once(major, ns, tmp_path):
-    host, python = setting("STACK_HOST"), python_of(major)
+    host, python, image = setting("STACK_HOST"), python_of(major), image_of(major)
     with socket.create_server((host, 0)) as free:
         port = str(free.getsockname()[1])
     start = datetime.fromtimestamp(time.time() // TICK.seconds * TICK.seconds, UTC)
@@ -53,7 +53,7 @@ def test_every_date_runs_exactly_once(major, ns, tmp_path):
 
         def dagwright(*words, code=0):
             result = subprocess.run(words_of(*words), env=environment, capture_output=True, text=True, check=False)
-            assert result.returncode == code, result.stdout + result.stderr
+            assert result.returncode == code, result.stdout[-2000:] + result.stderr
             return result.stdout
 
         def rows(dag):
@@ -82,7 +82,7 @@ def test_every_date_runs_exactly_once(major, ns, tmp_path):
             in_airflow("users", "create", *user)
         database.execute("UPDATE dag SET is_paused = false")
 
-        dags, image = f"{environment['AIRFLOW_HOME']}/dags", f"localhost/team-airflow:{major}"
+        dags = f"{environment['AIRFLOW_HOME']}/dags"
         ns.kubectl("apply", "-f", "-", stdin=dagwright("import-airflow", dags, "--image", image))
         dagwright("cut-over", "--out", tmp_path / "git", "-n", ns.name)
         ns.kubectl("apply", "--server-side", "-f", tmp_path / "git")

@@ -7,7 +7,15 @@ from email.utils import parseaddr
 
 from dagwright.airflow.cut_over.report import Report
 from dagwright.api.fields import Json
-from dagwright.runner.airflow.names import ENVIRONMENT, SECRETS, SET_VARIABLES, XCOMS_PREFIX, object_name, unique_name
+from dagwright.runner.airflow.names import (
+    ENVIRONMENT,
+    SECRETS,
+    SET_VARIABLES,
+    SOURCE_SECRETS,
+    XCOMS_PREFIX,
+    object_name,
+    unique_name,
+)
 
 Keys = dict[str, str]
 MAIL, MAIL_CONNECTION = "smtp-default", "smtp_default"
@@ -111,7 +119,7 @@ def connection_secrets(settings: Json, holders: Mapping[str, str], report: Repor
     if "email.email_conn_id" in options and MAIL not in secrets:
         report.lost.add(f"Mail about failures goes through the Secret {MAIL}, and not:", options["email.email_conn_id"])
     for name, ids in sharing.items():
-        if name in (SECRETS, SET_VARIABLES, ENVIRONMENT) or name.startswith(XCOMS_PREFIX):
+        if name in (SECRETS, SET_VARIABLES, SOURCE_SECRETS, ENVIRONMENT) or name.startswith(XCOMS_PREFIX):
             report.lost.add("These connections would get the name of one of Dagwright's Secrets; rename them:", *ids)
             continue
         if len(ids) > 1:

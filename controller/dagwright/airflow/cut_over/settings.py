@@ -96,8 +96,8 @@ def _connections(
             report.lost.add("These connections do not fit in a Secret, which holds 1 MiB:", keys.get("id", name))
         elif is_foreign and not is_this_one and name not in readable:
             report.lost.add(
-                "These Secrets exist and did not come from Airflow, so they were not changed, and tasks get no right "
-                "to read them. Rename the connection, or if the Secret is meant for it, add its id under the key `id`:",
+                "These Secrets exist and did not come from Airflow, so they were not changed, and are not in the new "
+                "Role. Rename the connection, or if the Secret is meant for it, add its id under the key `id`:",
                 name,
             )
         elif is_foreign or (is_applied and _changed_by_others(found, keys)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import math
 import re
@@ -205,6 +206,18 @@ def _once_each(records: Iterator[Json]) -> Iterator[Json]:
             yield {"error": f"the DAG {record['dag']['id']} is also in {first['file']}", "file": record["file"]}
 
 
+def _warm_up() -> None:
+    """Describes a small DAG, so that the caches which that fills are there for every file's process."""
+    home = "airflow" if is_airflow_2() else "airflow.providers.standard"
+    kind, task = find("airflow:DAG"), find("airflow.decorators:task" if is_airflow_2() else "airflow.sdk:task")
+    with contextlib.suppress(Exception):
+        with kind("warm_up", schedule="@daily", start_date=datetime.now(timezone.utc)) as dag:
+            find(f"{home}.operators.bash:BashOperator")(task_id="a", bash_command="")
+            task(_has_policy)()
+        dag.validate()
+        _dag(dag)
+
+
 def main() -> int:
     request = begin()
     recorder = Recorder(request.folders)
@@ -212,6 +225,8 @@ def main() -> int:
         # A schedule by an alias would ask the database while the file loads.
         vars(importlib.import_module("airflow.datasets"))["expand_alias_to_datasets"] = lambda *_, **__: []
     request.write({"version": find("airflow:__version__"), "python": "{}.{}".format(*sys.version_info)})
-    for record in _once_each(in_children(dag_files(request.path), lambda file: _records(file, recorder))):
+    if len(files := dag_files(request.path)) > 1:
+        _warm_up()
+    for record in _once_each(in_children(files, lambda file: _records(file, recorder))):
         request.write(record)
     return 0

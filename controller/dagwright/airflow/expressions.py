@@ -238,6 +238,8 @@ class Translator:
     def term(self, node: nodes.Node) -> Term:
         if (path := self._path(node)) and (named := self.name(path)):
             return named
+        if path and not any(self.name(path[:length]) for length in range(1, len(path))):
+            raise NotNative(f"a template uses {'.'.join(path[:2])}")
         match node:
             case nodes.Const():
                 return constant(node.value)
@@ -265,4 +267,4 @@ class Translator:
                 return self._compared(node)
             case nodes.CondExpr():
                 return self._chosen(node)
-        raise NotNative(f"a template uses {path[0]}" if path else "a template has an expression that may differ here")
+        raise NotNative("a template has an expression that may differ here")

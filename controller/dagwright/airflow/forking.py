@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib.util
 import json
 import os
@@ -13,6 +14,7 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from dagwright.airflow.recording import is_library
@@ -85,6 +87,8 @@ class _Child:
     def __init__(self, file: str, work: Callable[[str], Iterable[Json]], seconds: float) -> None:
         self._file, self._seconds, self._deadline = file, seconds, time.monotonic() + seconds
         self._answer = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        # A collection in the child would copy every page that has an object.
+        gc.freeze()
         self._id = os.fork()
         if self._id == 0:
             try:
@@ -94,13 +98,13 @@ class _Child:
                 os._exit(1)
 
     def _work(self, work: Callable[[str], Iterable[Json]]) -> None:
-        before = set(sys.modules)
+        before = len(sys.modules)
         try:
-            records = json.loads(json.dumps(list(work(self._file))))
+            records = json.dumps(list(work(self._file)))
         except BaseException as error:
-            records = [{"error": f"it ended with {error!r}", "file": self._file}]
-        modules = [name for name in list(sys.modules) if name.startswith("airflow.") and name not in before]
-        self._answer.write(json.dumps([records, modules]))
+            records = json.dumps([{"error": f"it ended with {error!r}", "file": self._file}])
+        added = islice(reversed(sys.modules), max(0, len(sys.modules) - before + 1))
+        self._answer.write(f"[{records}, {json.dumps([name for name in added if name.startswith('airflow.')])}]")
         self._answer.flush()
 
     def _fault(self) -> str | None:

@@ -25,8 +25,8 @@ _CONTEXT = (
     "tomorrow_ds_nodash triggering_asset_events triggering_dataset_events var yesterday_ds yesterday_ds_nodash "
     "run_id try_number start_date exception reason partition_key partition_date"
 )
-# A function that uses these may read the environment, or start programs that only the user's image has.
-_NEED_THE_IMAGE = {"os", "subprocess", "shutil"}
+# A function that uses these may start programs that only the user's image has.
+_NEED_THE_IMAGE = {"subprocess"}
 
 
 def _from_context(function: Function, args: list[object], kwargs: Json, templates: Templates) -> Json:

@@ -73,7 +73,7 @@ class Operator:
     def remark(self, text: str) -> None:
         self.notes.remarks.append((self.task["id"], text))
 
-    def image(self, *, is_needed: bool) -> Json:
+    def image(self, *, is_needed: bool = False) -> Json:
         return {"extends": "image"} if is_needed or self.batch.image else {}
 
     def variables(self, given: Any) -> list[Json]:
@@ -148,9 +148,8 @@ def _bash(op: Operator) -> Json:
     # Airflow's bash goes on after an error.
     lenient = "set +e\n" if is_read or re.search(r"[\n;]", script.strip()) else ""
     env = {"env": op.variables(fields["env"])} if fields.get("env") else {}
-    image = op.image(is_needed=re.search(r"\$\{?[A-Za-z_]", script) is not None)
     script = lenient + (_LAST_LINE.format(script.strip("\n")) if is_read else script)
-    return image | env | op.exit_codes() | {"bash": {"script": script}}
+    return op.image() | env | op.exit_codes() | {"bash": {"script": script}}
 
 
 def _function(op: Operator, *, decides: bool = False) -> Json:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from itertools import takewhile
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +18,7 @@ from dagwright.runner.naming import digest
 
 Json = dict[str, Any]
 _STANDARD = tuple({os.path.join(real(sysconfig.get_path("stdlib")), "") for real in (str, os.path.realpath)})
+_WITH_PACKAGES = {each for each in sys.path[1:] if glob.glob(f"{glob.escape(each)}/*.dist-info")}
 _OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 
 
@@ -25,7 +28,8 @@ def _holds_libraries(folder: str) -> bool:
     # A DAG folder may itself lie in a package, as Airflow's examples do.
     if not name or folder == os.environ.get("AIRFLOW__CORE__DAGS_FOLDER"):
         return False
-    is_environment = os.path.isfile(f"{folder}/pyvenv.cfg") and not os.path.isdir(f"{folder}/dags")
+    is_environment = folder in _WITH_PACKAGES or os.path.isfile(f"{folder}/pyvenv.cfg")
+    is_environment = is_environment and not os.path.isdir(f"{folder}/dags")
     return name in ("site-packages", "dist-packages") or is_environment or _holds_libraries(above)
 
 
@@ -76,14 +80,20 @@ class Recorder:
         hook.get_connection = staticmethod(self._connection(hook.get_connection))
         loader = find("jinja2:FileSystemLoader")
         loader.get_source = self._template(loader.get_source)
+        self._loaded: dict[str, str] = {}
         self._before = set(self._modules().values())
+        os.register_at_fork(before=self._modules)
 
     def _modules(self) -> dict[str, str]:
         """Returns the file of each module of the user's that is loaded."""
-        # Asking a lazy module for an attribute would load it.
-        modules = {name: each for name, each in list(sys.modules.items()) if issubclass(type(each), ModuleType)}
-        files = {name: object.__getattribute__(each, "__dict__").get("__file__") for name, each in modules.items()}
-        return {name: file for name, file in files.items() if isinstance(file, str) and not is_library(file)}
+        # This module marks how far the last look went. Touching all the others would copy their pages after a fork.
+        for name, module in list(takewhile(lambda entry: entry[0] != __name__, reversed(sys.modules.items()))):
+            # Asking a lazy module for an attribute would load it.
+            space = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+            if isinstance(file := space.get("__file__"), str) and not is_library(file):
+                self._loaded[name] = file
+        sys.modules[__name__] = sys.modules.pop(__name__)
+        return self._loaded
 
     def read(self) -> Json:
         """Returns what was read so far.

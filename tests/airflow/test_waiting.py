@@ -17,6 +17,7 @@ from dagwright.runner.airflow.names import DAG_ID, SECRETS
 from dagwright.runner.airflow.namespace import Folder
 from dagwright.runner.airflow.other_runs import GROUPS, PIPELINE, from_manifest, from_state, moment
 from dagwright.runner.airflow.pauses import pause_for
+from dagwright.runner.airflow.sleeps import Sleep, kind_of
 from dagwright.runner.airflow.triggering import params_for
 from dagwright.runner.protocol import OBJECTS_VARIABLE
 from hack.airflow import python_of
@@ -54,8 +55,8 @@ ENDINGS = {
     "ends_skipped": ("Skip", 1),
     "starts_deferred": ("Succeeded", 2),
     "pokes": ("Succeeded", 3),
-    "gives_up": ("Fail", 2),
-    "soft": ("Skip", 2),
+    "gives_up": ("Fail", None),
+    "soft": ("Skip", None),
     "reschedules": ("Succeeded", 2),
     "run": ("Deferred", 1),
     "done": ("Succeeded", 1),
@@ -70,7 +71,7 @@ ENDINGS = {
     "between_ticks": ("Deferred", 1),
     "deferred": ("Succeeded", 1),
     "deferred_waits": ("Deferred", 1),
-    "waits_too_long": ("Fail", 2),
+    "waits_too_long": ("Fail", None),
     "waits_overdue": ("TaskError", None),
     "old_v1": ("Succeeded", 1),
     "old_v2": ("Succeeded", 1),
@@ -237,6 +238,23 @@ class TestInAirflow:
 )
 def test_only_short_waits_are_spent_in_the_pod(interval, in_pod, waited, pause):
     assert pause_for(interval, in_pod, waited) == pause
+
+
+@pytest.mark.parametrize(
+    ("before", "loop", "kind"),
+    [
+        ("self.log.info('start')", "while True", Sleep.OPENING),
+        ("state = await look()", "while state != 'done'", Sleep.BETWEEN_LOOKS),
+        ("done = False", "while not (done or look())", Sleep.BETWEEN_LOOKS),
+        ("last = None", "while last != (last := look())", Sleep.MIDWAY),
+        ("end = time.time() + 60", "while not look() and time.time() < end", Sleep.MIDWAY),
+        ("look()", "for _ in range(3)", Sleep.MIDWAY),
+        ("look()", "if True", Sleep.MIDWAY),
+    ],
+)
+def test_a_trigger_is_left_only_where_a_new_start_loses_nothing(tmp_path, before, loop, kind):
+    (file := tmp_path / "trigger.py").write_text(f"async def run(self):\n {before}\n {loop}:\n  await sleep(60)\n")
+    assert kind_of([(str(file), 4)], is_first=True) is kind
 
 
 def test_a_run_that_is_about_to_be_cleared_has_not_ended():

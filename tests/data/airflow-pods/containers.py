@@ -1,5 +1,6 @@
 """Tasks that start a container or a pod of their own."""
 
+import os
 from datetime import UTC, datetime, timedelta
 
 from airflow import DAG
@@ -14,10 +15,27 @@ class Container(DockerOperator):
     def __init__(self, script, image=BUSYBOX, **kwargs):
         super().__init__(image=image, command=["sh", "-c", script], **kwargs)
 
+    def execute(self, context):
+        self.log.info("A class that has its own execute is never a native task")
+        return super().execute(context)
+
+
+class Dies(Container):
+    """Its first try ends with no chance to remove its container."""
+
+    def execute(self, context):
+        if context["ti"].try_number == 1:
+            self.command[-1], self.cli.attach = "sleep 600", lambda **_: map(os._exit, [1])
+        return super().execute(context)
+
 
 class Pod(KubernetesPodOperator):
     def __init__(self, script, **kwargs):
         super().__init__(image=BUSYBOX, image_pull_policy="IfNotPresent", cmds=["sh", "-c", script], **kwargs)
+
+    def execute(self, context):
+        self.log.info("A class that has its own execute is never a native task")
+        return super().execute(context)
 
 
 with DAG("docker", start_date=DAY, schedule=None):
@@ -38,6 +56,7 @@ with DAG("docker", start_date=DAY, schedule=None):
         xcom_all=True,
     )
     Container(task_id="skips", script="exit 3", skip_on_exit_code=3)
+    Dies(task_id="dies", script="true", retries=1, retry_delay=timedelta(0))
     Container(task_id="fails", script="exit 4")
     Container(task_id="overdue", script="sleep 600", execution_timeout=timedelta(seconds=8))
 

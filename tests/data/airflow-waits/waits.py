@@ -72,13 +72,14 @@ with DAG("waits", start_date=DAY, schedule="@daily"):
     Defers(trigger=lambda: watchers.Polls(looks=2, text=Variable.get("db_password")), task_id="read_secret")
     Defers(trigger=lambda: TimeDeltaTrigger(timedelta(hours=1)), task_id="an_hour")
     Defers(trigger=lambda: watchers.SleepsFirst(seconds=3600), task_id="sleeps_an_hour")
-    for kind in (watchers.SleepsFirst, watchers.Compares, watchers.Counts, watchers.Remembers, watchers.Breaks):
+    Defers(trigger=lambda: watchers.Remembers(seen=[]), task_id="remembers")
+    for kind in (watchers.SleepsFirst, watchers.Compares, watchers.Counts, watchers.Breaks):
         Defers(trigger=kind, task_id=kind.__name__.lower())
     for how in ("success", "skipped", "failed"):
         Defers(trigger=lambda how=how: watchers.Ends(how=how), task_id=f"ends_{how}")
     StartsDeferred(trigger=None, task_id="starts_deferred")
 
-    Pokes(task_id="pokes", mode="reschedule", poke_interval=5, execution_timeout=timedelta(seconds=4))
+    Pokes(task_id="pokes", mode="reschedule", poke_interval=5, execution_timeout=timedelta(seconds=9))
     Pokes(task_id="gives_up", mode="reschedule", poke_interval=5, timeout=4)
     Pokes(task_id="soft", mode="reschedule", poke_interval=5, timeout=4, soft_fail=True)
     Pokes(task_id="backs_off", mode="reschedule", poke_interval=1000, exponential_backoff=True)

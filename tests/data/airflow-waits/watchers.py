@@ -69,7 +69,7 @@ class Counts(Watcher):
 
 class Remembers(Watcher):
     async def run(self):
-        seen = []
+        seen = self.given["seen"].copy()
         while len(seen) < 2:
             seen.append(note("look"))
             await asyncio.sleep(5)

@@ -60,6 +60,9 @@ class Look:
         self._loop.on_sleep = self._on_sleep
 
     def _stays(self, interval: float, now: float) -> bool:
+        """Tells whether this turn is one of the long ones. The trigger of ExternalTaskSensor is known to need none."""
+        if type(self._trigger).__name__ == "WorkflowTrigger":
+            return False
         length = max(2 * self._state.get("stay", 0), 3 * interval, 3 * SHORT_SECONDS)
         if not self._stays_until and now - self._state.get("stayed", self._state["since"]) >= _STAY_RATIO * length:
             self._stays_until = now + length

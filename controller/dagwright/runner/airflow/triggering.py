@@ -121,6 +121,10 @@ class _Trigger:
                     raise
             run = self._read(name)
         print(f"clearing the run {name}", flush=True)
+        while (answer := self._read(name).get("status", {}).get("requests", {}).get(request["id"])) is None:
+            time.sleep(1)
+        if answer.lower().startswith("refused"):
+            raise TaskError(f"the clear of the run {name} was {answer}")
 
     def _already_exists(self, what: str) -> Exception:
         skips = getattr(self._task, "skip_when_already_exists", False)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 VERSIONS = {2: "2.11.2", 3: "3.3.2"}
@@ -21,3 +22,15 @@ def python_of(major: int) -> Path:
         subprocess.run([*uv, "pip", "install", "--python", folder, *packages], check=True)
         (folder / "installed").touch()
     return folder / "bin/python"
+
+
+@cache
+def image_of(major: int) -> str:
+    """Builds an image of that Airflow for the nodes of the test cluster if they lack it, and returns its name."""
+    image = f"localhost/team-airflow:{major}"
+    packages = next(python_of(major).parent.parent.glob("lib/*/site-packages"))
+    load = ["hack/stack", "load-image", image, "hack/airflow/Dockerfile", str(packages)]
+    nodes = subprocess.run(["kubectl", "get", "nodes", "-o", "json"], check=True, capture_output=True, text=True)
+    if f'"{image}"' not in nodes.stdout:
+        subprocess.run(load, check=True, capture_output=True, cwd=Path(__file__).parents[2])
+    return image

@@ -45,6 +45,12 @@ class Batch:
         self.params_of = {source.dag["id"]: declared_params(source)[0] for source in sources}
         # These DAGs keep their XComs for other runs.
         self.keepers = {dag for source in sources for dag in _pulled_from_afar(source, set(self.params_of))}
+        self.sub_dags = {
+            f"{source.dag['id']}.{name}"
+            for source in sources
+            for name, task in source.tasks.items()
+            if "SubDagOperator" in task["bases"]
+        }
         triggers = (task["fields"] for source in sources for task in source.dag["tasks"])
         self.given_conf = {
             str(each["trigger_dag_id"]) for each in triggers if "trigger_dag_id" in each and each.get("conf")

@@ -82,6 +82,9 @@ class General:
 
     def body(self, task: Json, reason: str) -> Json:
         name, bases, source = task["id"], set(task["bases"]), self._source
+        if task["class"] == "SubDagOperator" and {"conf", "propagate_skipped_state"}.isdisjoint(task["given"]):
+            pipeline = self._batch.name_of(f"{source.dag['id']}.{name}")
+            return {"runPipeline": {"pipeline": pipeline, "logicalDate": "{{ logical_date }}"}}
         if bases & links.NEED_THE_SCHEDULER:
             self._notes.stand_ins.add(name)
             self._notes.lost.append((name, f"it needs Airflow's scheduler, and {reason}; an approval stands in for it"))

@@ -14,7 +14,7 @@ from dagwright.airflow.source import Source
 from dagwright.airflow.translation import translate
 from dagwright.api.fields import Json
 from dagwright.api.problems import Invalid, listing
-from dagwright.runner.airflow.names import OLD_AIRFLOW, SECRETS, object_name, xcoms_name
+from dagwright.runner.airflow.names import OLD_AIRFLOW, SOURCE_SECRETS, object_name, xcoms_name
 
 # Hooks fall back on these, also those that a task imports only when it runs.
 _USUAL_CONNECTIONS = ("aws_default", "fs_default", "google_cloud_default", "kubernetes_default", "smtp_default")
@@ -28,6 +28,10 @@ class Import:
     files: dict[str, Path]
     # These are the secrets that were taken out of the source, by their keys.
     taken: dict[str, str]
+
+    @property
+    def secret(self) -> Json:
+        return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": SOURCE_SECRETS}, "stringData": self.taken}
 
 
 def _rights(batch: Batch, every: list[Notes]) -> list[Json]:
@@ -84,6 +88,6 @@ def import_dags(records: Iterable[Json], layout: Layout, options: Options) -> Im
         return Import(pipelines, report, files, {})
     report.remarks += _left_out(batch.project, layout)
     for key, place in batch.secrets.taken.values():
-        report.shared.needs[f"Secret {SECRETS}"].add(f"{key} (the secret at {place})")
+        report.shared.needs[f"Secret {SOURCE_SECRETS}, which --secrets FILE writes"].add(f"{key} ({place})")
     shared = [*batch.project.config_maps, *_rights(batch, [notes for *_, notes in report.dags.values()])]
     return Import([*shared, *pipelines], report, files, {key: value for value, (key, _) in batch.secrets.taken.items()})

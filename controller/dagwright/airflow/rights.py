@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from dagwright.api import names
 from dagwright.api.fields import Json, compact_json
-from dagwright.runner.airflow.names import ACCOUNT, POD_ACCOUNT, SECRETS, SET_VARIABLES
+from dagwright.runner.airflow.names import ACCOUNT, POD_ACCOUNT, SECRETS, SET_VARIABLES, SOURCE_SECRETS
 
 _RBAC = "rbac.authorization.k8s.io"
 # These are the accounts of ordinary tasks, and of tasks that start pods.
@@ -41,7 +41,7 @@ def rights_for(accounts: Accounts, xcom_secrets: Iterable[str], *, starts_runs: 
     """Returns what every imported task needs, apart from its connections."""
     rules = [
         _rule("configmaps", "get"),
-        _rule("secrets", "get", [SECRETS]),
+        _rule("secrets", "get", [SECRETS, SOURCE_SECRETS]),
         _rule("secrets", "get create patch", [SET_VARIABLES, *xcom_secrets]),
         _rule("pipelines pipelineruns pipelinestates", "get list", group=names.GROUP),
         *[_rule("pipelineruns", "create patch", group=names.GROUP)] * starts_runs,

@@ -130,8 +130,8 @@ class Source:
     def used_files(self) -> set[Path]:
         """Returns what is known to be needed: the modules, what they opened, and the folders of templates."""
         searched = (self.layout.base / each for each in self.dag["fields"].get("template_searchpath", ()))
-        opened = (Path(each) for each in self.read["files"] if "__pycache__" not in each)
-        return {*self.modules, *opened, *(e for e in searched if e != self.layout.base)}
+        opened = (Path(each) for each in self.read["files"] if not re.search(r"__pycache__|\.airflowignore$", each))
+        return {each for each in (*self.modules, *opened, *searched) if each != self.layout.base and each.exists()}
 
     def is_written(self, value: Any) -> bool:
         """Tells whether each word of a value stands in the DAG's code, so that none can be a variable's."""
@@ -161,7 +161,7 @@ class Source:
             value for task in self.dag["tasks"] for name, value in task["fields"].items() if name.endswith("conn_id")
         )
         own = {value for value in given if isinstance(value, str) and value and "{" not in value}
-        return (own | self._names(_CONNECTIONS) | set(self.read["connections"])) - {"fs_default"}
+        return (own | self._names(_CONNECTIONS) | set(self.read["connections"])) - {"fs_default", "kubernetes_default"}
 
     @cached_property
     def pulls(self) -> list[str]:

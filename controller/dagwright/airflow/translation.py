@@ -60,7 +60,7 @@ class _Draft:
         self._source, self._batch, self._refused = source, batch, refused
         self.notes, self._functions = Notes(), Functions(source)
         self._params, self._undeclared = declared_params(source)
-        self._influence = influence_on(source)
+        self._influence, self._is_a_sub_dag = influence_on(source), source.dag["id"] in batch.sub_dags
         self._bodies: dict[str, Json] = {}
         self._native: set[str] = set()
         self.general = General(source, batch, refused, self.notes)
@@ -94,6 +94,8 @@ class _Draft:
         has_arguments = set(task["given"]) - set(task["common"]) or mailed_events(task)
         if has_arguments and self._source.dag["id"] in self._batch.keepers:
             return "other runs may pull its XComs"
+        if has_arguments and self._is_a_sub_dag:
+            return "it is in a sub-DAG"
         return self._refused.get(task["id"]) or (self._influence if has_arguments else None)
 
     def _as_native(self, task: Json) -> Json:
@@ -186,7 +188,9 @@ class _Draft:
             )
         for name, lookup in (source.read["variables"] | source.read["connections"]).items():
             if lookup.get("missing"):
-                remarks.append(("", f"{name} could not be read; if it shapes the DAG, set it and import again"))
+                self.notes.lost.append(
+                    ("", f"{name} is not set, and the DAG may depend on it; set it and import again")
+                )
 
     def spec(self) -> Json:
         source, tasks = self._source, self._tasks()
@@ -199,7 +203,7 @@ class _Draft:
         defaults |= {"startAhead": True} if templates else {}
         self._note_what_is_fixed()
         more = {
-            "schedule": schedule_of(source, self.notes),
+            "schedule": not self._is_a_sub_dag and schedule_of(source, self.notes),
             "triggers": triggers_of(source, self.notes),
             "params": self._params_with_conf(),
             "code": AIRFLOW in templates and self._batch.project.code,

@@ -7,13 +7,14 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
 import yaml
 
 from dagwright.api.fields import Json
-from hack.airflow import python_of
+from hack.airflow import image_of, python_of
 from hack.bench.ahead.bare import bare_chain
 from hack.bench.ahead.chains import BOTH, DEFAULT, OFF, WHEN_OFF, bash_chain, create_both
 from hack.bench.ahead.server import Server
@@ -22,7 +23,6 @@ from hack.bench.support import namespace
 
 _COUNT = 6
 _LATER_RUNS = int(os.environ.get("BENCH_ROUNDS", "1"))
-_AIRFLOW_IMAGE = "localhost/bench-airflow:1"
 _JOB = """
 import time
 
@@ -60,9 +60,14 @@ def _shown(gaps: list[float]) -> str:
     return f"{statistics.median(gaps):.0f} ms ({min(gaps):.0f}-{max(gaps):.0f})"
 
 
-async def _compare(server: Server, kind: str, pipeline: Json) -> None:
+async def _compare(server: Server, kind: str, pipeline: Json, beside: Sequence[Json] = ()) -> None:
     runs: dict[str, list[list[float]]] = {DEFAULT: [], OFF: []}
     async with namespace(server.client) as space:
+        if beside:
+            manifests = yaml.safe_dump_all(beside).encode()
+            subprocess.run(
+                ["kubectl", "create", "-n", space, "-f", "-"], input=manifests, check=True, capture_output=True
+            )  # noqa: ASYNC221
         await create_both(server.client, space, pipeline)
         for number in range(1 + _LATER_RUNS):
             for name, gaps in runs.items():
@@ -83,21 +88,18 @@ async def of_kinds(server: Server) -> None:
     print(f"  gap, a bare client with one pod ahead: {_shown(_gaps(clocks))}", flush=True)
 
 
-def _imported() -> Json:
+def _imported() -> tuple[Json, list[Json]]:
     python = python_of(3)
-    packages = next(python.parent.parent.glob("lib/*/site-packages"))
-    load = ["hack/stack", "load-image", _AIRFLOW_IMAGE, "hack/airflow/Dockerfile", str(packages)]
-    subprocess.run(load, check=True, capture_output=True)
     with tempfile.TemporaryDirectory() as home:
         (dags := Path(home, "dags")).mkdir()
         (dags / "chain.py").write_text(_DAG)
         command = [sys.executable, "-m", "dagwright", "import-airflow", str(dags), "--python", str(python)]
         variables = os.environ | {"AIRFLOW_HOME": home}
-        done = subprocess.run([*command, "--image", _AIRFLOW_IMAGE], env=variables, check=True, capture_output=True)
-    pipeline: Json = yaml.safe_load(done.stdout)
+        done = subprocess.run([*command, "--image", image_of(3)], env=variables, check=True, capture_output=True)
+    *beside, pipeline = yaml.safe_load_all(done.stdout)
     assert {task.get("extends") for task in pipeline["spec"]["tasks"]} == {"airflow"}, "a task became native"
-    return pipeline
+    return pipeline, beside
 
 
 async def of_imported_tasks(server: Server) -> None:
-    await _compare(server, "imported", await asyncio.to_thread(_imported))
+    await _compare(server, "imported", *await asyncio.to_thread(_imported))

@@ -1,4 +1,4 @@
-"""Each operator that has a native kind, and some things that cannot be kept."""
+"""Many operators, and one thing that cannot be kept."""
 
 from datetime import datetime, time, timedelta
 
@@ -70,4 +70,4 @@ with DAG("kinds", schedule=timedelta(hours=6), start_date=datetime(2025, 1, 1), 
     tell(total(square.expand(x=numbers(flow.param("n", 3))))["sum"], "{{ ti.xcom_pull('total') }}")
 
 with DAG("by_asset", schedule=[Dataset("s3://bucket/key")], start_date=start):
-    BashOperator(task_id="a", bash_command="true", outlets=[Dataset("s3://bucket/other")])
+    BashOperator(task_id="a", bash_command="true", pool_slots=2, outlets=[Dataset("s3://bucket/other")])

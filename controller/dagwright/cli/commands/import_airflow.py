@@ -36,6 +36,11 @@ def _passes_its_check(done: "Import", layout: "Layout", python: str, extras: tup
 @click.option(
     "--moved", metavar="DAG", multiple=True, help="Do not pause this DAG, as it has been cut over. * matches any text."
 )
+@click.option(
+    "--secrets",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Write the passwords that are found in the source to this file, as a Secret. Keep it out of Git.",
+)
 @click.option("--check", "checks", is_flag=True, help="Compare each task's rendered fields with Airflow's own.")
 @click.option(
     "--with",
@@ -53,6 +58,7 @@ def import_airflow(
     git_connection: str | None,
     service_account: str | None,
     moved: tuple[str, ...],
+    secrets: Path | None,
     checks: bool,
     extras: tuple[Path, ...],
 ) -> None:
@@ -81,6 +87,9 @@ def import_airflow(
             git = git_for(layout, url, ref, git_connection) if url else None
             done = import_dags(records, layout, Options(image, git, accounts, moved))
         click.echo("---\n".join(map(to_yaml, done.manifests)), nl=False)
+        if secrets:
+            secrets.touch(0o600)
+            secrets.write_text(to_yaml(done.secret))
         if not done.manifests and not done.report.failures:
             raise click.ClickException(f"Airflow found no DAG at {path}")
         click.echo("\n".join(done.report.lines()), err=True)

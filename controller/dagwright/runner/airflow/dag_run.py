@@ -36,6 +36,10 @@ def dag_timetable(dag: Any) -> Any:
     return convert(dag.timetable) if convert else dag.timetable
 
 
+def _interval_from(dag: Any, date: Any) -> Any:
+    return dag.infer_automated_data_interval(date) if dag.timetable.periodic else (date, date)
+
+
 def state_of(phase: str) -> Any:
     return find("airflow.utils.state:TaskInstanceState")(_STATES[phase]) if phase in _STATES else None
 
@@ -65,7 +69,11 @@ class DagRun:
         self.external_trigger = kind == "manual" and not (facts.get("standsUntil") and has_schedule)
         self.logical_date = self.execution_date = moment(facts["logicalDate"])
         self.data_interval_start, self.data_interval_end = (moment(facts["dataInterval"][k]) for k in ("start", "end"))
-        if facts["trigger"] == "Pipeline":
+        if getattr(dag, "parent_dag", None):
+            # A sub-DAG runs for the interval of the run that it is a part of.
+            self.external_trigger, kind = True, "scheduled"
+            self.data_interval_start, self.data_interval_end = _interval_from(dag, self.logical_date)
+        elif facts["trigger"] == "Pipeline":
             # Airflow gives a run that a task has triggered the interval of a manual one.
             self.external_trigger = True
             self.data_interval_start, self.data_interval_end = dag_timetable(dag).infer_manual_data_interval(

@@ -11,8 +11,10 @@ GROUP = "dagwright.dev"
 DAG_ID = f"{GROUP}/airflow-dag"
 # This ConfigMap holds variables.
 VARIABLES = "airflow-variables"
-# This Secret holds sensitive variables, and the secrets that were taken out of the source.
+# This Secret holds sensitive variables.
 SECRETS = "airflow-secrets"
+# The secrets that were taken out of the source are in this one, or in the one above.
+SOURCE_SECRETS = "airflow-source"
 # Tasks write this Secret with `Variable.set`. It is never in Git, where a sync would undo their changes.
 SET_VARIABLES = "airflow-set-variables"
 # A ConfigMap and a Secret of this name hold the environment of every task, with the settings for mail.

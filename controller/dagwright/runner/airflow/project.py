@@ -9,16 +9,17 @@ import re
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 
-from dagwright.runner.airflow.names import PLACEHOLDER, SECRETS
+from dagwright.runner.airflow.names import PLACEHOLDER, SECRETS, SOURCE_SECRETS
 from dagwright.runner.airflow.namespace import namespace
 from dagwright.runner.masking import note_secrets
-from dagwright.runner.protocol import Fail, TaskError
+from dagwright.runner.protocol import Fail
 from dagwright.runner.work import write_files
 
 # A small project has a key for each file, and this key maps those to their paths.
 PATHS = "paths.json"
 # A large one is a map of paths to texts, as JSON that is compressed and cut into pieces under this key.
 PIECE = "piece"
+_PLACEHOLDER = re.compile(PLACEHOLDER.format(r"(\w+)"))
 
 
 def files_in(config_maps: Sequence[Mapping[str, str]]) -> dict[str, str]:
@@ -27,18 +28,28 @@ def files_in(config_maps: Sequence[Mapping[str, str]]) -> dict[str, str]:
     return dict(json.loads(zlib.decompress(base64.b64decode("".join(each[PIECE] for each in config_maps)))))
 
 
-def _with_secrets(files: Mapping[str, str], fetch: Callable[[], Mapping[str, str]]) -> dict[str, str]:
-    """Returns the files that have placeholders, with their secrets put back."""
-    marked = {path: text for path, text in files.items() if PLACEHOLDER[:10] in text}
-    secrets = fetch() if marked else {}
+def _write(files: Mapping[str, str], fetch: Callable[[], Mapping[str, str]]) -> None:
+    """Writes the files with their secrets put back. One whose secret is missing fails only the tasks that use it."""
+    marked = {path: _PLACEHOLDER.findall(text) for path, text in files.items() if PLACEHOLDER[:10] in text}
+    secrets, files = fetch() if marked else {}, dict(files)
+    for path, keys in marked.items():
+        if missing := [key for key in keys if key not in secrets]:
+            trouble = f"{path} needs the key {missing[0]} of the Secret {SOURCE_SECRETS} or {SECRETS}"
+            files[path] = f"raise RuntimeError({trouble!r})"
+            if not path.endswith(".py"):
+                print(f"note: {trouble}, and cannot be opened")
+                # A link to nowhere still shows in its folder, so no task can overlook it.
+                write_files(".", {path: files.pop(path)})
+                os.remove(path)
+                os.symlink(missing[0], path)
+        else:
+            note_secrets({f"{key} password": secrets[key] for key in keys})
+            files[path] = _PLACEHOLDER.sub(lambda found: secrets[found[1]].rstrip("\r\n"), files[path])
+    write_files(".", files)
 
-    def value(found: re.Match[str]) -> str:
-        if found[1] not in secrets:
-            raise TaskError(f"the Secret {SECRETS} has no key {found[1]}")
-        note_secrets({"password": secrets[found[1]]})
-        return secrets[found[1]].rstrip("\r\n")
 
-    return {path: re.sub(PLACEHOLDER.format(r"(\w+)"), value, text) for path, text in marked.items()}
+def _secrets() -> dict[str, str]:
+    return (namespace().keys("secrets", SECRETS) or {}) | (namespace().keys("secrets", SOURCE_SECRETS) or {})
 
 
 def _config_map(name: str) -> Mapping[str, str]:
@@ -49,8 +60,7 @@ def _config_map(name: str) -> Mapping[str, str]:
 
 def unpack(config_maps: Sequence[str]) -> None:
     if config_maps:
-        files = files_in([*map(_config_map, config_maps)])
-        write_files(".", files | _with_secrets(files, lambda: namespace().keys("secrets", SECRETS) or {}))
+        _write(files_in([*map(_config_map, config_maps)]), _secrets)
 
 
 def restore_secrets(secrets: Mapping[str, str]) -> None:
@@ -59,4 +69,4 @@ def restore_secrets(secrets: Mapping[str, str]) -> None:
     for path in (os.path.join(above, name) for above, _, names in os.walk(".") for name in names):
         with open(path, encoding="utf-8", errors="replace", newline="") as file:
             files[path] = file.read()
-    write_files(".", _with_secrets(files, lambda: secrets))
+    _write({path: text for path, text in files.items() if PLACEHOLDER[:10] in text}, lambda: secrets)

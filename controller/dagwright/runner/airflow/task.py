@@ -16,7 +16,7 @@ from typing import Any
 from dagwright.runner.airflow import callbacks, execution, lookups
 from dagwright.runner.airflow.classes import exception
 from dagwright.runner.airflow.context import context_of
-from dagwright.runner.airflow.dag_run import DagRun, Facts, moment
+from dagwright.runner.airflow.dag_run import DagRun, Facts, moment, state_of
 from dagwright.runner.airflow.expansion import Expansion, expansion_of
 from dagwright.runner.airflow.fields import rendered_fields
 from dagwright.runner.airflow.instance import TaskInstance
@@ -35,6 +35,7 @@ def set_up(paths: Sequence[str], project: Sequence[str] | None) -> None:
     if importlib.util.find_spec("airflow") is None:
         raise TaskError("Airflow is not installed here; give the task your Airflow image, or dagwright run --python")
     lookups.leave_out_the_database()
+    lookups.skip_checks_of_pools()
     if project is not None:
         lookups.use_the_namespace()
 
@@ -84,7 +85,7 @@ def _call_back(ti: TaskInstance, name: str, error: str) -> None:
     """Runs a DAG's callback, or that of a task whose pod was lost before it could."""
     event, facts = name.split("_")[1], ti.dag_run.facts
     if name.startswith("dag."):
-        ti.state = next(each.state for each in ti.dag_run.get_task_instances() if each.task_id == ti.task_id)
+        ti.state = state_of(facts["states"][ti.task_id]["phase"])
         ti.context["reason"] = (
             "timed_out" if facts["reason"] == "RunTimeout" else "task_failure" if error else "success"
         )

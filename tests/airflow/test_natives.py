@@ -129,6 +129,8 @@ def test_what_may_vary_is_found_through_whichever_module(project):
     found = {name: influence_on(project.sources[name]) for name in INFLUENCES}
     wrong = {name: why for name, why in found.items() if (INFLUENCES[name][1] or "None") not in str(why)}
     assert wrong == {}
+    read = {Path(file).name for file in project.sources["steady_file"].read["files"] if not file.endswith(".pyc")}
+    assert {name for name in read if ".pyc." not in name} == {"steady_file.py", "step.sh"}
 
 
 @pytest.mark.parametrize("dag", ["scripts", "arguments"])

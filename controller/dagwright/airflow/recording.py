@@ -68,6 +68,7 @@ class Recorder:
 
     def __init__(self, folders: Sequence[str]) -> None:
         self._folders = tuple(os.path.join(folder, "") for folder in folders)
+        self._is_loading = False
         self._files, self._outside, self._ran = set[str](), set[str](), set[tuple[str, int]]()
         self._read: Json = {"variables": {}, "connections": {}, "passwords": [], "environment": {}, "templates": []}
         kind: Any = type(os.environ)
@@ -121,6 +122,7 @@ class Recorder:
                 self._ran.add((code.co_filename, code.co_firstlineno))
 
         self._before.update(self._modules().values())
+        self._is_loading = True
         sys.settrace(called)
         try:
             yield
@@ -132,7 +134,8 @@ class Recorder:
             return
         if is_library(path := os.path.abspath(arguments[0])) or not f"{path}/".startswith(self._folders):
             self._outside.update([path] * _is_asked_by_the_user())
-        elif event == "open" and "w" not in str(arguments[1]):
+        # Airflow opens every file to see whether it may hold a DAG.
+        elif event == "open" and "w" not in str(arguments[1]) and (self._is_loading or _is_asked_by_the_user()):
             self._files.add(path)
 
     def _environment(self, get: Callable[..., Any]) -> Callable[..., Any]:

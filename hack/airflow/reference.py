@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from dagwright.airflow.check.inside.reference import TEXTS, scheduled
+from dagwright.airflow.check.inside.reference import TEXTS, scheduled, timetable_of
 from dagwright.runner.airflow.fields import rendered_fields
 from dagwright.runner.airflow.setup import find, is_airflow_2, load_bag
 
@@ -36,11 +36,10 @@ def _record_renderings() -> defaultdict[str, dict[int, Any]]:
 
 def _run(dag: Any, earliest: str, conf: Any) -> Any:
     date = find("pendulum:instance")(datetime.fromisoformat(earliest))
-    if dag.timetable.periodic:
+    if (timetable := timetable_of(dag)).periodic:
         # A run for a date of the schedule has that date's interval in Dagwright, and so it gets that here.
         date, interval = scheduled(dag, date)
-        as_core = find("airflow.serialization.encoders:coerce_to_core_timetable") or (lambda timetable: timetable)
-        kind: Any = type(as_core(dag.timetable))
+        kind: Any = type(timetable)
         kind.infer_manual_data_interval = lambda *_, **__: interval
     dates = {"execution_date": date} if is_airflow_2() else {"logical_date": date, "run_after": date}
     return dag.test(**dates, run_conf=conf)

@@ -23,6 +23,7 @@ from dagwright.airflow.check.sides import Sides
 from dagwright.airflow.loading import Layout
 from dagwright.api.fields import Json
 from dagwright.api.run import Trigger
+from dagwright.authoring.writing import to_yaml
 from dagwright.engine.ahead.fitness import loads_airflow
 from dagwright.engine.schedule.timetable import Interval
 from dagwright.local.environment import Sources
@@ -53,7 +54,8 @@ def _states(theirs: Json, ours: Json) -> Iterator[str]:
     for name, instances in theirs["states"].items():
         entry = ours.get(name, {"phase": "missing"})
         state, wanted = _STATES.get(entry["phase"], entry["phase"].lower()), _overall([each for _, each in instances])
-        if state != wanted:
+        # An item that cannot run for a failure upstream counts as failed.
+        if state != wanted and not ("forEach" in entry and (state, wanted) == ("failed", "upstream_failed")):
             yield f"{name} ends as {state}, not {wanted} ({entry.get('message')})"
 
 
@@ -91,7 +93,7 @@ class Trial:
             "STARTED": str(time.time_ns() // 1000),
         }
 
-    def _dagwright(self, *arguments: object) -> subprocess.CompletedProcess[str]:
+    def dagwright(self, *arguments: object) -> subprocess.CompletedProcess[str]:
         command = ["timeout", _PATIENCE, sys.executable, "-m", "dagwright", *arguments]
         return subprocess.run([*map(str, command)], env=self._environment(), capture_output=True, text=True)
 
@@ -110,7 +112,7 @@ class Trial:
 
     @cached_property
     def imported(self) -> subprocess.CompletedProcess[str]:
-        return self._dagwright("import-airflow", self.dags, "--python", self.python)
+        return self.dagwright("import-airflow", self.dags, "--python", self.python)
 
     @cached_property
     def manifests(self) -> list[Json]:
@@ -137,7 +139,7 @@ class Trial:
             ("ConfigMap", "data", self._sources.config_maps),
         ):
             manifests += [{"apiVersion": "v1", "kind": kind, "metadata": {"name": n}, key: objects[n]} for n in objects]
-        (file := self.home / f"{dag}.yaml").write_text(yaml.dump_all(manifests, Dumper=yaml.CSafeDumper))
+        (file := self.home / f"{dag}.yaml").write_text("---\n".join(map(to_yaml, manifests)))
         return file
 
     def _comparison(self, run: Json) -> Comparison:
@@ -165,7 +167,7 @@ class Trial:
         options += [f"--param={key}={value}" for key, value in case.conf.items()]
         for number, theirs in enumerate(runs):
             self.effects.write_text("")
-            result = self._dagwright("run", *options, "--date", theirs["dates"][0], *["--with", left] * bool(number))
+            result = self.dagwright("run", *options, "--date", theirs["dates"][0], *["--with", left] * bool(number))
             (self.home / f"{case.dag}.log").write_text(result.stderr)
             if not result.stdout:
                 yield f"the run gave no result: {result.stderr[-500:]}"

@@ -2,8 +2,9 @@
 
 import json
 import shutil
+import sqlite3
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -91,6 +92,20 @@ def plain(request, tmp_path_factory):
 @pytest.mark.parametrize("case", PLAIN, ids=lambda case: case.dag)
 def test_a_case_has_the_effects_that_it_has_under_airflow(plain, case):
     assert_alike(*plain, case)
+
+
+@pytest.mark.soak
+def test_the_check_passes_them_with_the_variables_of_a_database_that_it_leaves_as_it_is(plain):
+    trial, _ = plain
+
+    def contents():
+        with closing(sqlite3.connect(trial.home / "airflow.db")) as database:
+            return list(database.iterdump())
+
+    before = contents()
+    report = trial.dagwright("import-airflow", trial.dags, "--python", trial.python, "--check").stderr
+    assert f"Check: {len(PLAIN)} of {len(trial.pipelines)} DAGs pass." in report
+    assert contents() == before
 
 
 @pytest.mark.soak

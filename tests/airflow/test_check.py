@@ -60,7 +60,8 @@ def task_of(pipeline, name):
 
 def replace_in(pipeline, name, old, new):
     task = task_of(pipeline, name)
-    assert old in (text := json.dumps(task))
+    text = json.dumps(task)
+    assert old in text
     task.update(json.loads(text.replace(old, new)))
 
 

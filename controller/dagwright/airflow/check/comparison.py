@@ -59,14 +59,15 @@ class Comparison:
     def _ours(self, place: _Place, theirs: Json, xcoms: Json) -> None:
         """Renders a native task, or adds a question for the pod."""
         run, name, task = self._runs[place.run], place.task, self._tasks[place.task]
-        if is_counted := name + COUNT in self._tasks and loads_airflow(self._tasks[name + COUNT]):
+        sources = self.definition.nodes[name].list_reads
+        if counter := next((each for each in sources if each.endswith(COUNT) and each not in self._classes), None):
             items = [0] * theirs["count"]
         else:
             items = run.items(name, xcoms) if task.for_each else []
         if place.item is None:
             wanted = {_INSTANCES: theirs["count"]}
-            if is_counted:
-                self._calls.append((place, wanted, run.arguments(name + COUNT, xcoms)))
+            if counter:
+                self._calls.append((place, wanted, run.arguments(counter, xcoms)))
             else:
                 self._rounds[place].append((wanted, {_INSTANCES: len(items) if task.for_each else None}))
         elif place.item < len(items):
@@ -128,7 +129,8 @@ class Comparison:
 
     def take_from_a_pod(self, answer: Json) -> None:
         if "error" in answer:
-            self.note(Kind.NOT_LOADED, "", answer["error"])
+            # Without its own name, a DAG shares a line with all that have the same cause.
+            self.note(Kind.NOT_LOADED, "", answer["error"].rpartition(f" did not make the DAG {self.dag}: ")[2])
             return
         for (place, theirs, _), ours in zip(self._calls, answer["answers"], strict=True):
             if "error" in ours:

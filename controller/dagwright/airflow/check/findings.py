@@ -49,12 +49,8 @@ class Findings:
     compared: int = 0
 
     @property
-    def failed(self) -> set[str]:
-        return {each.dag for each in self.found if each.kind is not Kind.NOT_COMPARED}
-
-    @property
     def is_clean(self) -> bool:
-        return not self.failed
+        return not self.found
 
     def lines(self) -> Iterator[str]:
         for kind in Kind:
@@ -64,7 +60,8 @@ class Findings:
             if any(groups.values()):
                 yield f"\n{kind.value}:"
                 yield from (line for what, alike in groups.items() if alike for line in _group(what, alike))
-        unsure = {each.dag for each in self.found} - self.failed
-        passed = len(self.dags) - len(self.failed) - len(unsure)
+        listed = {each.dag for each in self.found}
+        unsure = listed - {each.dag for each in self.found if each.kind is not Kind.NOT_COMPARED}
+        passed = len(self.dags) - len(listed)
         rest = f", and {len(unsure)} more as far as they could be compared" * bool(unsure)
         yield f"\nCheck: {passed} of {len(self.dags)} DAGs pass{rest}. {self.compared} tasks were compared."

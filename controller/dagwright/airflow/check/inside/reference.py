@@ -46,11 +46,16 @@ def _stored() -> tuple[dict[str, str], dict[str, Json]]:
     return variables, connections
 
 
+def timetable_of(dag: Any) -> Any:
+    """In newer versions a DAG only names its timetable, and the scheduler has the one that knows dates."""
+    as_core = find("airflow.serialization.encoders:coerce_to_core_timetable")
+    return as_core(dag.timetable) if as_core else dag.timetable
+
+
 def scheduled(dag: Any, earliest: Any) -> tuple[Any, Any]:
     """Returns the logical date and the interval of Airflow's first run from that moment on."""
-    as_core = find("airflow.serialization.encoders:coerce_to_core_timetable") or (lambda timetable: timetable)
     restriction = find("airflow.timetables.base:TimeRestriction")(earliest, None, True)
-    info = as_core(dag.timetable).next_dagrun_info(last_automated_data_interval=None, restriction=restriction)
+    info = timetable_of(dag).next_dagrun_info(last_automated_data_interval=None, restriction=restriction)
     return info.logical_date, info.data_interval
 
 

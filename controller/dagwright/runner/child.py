@@ -111,6 +111,7 @@ class Child:
             when_idle()
         while code is None:
             self._meter.sample_if_due()
+            self._mask.keep_up()
             for ready in select.select([self._log, signalled], [], [], SAMPLE_SECONDS)[0]:
                 chunk = os.read(ready, _PIPE_BYTES)
                 if ready == self._log:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -20,6 +21,8 @@ _FILE_BYTES = 1 << 20
 _CHUNK_BYTES = 1 << 16
 # A secret can lie across two chunks, so this much of a stream is looked at twice.
 _OVERLAP_BYTES = 512
+# The kubelet changes all the files of a volume at once, by pointing this link at a new folder.
+_CURRENT_FILES = "..data"
 
 
 def plain_key(key: str) -> str:
@@ -45,7 +48,7 @@ def tidy_environment(prefixes: Iterable[str]) -> None:
             os.environ.setdefault(re.sub(r"[-.]", "_", name), os.environ[name])
 
 
-def _files(path: str) -> Iterator[tuple[Sequence[str], str]]:
+def _files(path: str) -> Iterator[tuple[list[str], str]]:
     """Yields the name and text of each file of a mounted Secret."""
     try:
         if os.path.isdir(path):
@@ -59,6 +62,15 @@ def _files(path: str) -> Iterator[tuple[Sequence[str], str]]:
         pass
 
 
+def _version(path: str) -> tuple[int, int, int] | None:
+    """Returns something that changes when a file is written to, or a link is pointed elsewhere."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns
+
+
 # The runner puts the task's Secrets here before it starts the task, which adds those that it fetches.
 _current: list[Secrets] = []
 
@@ -66,8 +78,7 @@ _current: list[Secrets] = []
 def note_secrets(keys: Mapping[str, str]) -> None:
     """Has the keys of a Secret that the task has fetched treated like those that its pod was given."""
     for secrets in _current:
-        with open(secrets.learnt_file, "a") as file:
-            file.write(json.dumps(keys) + "\n")
+        secrets.share([([key], value) for key, value in keys.items()])
 
 
 def holds_secret(text: str) -> bool:
@@ -75,7 +86,7 @@ def holds_secret(text: str) -> bool:
 
 
 class Secrets:
-    """Holds what a task got from Secrets. Nothing is worked out until there is a text to search.
+    """Holds every value that a task has had from Secrets. Nothing is worked out until there is a text to search.
 
     `variables` has pairs of a variable and the Secret's key that it comes from. `paths` are where Secrets are mounted.
     `plain` names variables that come from no Secret, whatever they start with.
@@ -96,26 +107,56 @@ class Secrets:
             if name.startswith(prefix)
         ]
         self._entries += [([name, key], given[name]) for name, key in variables if name in given]
-        self._paths = list(paths)
-        self.learnt_file, self._learnt_bytes = "", 0
+        self._paths, self._learnt_file = list(paths), ""
+        self._versions: dict[str, tuple[int, int, int] | None] = {}
+        self._known = {(names[-1], value) for names, value in self._entries}
+        # The task may read a value now, and print it when it is no longer mounted.
+        self._add(self._changed_files())
 
     def learn_from(self, path: str) -> None:
         _current[:] = [self]
-        self.learnt_file = path
+        self._learnt_file = path
 
-    def _learn(self) -> None:
-        """A task notes a secret before it can print it, so looking before each search is soon enough."""
-        if not os.path.exists(self.learnt_file) or os.path.getsize(self.learnt_file) <= self._learnt_bytes:
-            return
-        with open(self.learnt_file, "rb") as file:
-            file.seek(self._learnt_bytes)
-            lines = file.read().split(b"\n")[:-1]
-        self._learnt_bytes += sum(len(line) + 1 for line in lines)
-        entries = [([key], value) for line in lines for key, value in json.loads(line).items()]
-        if new := [entry for entry in entries if entry not in self._entries]:
+    def _add(self, entries: Iterable[tuple[list[str], str]]) -> list[tuple[list[str], str]]:
+        """Returns those that are new."""
+        if new := [(names, value) for names, value in entries if (names[-1], value) not in self._known]:
+            self._known.update((names[-1], value) for names, value in new)
             self._entries += new
             vars(self).pop("_parts", None)
             vars(self).pop("search", None)
+        return new
+
+    def _has_changed(self, path: str) -> bool:
+        before, self._versions[path] = self._versions.get(path), _version(path)
+        return self._versions[path] != before
+
+    def _changed_files(self) -> Iterator[tuple[list[str], str]]:
+        for path in self._paths:
+            # The link to a new key is made a moment after the change, so the files are read where they really are.
+            real = linked if os.path.lexists(linked := f"{path}/{_CURRENT_FILES}") else path
+            yield from _files(real) if self._has_changed(real) else ()
+
+    def share(self, entries: Iterable[tuple[list[str], str]]) -> None:
+        """Adds secrets, and tells the runner's other processes of them."""
+        if (new := self._add(entries)) and self._learnt_file:
+            with open(self._learnt_file, "a") as file:
+                file.write(f"\n{json.dumps(new)}\n")
+
+    def follow_mounts(self) -> None:
+        """Adds the new values of mounted Secrets. The old ones stay."""
+        # A full disk must not end the masking of the log.
+        with contextlib.suppress(OSError):
+            self.share(self._changed_files())
+
+    def _learn(self) -> None:
+        """A secret is noted or mounted before the task can print it, so looking before each search is soon enough."""
+        if self._learnt_file and self._has_changed(self._learnt_file):
+            # It is read from its start, as each check of a sensor begins a new one. A line may be unfinished.
+            with contextlib.suppress(FileNotFoundError), open(self._learnt_file, "rb") as file:
+                for line in file:
+                    with contextlib.suppress(ValueError):
+                        self._add(json.loads(line))
+        self.follow_mounts()
 
     def __bool__(self) -> bool:
         self._learn()
@@ -130,7 +171,7 @@ class Secrets:
     def _parts(self) -> Parts:
         from dagwright.runner.secret_parts import Parts
 
-        return Parts([*self._entries, *(entry for path in self._paths for entry in _files(path))])
+        return Parts(self._entries)
 
     @cached_property
     def search(self) -> Search:
@@ -161,6 +202,10 @@ class Mask:
         self._secrets = secrets
         self._shown = self._held = b""
         self._ends_masked = False
+
+    def keep_up(self) -> None:
+        """Is called now and then, as a value can be mounted and replaced again while the task prints nothing."""
+        self._secrets.follow_mounts()
 
     def whole(self, text: bytes) -> bytes:
         mask = Mask(self._secrets)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import math
 import re
 import sys
@@ -16,7 +15,7 @@ from dagwright.airflow.arguments import airflow_class, argument_names, common_na
 from dagwright.airflow.forking import begin, dag_files, in_children
 from dagwright.airflow.recording import Recorder
 from dagwright.airflow.values import is_exact, plain, references
-from dagwright.runner.airflow.setup import cause_in, find, is_airflow_2, load_bag, shape_of
+from dagwright.runner.airflow.setup import cause_in, find, is_airflow_2, load_bag, shape_of, skip_queries_while_loading
 
 Json = dict[str, Any]
 _OF_A_TASK = (
@@ -221,9 +220,7 @@ def _warm_up() -> None:
 def main() -> int:
     request = begin()
     recorder = Recorder(request.folders)
-    if is_airflow_2():
-        # A schedule by an alias would ask the database while the file loads.
-        vars(importlib.import_module("airflow.datasets"))["expand_alias_to_datasets"] = lambda *_, **__: []
+    skip_queries_while_loading()
     request.write({"version": find("airflow:__version__"), "python": "{}.{}".format(*sys.version_info)})
     if len(files := dag_files(request.path)) > 1:
         _warm_up()

@@ -23,7 +23,7 @@ _CONNECTIONS = re.compile(
 _PULLS = re.compile(r"xcom_pull\(((?:[^()]|\([^()]*\))*)\)")
 _NAMES_ITS_TASKS = re.compile(rf"^\s*\\?{_QUOTED}|task_ids\s*=\s*(\[[^\]{{}}]*\]|\\?{_QUOTED})")
 # A task with such an argument runs the user's own code.
-_FOR_CODE = r"(callable|callback|_hook|_fn|_check|_filter|_processor)$"
+_FOR_CODE = ("callable", "callback", "_hook", "_fn", "_check", "_filter", "_processor")
 
 
 class NotNative(Exception):
@@ -180,7 +180,7 @@ class Source:
         task, above = self.tasks[name], self.ancestors[name]
         texts = list(texts_in(task["fields"]))
         runs_own_code = "." in task["class"] or any(
-            re.search(_FOR_CODE, field) for field, v in task["fields"].items() if v
+            v for field, v in task["fields"].items() if field.endswith(_FOR_CODE)
         )
         runs_own_code = runs_own_code or bool(self.dag["fields"].get("user_defined_macros"))
         named = {each for text in texts for each in (text, *re.split(r"""\\?["']""", text))}

@@ -64,10 +64,8 @@ async def _compare(server: Server, kind: str, pipeline: Json, beside: Sequence[J
     runs: dict[str, list[list[float]]] = {DEFAULT: [], OFF: []}
     async with namespace(server.client) as space:
         if beside:
-            manifests = yaml.safe_dump_all(beside).encode()
-            subprocess.run(
-                ["kubectl", "create", "-n", space, "-f", "-"], input=manifests, check=True, capture_output=True
-            )  # noqa: ASYNC221
+            command, manifests = ["kubectl", "create", "-n", space, "-f", "-"], yaml.safe_dump_all(beside).encode()
+            await asyncio.to_thread(subprocess.run, command, input=manifests, check=True, capture_output=True)
         await create_both(server.client, space, pipeline)
         for number in range(1 + _LATER_RUNS):
             for name, gaps in runs.items():

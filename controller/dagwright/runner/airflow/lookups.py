@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -130,15 +129,6 @@ def _after(usual: Callable[..., Any], ours: Callable[[str], str | None]) -> Call
 def leave_out_the_database() -> None:
     database = find("airflow.secrets.metastore:MetastoreBackend")
     database.get_variable = database.get_connection = lambda *_, **__: None
-
-
-def skip_checks_of_pools() -> None:
-    """A SubDagOperator looks up its pool while its file loads. Only Airflow 2 has that class."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        operator = is_airflow_2() and find("airflow.operators.subdag:SubDagOperator")
-    if operator:
-        operator._validate_pool = lambda *_, **__: None
 
 
 def use_the_namespace() -> None:

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import sys
+import warnings
 from typing import Any
 
 from dagwright.runner.airflow.names import PLUGINS_FOLDER, SETTINGS_FOLDER
@@ -81,3 +82,12 @@ def shape_of(dag: Any) -> str:
     edges = sorted((task.task_id, sorted(task.upstream_task_ids)) for task in dag.tasks)
     timetable = [str(getattr(dag.timetable, name, "")) for name in ("_expression", "expression", "_delta", "delta")]
     return digest(json.dumps([edges, sorted({*timetable} - {""})]))
+
+
+def skip_queries_while_loading() -> None:
+    """In Airflow 2, a SubDagOperator looks up its pool while its file loads, and a schedule an alias's datasets."""
+    if is_airflow_2():
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            find("airflow.operators.subdag:SubDagOperator")._validate_pool = lambda *_, **__: None
+        vars(importlib.import_module("airflow.datasets"))["expand_alias_to_datasets"] = lambda *_, **__: []

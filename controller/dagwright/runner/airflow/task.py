@@ -23,7 +23,7 @@ from dagwright.runner.airflow.instance import TaskInstance
 from dagwright.runner.airflow.names import COUNT
 from dagwright.runner.airflow.project import restore_secrets, unpack
 from dagwright.runner.airflow.records import Record
-from dagwright.runner.airflow.setup import cause_in, configure, find, load_bag, shape_of
+from dagwright.runner.airflow.setup import cause_in, configure, find, load_bag, shape_of, skip_queries_while_loading
 from dagwright.runner.airflow.xcoms import as_output, keep, with_outputs_by_key, wrapped
 from dagwright.runner.protocol import Deferred, Fail, Leaves, Skip, TaskError, collect_seldom
 
@@ -35,7 +35,7 @@ def set_up(paths: Sequence[str], project: Sequence[str] | None) -> None:
     if importlib.util.find_spec("airflow") is None:
         raise TaskError("Airflow is not installed here; give the task your Airflow image, or dagwright run --python")
     lookups.leave_out_the_database()
-    lookups.skip_checks_of_pools()
+    skip_queries_while_loading()
     if project is not None:
         lookups.use_the_namespace()
 

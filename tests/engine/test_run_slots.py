@@ -234,6 +234,7 @@ def test_a_deleted_run_keeps_its_slot_while_its_teardown_runs():
         ({"phase": "Cancelled", "finishedAt": "2025-06-02T00:00:00Z"}, [names.TEARDOWN_FINALIZER], False, True),
     ):
         run = ns.put(ns.cluster.runs, "old", {"pipeline": "p"}, status, finalizers=finalizers, **deleted)
+        ns.slots.release(("ns", "old"))
         assert (is_unfinished(run), needs_work(run), not ns.next_in_line()) == (unfinished, work, unfinished)
 
 

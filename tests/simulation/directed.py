@@ -22,6 +22,7 @@ DIRECTED = {
     "cleared_input": Directed("set_up", (), ("refusals", "refusals"), ("clear list", "clear list")),
     "cleared_retry": Directed("set_up", ("rejection",), ("eviction",) * 2, ("clear list",) * 3),
     "deletion": Directed("set_up", ("crashes",), actions=("delete run",)),
+    "deleted_rival": Directed("rivals", ("crashes", "slow calls"), actions=("delete run",) * 2),
     "cancelled_backfill": Directed("backfill", ("crashes", "conflicts"), actions=("cancel backfill",)),
     "takeover": Directed("rivals", blows=("freeze",), has_lease=True),
 }

@@ -33,6 +33,9 @@ class Pod:
     struck: bool = False
     evicted_by_kubelet: bool = False
     torn: bool = False
+    forced: bool = False
+    # Whether the call that created it had no reply, so that only a watch can tell of it.
+    is_unanswered: bool = False
     # Made by a dead controller's request, after its attempt was closed. All that can be done is to stop it.
     is_stray: bool = False
     # A pod that was started ahead waits, and then gets a job that is made from this version of its run.
@@ -238,7 +241,7 @@ class Nodes:
             if self._current(pod):
                 self._server.delete("pods", pod.name, at_once=True)
         elif how in ("eviction", "deletion", "forced deletion"):
-            pod.struck = True
+            pod.struck, pod.forced = True, pod.forced or how == "forced deletion"
             if how == "eviction":
                 self._mark_for_eviction(pod, "EvictionByEvictionAPI")
             self._server.delete("pods", pod.name, at_once=how == "forced deletion")

@@ -77,7 +77,7 @@ class ModelClient(Client):
 
     def _create_late(self, body):
         pod = self._world.nodes.pods[self._server.create("pods", body)["metadata"]["uid"]]
-        pod.is_stray = self._world.record.was_closed(pod)
+        pod.is_stray, pod.is_unanswered = self._world.record.was_closed(pod), True
 
     async def call(self, method, path, body=None, headers=None, **params):
         world, steps = self._world, path.partition("/namespaces/ns/")[2] or path.partition("/v1/")[2]
@@ -136,6 +136,8 @@ class ModelClient(Client):
             if may_crash and world.is_crash_point():
                 await self._replica.crash()
         if world.strikes("lost replies", 0.15):
+            if (method, plural) == ("POST", "pods"):
+                world.nodes.pods[reply["metadata"]["uid"]].is_unanswered = True
             raise ApiError(0, "timed out")
         return reply
 

@@ -59,6 +59,8 @@ ROOT_UID = f"{GROUP}/root-uid"
 TEARDOWN_FINALIZER = f"{GROUP}/teardown"
 # On pods: the entry in the run's status.
 INSTANCE = f"{GROUP}/instance"
+# On the pods of a run that was given its date. They also have the run's BACKFILL_UID and PARENT_UID.
+LOGICAL_DATE = f"{GROUP}/logical-date"
 # On runs that another run started.
 PARENT = f"{GROUP}/parent"
 PARENT_UID = f"{GROUP}/parent-uid"

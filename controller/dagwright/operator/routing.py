@@ -32,6 +32,7 @@ class Routing:
         self._cluster.backfills.listeners.append(self._backfill_changed)
         self._cluster.runs.listeners.append(self._run_changed)
         self._cluster.pods.listeners.append(self._pod_changed)
+        services.run_slots.leftovers.listeners.append(lambda pipeline, *_: self._deleted_run_changed(pipeline))
         services.archiver.listeners.append(lambda run: services.pipeline_queue.add(pipeline_key(run)))
         services.store.listeners.append(self._store_changed)
         self._cluster.datasets.listeners.append(self._dataset_object_changed)
@@ -107,6 +108,12 @@ class Routing:
 
     def _pod_changed(self, old: Json | None, new: Json | None, own: bool) -> None:
         if not own and (run := self._cluster.run_pods.key_for(new) or self._cluster.run_pods.key_for(old)):
+            self._services.run_queue.add(run)
+
+    def _deleted_run_changed(self, pipeline: Key) -> None:
+        self._services.pipeline_queue.add(pipeline)
+        self._wake_watchers(pipeline)
+        for run in self._services.run_slots.first_in_line(pipeline):
             self._services.run_queue.add(run)
 
     def _store_changed(self) -> None:

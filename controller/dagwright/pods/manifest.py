@@ -96,6 +96,7 @@ def _metadata(view: RunView, instance: Instance, anchor: Json | None) -> Json:
         names.ACTIVE: "true",
         names.NO_BACKUP: "true",
     }
+    date = view.status.logical_date if view.run.claims_date else None
     ours = {
         "labels": {key: value for key, value in labels.items() if value},
         "annotations": {
@@ -105,6 +106,9 @@ def _metadata(view: RunView, instance: Instance, anchor: Json | None) -> Json:
             names.TASK: path.task,
             names.INSTANCE: "/".join(path),
             "kubectl.kubernetes.io/default-container": names.MAIN,
+            # With these, the pod can stand in for its run once that is deleted.
+            **view.run.ties,
+            **({names.LOGICAL_DATE: date.isoformat()} if date else {}),
         },
         "finalizers": [names.FINALIZER],
     }

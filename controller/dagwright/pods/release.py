@@ -58,6 +58,11 @@ def log_tail_map(pod: Json, log: bytes, now: datetime, *, passed: bool) -> Json 
     }
 
 
+def unpin_patch(pod: Json) -> Json:
+    """Returns a strategic merge patch that takes the finalizer off, and leaves the pod in the controller's watch."""
+    return {"metadata": {"uid": pod["metadata"]["uid"], "$deleteFromPrimitiveList/finalizers": [names.FINALIZER]}}
+
+
 def release_patch(pod: Json, task: TaskStatus | None, now: datetime, outcome: str | None = None) -> Json:
     """Returns a strategic merge patch that takes the pod out of the controller's watch and stops any sidecar."""
     annotations, passed = {names.RELEASED_AT: shown(now)}, has_passed(pod, task)

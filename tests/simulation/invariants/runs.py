@@ -25,6 +25,8 @@ class Runs(Check):
         self._passed = set()
         # These attempts began once the earlier run had ended without starting. Its reopening does not stop them.
         self._with_no_past = set()
+        # This has each run as it was when it last got a slot, by its UID.
+        self._started = {}
 
     def controller_calls(self, method, plural, name, body):
         self.check(plural in _RESOURCES, 15, f"the controller asked for {plural}")
@@ -44,6 +46,8 @@ class Runs(Check):
             twins = (each for each in self.pods() if each.started and (each.run, each.path) == (pod.run, pod.path))
             number = 16 if self.world.restored else 9
             self.check(all(each.run_uid == pod.run_uid for each in twins), number, f"{pod.run} ran a second time")
+        if pod.run_uid not in self._present():
+            self._check_slots("p", starting=pod)
         if self.scenario.slots and "pool" in pod.launch.task and pod.name not in self._in_overlap:
             # With its pod torn away and its run deleted, nothing in the cluster tells of a process.
             runs = {run["metadata"]["uid"] for run in self.server.all("pipelineruns")}
@@ -89,6 +93,7 @@ class Runs(Check):
         self._passed |= {(name, path) for path, entry in after.items() if self.scenario.passes(path, entry)}
         if status.get("phase") == "Running" != old["status"].get("phase"):
             (self._in_overlap.add if self.world.overlaps else self._in_overlap.discard)(name)
+            self._started[run["metadata"]["uid"]] = run
             self._check_slots(run["spec"]["pipeline"])
         ends = "finishedAt" in status and "finishedAt" not in old["status"] and name not in self._raced
         if ends and {"standsUntil", "startedAt"} <= set(status) and names.PARENT not in run["metadata"]["annotations"]:
@@ -97,15 +102,25 @@ class Runs(Check):
             is_recorded = any(span["phase"] != "Unfinished" for span in spans)
             self.check(is_recorded or "deletionTimestamp" in run["metadata"], 9, f"{name} ended unrecorded")
 
-    def _check_slots(self, pipeline):
+    def _present(self):
+        """With nothing to tear down, a run that is deleted in the foreground is as good as gone."""
+        runs = self.server.all("pipelineruns")
+        return {run["metadata"]["uid"]: run for run in runs if run["metadata"].get("finalizers") != [FOREGROUND]}
+
+    def _is_in_sight(self, pod):
+        """Once its run is deleted, only the pod tells of a process."""
+        return not (pod.torn or pod.forced or pod.is_unanswered or pod.node in self.world.nodes.silent)
+
+    def _check_slots(self, pipeline, starting=None):
+        present = self._present()
+        working = (pod for pod in self.pods() if (pod.running or pod is starting) and not pod.is_callback)
+        deleted = {pod.run_uid for pod in working if self._is_in_sight(pod)} - present.keys()
         dates = [
             run["status"]["logicalDate"]
-            for run in self.server.all("pipelineruns")
+            for run in (*present.values(), *(run for uid, run in self._started.items() if uid in deleted))
             if run["status"].get("phase") == "Running"
             and run["spec"]["pipeline"] == pipeline == "p"
             and run["metadata"]["name"] not in self._in_overlap
-            # With nothing to tear down, a run that is deleted in the foreground is as good as gone.
-            and run["metadata"].get("finalizers") != [FOREGROUND]
         ]
         within = len(dates) <= self.scenario.spec.get("maxActiveRuns", 16) and len(set(dates)) == len(dates)
         self.check(within, 10, f"these dates ran at once: {dates}")

@@ -29,6 +29,10 @@ def _shares_date(run: Sibling, other: Sibling) -> bool:
     return run.claims_date and other.claims_date and run.date == other.date and not related
 
 
+def _stopping(run: Sibling) -> str:
+    return f"the pods of the deleted run {run.deleted} are still stopping"
+
+
 class _Lists(dict[K, list[Sibling]]):
     """Keeps a sorted list of runs for each key. No list is empty."""
 
@@ -182,12 +186,22 @@ class RunQueue:
         elif (not run.claims_date and len(self._runs) <= run.limit) or name in self.admitted():
             return None
         elif holder := self._date_holder(run):
+            if holder.deleted:
+                return Hold(Reason.WAITING_FOR_SAME_DATE, f"{_stopping(holder)}, and have the same logical date")
             return Hold(
                 Reason.WAITING_FOR_SAME_DATE,
                 f"{holder.name} is running for the same logical date",
                 Awaited(run=holder.name),
             )
-        return Hold(Reason.WAITING_FOR_RUN_SLOT, f"maxActiveRuns is {run.limit}")
+        message = f"maxActiveRuns is {run.limit}"
+        # Only the first in line says so, or each deletion would cost a write for every run in the queue.
+        if run in self.first_in_line() and (deleted := [other for other in self._rivals(run) if other.deleted]):
+            message += f", and {_stopping(deleted[0])}"
+        return Hold(Reason.WAITING_FOR_RUN_SLOT, message)
+
+    def first_in_line(self) -> list[Sibling]:
+        """Returns the first queued run of each group."""
+        return [runs[0] for runs in self._queued.values()]
 
     def obstacles(self, run: Sibling) -> Obstacles:
         """Returns the running runs that have this one's date or count against its limit."""
@@ -197,7 +211,7 @@ class RunQueue:
     def has_other_children(self, run: Sibling) -> bool:
         """Tells whether the run's parent has another unfinished child here for the same date."""
         queued = self._queued_by_date.get((run.group, run.date, run.parent), [])[:2]
-        others = (*queued, *self._running.get(run.group, ()))
+        others = (*queued, *(other for other in self._running.get(run.group, ()) if not other.deleted))
         return any((other.parent, other.date) == (run.parent, run.date) and other is not run for other in others)
 
     def nearest_before(self, date: datetime) -> list[Sibling]:

@@ -37,6 +37,8 @@ class Sibling:
     is_out_of_line: bool = False
     # This is the UID of its backfill, which is also its group unless all runs go one at a time.
     backfill: str = ""
+    # If it stands in for a deleted run whose pods are still stopping, this was that run's name.
+    deleted: str = ""
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,9 @@ class RunIdentity:
     # These are the parameters that the run was given, with no defaults, and any id that Airflow is to know it by.
     conf: Mapping[str, Any] = field(default_factory=dict)
     airflow_id: str | None = None
+    # These say which other runs it keeps waiting: whether it was given its date, and its backfill and parent.
+    claims_date: bool = False
+    ties: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, run: Json, url: str) -> "RunIdentity":
@@ -83,8 +86,15 @@ class RunIdentity:
         known = run["spec"]["pipeline"], metadata["name"], metadata["uid"], created_at, url
         cursor = metadata.get("annotations", {}).get(names.CURSOR, "null")
         conf, airflow_id = run["spec"].get("params") or {}, metadata.get("annotations", {}).get(names.AIRFLOW_RUN_ID)
+        marks = metadata.get("annotations", {})
         return cls(
-            *known, depth=int(depth) if depth.isdecimal() else 0, cursor=cursor, conf=conf, airflow_id=airflow_id
+            *known,
+            depth=int(depth) if depth.isdecimal() else 0,
+            cursor=cursor,
+            conf=conf,
+            airflow_id=airflow_id,
+            claims_date="logicalDate" in run["spec"],
+            ties={key: marks[key] for key in (names.BACKFILL_UID, names.PARENT_UID) if key in marks},
         )
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from datetime import datetime
+from datetime import UTC, datetime
 
 from dagwright.api import names
 from dagwright.api.fields import Json
@@ -20,6 +20,7 @@ from dagwright.engine.status.reasons import OUT_OF_LINE, Hold, Reason
 from dagwright.kube.cache import Key, key_of
 from dagwright.operator.caches.catalog import Catalog
 from dagwright.operator.caches.cluster import Cluster, annotations, is_open, is_unfinished, pipeline_key
+from dagwright.operator.caches.leftovers import Leftover, Leftovers
 from dagwright.operator.caches.states import States
 
 
@@ -42,8 +43,15 @@ def _grouping(backfill: Json | None) -> tuple[str, int | None] | None:
     return backfill["metadata"]["uid"], backfill["spec"].get("maxActiveRuns")
 
 
+def _group(backfill: Json | None, outline: Outline | None) -> tuple[str, int]:
+    """Returns the group that a run of that backfill, or of none, belongs to, and the group's limit."""
+    group, limit = ("", 1) if outline and outline.has_state else _grouping(backfill) or ("", None)
+    # With its Pipeline gone, a live run has no limit left to keep.
+    return group, limit or (outline.max_active_runs if outline else sys.maxsize)
+
+
 class RunSlots:
-    """Counts run slots from the cached runs, so nothing is stored that could leak."""
+    """Counts run slots from the cached runs and the live pods of deleted ones, so nothing is stored that could leak."""
 
     def __init__(self, cluster: Cluster, catalog: Catalog, states: States) -> None:
         self._cluster, self._catalog, self._states = cluster, catalog, states
@@ -55,6 +63,8 @@ class RunSlots:
         self._queues: dict[Key, tuple[Outline | None, RunQueue]] = {}
         # Runs to wake when anything happens to a pipeline's runs or state.
         self.watchers: defaultdict[Key, set[Key]] = defaultdict(set)
+        self.leftovers = Leftovers(cluster)
+        self.leftovers.listeners.append(self._leftover_changed)
         cluster.runs.listeners.append(self._run_changed)
         cluster.backfills.listeners.append(self._backfill_changed)
 
@@ -79,6 +89,34 @@ class RunSlots:
             for backfill in filter(None, (old, new)):
                 self._queues.pop(pipeline_key(backfill), None)
 
+    def _leftover_changed(self, pipeline: Key, leftover: Leftover, has_come: bool) -> None:
+        if pipeline not in self._queues:
+            return
+        outline, queue = self._queues[pipeline]
+        stand_in = self._stand_in(pipeline, leftover, outline)
+        if has_come:
+            queue.put(stand_in)
+        else:
+            queue.remove(stand_in.name)
+        if not queue:
+            del self._queues[pipeline]
+
+    def _stand_in(self, pipeline: Key, leftover: Leftover, outline: Outline | None) -> Sibling:
+        """It has a name of its own, as another run may have taken the deleted one's. It covers no interval."""
+        backfills = (b for b in self._cluster.open_backfills[pipeline] if b["metadata"]["uid"] == leftover.backfill)
+        return Sibling(
+            f"{leftover.name}/{leftover.uid}",
+            "",
+            leftover.date or datetime.min.replace(tzinfo=UTC),
+            leftover.date is not None,
+            None,
+            *_group(next(backfills, None), outline),
+            running=True,
+            blocked=False,
+            parent=leftover.parent,
+            deleted=leftover.name,
+        )
+
     def _update(self, run: Json, *, gone: bool = False) -> None:
         if (pipeline := pipeline_key(run)) not in self._queues:
             return
@@ -95,8 +133,7 @@ class RunSlots:
             return None
         status, reserved = run.get("status", {}), key_of(run) in self._reserved
         running = status.get("phase") == "Running"
-        backfill, limit = _grouping(self._cluster.backfill_of(run)) or ("", None)
-        group, limit = ("", 1) if (has_state := outline and outline.has_state) else (backfill, limit)
+        backfill, has_state = self._cluster.backfill_of(run), outline and outline.has_state
         # A later date would move a high-water mark past the data that this run waits for.
         keeps_its_place = key_of(run) in self._readied or (has_state and status.get("trigger") == Trigger.SCHEDULE)
         return Sibling(
@@ -105,16 +142,14 @@ class RunSlots:
             dates[0],
             "logicalDate" in run["spec"],
             dates[1],
-            group,
-            # With its Pipeline gone, a live run has no limit left to keep.
-            limit or (outline.max_active_runs if outline else sys.maxsize),
+            *_group(backfill, outline),
             running=running or reserved,
             blocked=running and status.get("reason") == Reason.WAITING_FOR_PAST and not reserved,
             parent=annotations(run).get(names.PARENT_UID, ""),
             has_workspace="workspace" in status,
             lacks_workspace=status.get("reason") == Reason.WORKSPACE_REFUSED,
             is_out_of_line=status.get("reason") in OUT_OF_LINE and not keeps_its_place,
-            backfill=backfill,
+            backfill=backfill["metadata"]["uid"] if backfill else "",
         )
 
     def queue(self, pipeline: Key) -> RunQueue:
@@ -126,7 +161,8 @@ class RunSlots:
         if known and known[0] is outline:
             return known[1]
         self._queues.pop(pipeline, None)
-        if queue := RunQueue(filter(None, (self._sibling(run, outline) for run in self._cluster.open_runs[pipeline]))):
+        runs = filter(None, (self._sibling(run, outline) for run in self._cluster.open_runs[pipeline]))
+        if queue := RunQueue([*runs, *(self._stand_in(pipeline, each, outline) for each in self.leftovers[pipeline])]):
             self._queues[pipeline] = outline, queue
         return queue
 
@@ -146,6 +182,7 @@ class RunSlots:
 
     def release(self, key: Key) -> bool:
         """Returns whether the run was put in line, and so may have kept others waiting."""
+        self.leftovers.settle(key)
         was_readied = key in self._readied
         if was_readied or key in self._reserved:
             self._reserved.discard(key)
@@ -166,6 +203,11 @@ class RunSlots:
         """Returns the queued runs that may start now."""
         runs = filter(None, (self._cluster.runs.get((pipeline[0], name)) for name in self.queue(pipeline).admitted()))
         return [key_of(run) for run in runs if run.get("status", {}).get("phase") == "Queued"]
+
+    def first_in_line(self, pipeline: Key) -> list[Key]:
+        """Returns the queued runs whose message names a deleted run that is in their way. It builds no queue."""
+        known = self._queues.get(pipeline)
+        return [(pipeline[0], run.name) for run in known[1].first_in_line()] if known else []
 
     def deadlock(self, run: Json) -> list[str]:
         """Returns the runs that hold the slot or date of a queued, awaited child if it can never start."""

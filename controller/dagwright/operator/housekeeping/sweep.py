@@ -15,13 +15,14 @@ from dagwright.engine.task.path import SECTIONS, Path
 from dagwright.kube.cache import Key, key_of
 from dagwright.kube.client import CONFIG_MAPS, PODS, RUNS, ApiError
 from dagwright.operator.caches.cluster import Cluster, annotations, has_teardown_finalizer, labels
+from dagwright.operator.caches.leftovers import is_left_over
 from dagwright.operator.housekeeping.finished_pods import keep_log_tail
 from dagwright.operator.services import Services
 from dagwright.pods.ahead import has_given_up
 from dagwright.pods.delivery import INPUT_VOLUME
 from dagwright.pods.observe import main_state
 from dagwright.pods.refusals import is_denied
-from dagwright.pods.release import has_passed, is_lingering, is_live, may_keep_log, release_patch
+from dagwright.pods.release import has_passed, is_lingering, is_live, may_keep_log, release_patch, unpin_patch
 from dagwright.pods.reports import reports_to
 from dagwright.runner.protocol import SKIP_EXIT_CODE, Report
 
@@ -85,20 +86,20 @@ class Sweep:
         cluster, now, earlier = self._cluster, self._cluster.now(), self._spared_until.pop(key, {})
         if not (pods := cluster.run_pods[key]):
             return None
-        records = self._records(cluster.runs.get(key), pods)
+        records = self._records(run := cluster.runs.get(key), pods)
         # A closed attempt stays closed, but one that is unknown may only be newer than the cache.
         if any(task is None for _, task in records):
-            records = self._records(await cluster.client.get(RUNS, *key), pods)
+            records = self._records(run := await cluster.client.get(RUNS, *key), pods)
         closed = [(pod, task) for pod, task in records if not _is_open(task, pod)]
         ending = (pod["metadata"]["uid"] for pod, task in closed if self._is_ending(pod, task))
         if until := {uid: earlier.get(uid, now + _TIME_TO_END) for uid in ending}:
             self._spared_until[key] = until
         due = ((pod, task) for pod, task in closed if until.get(pod["metadata"]["uid"], now) <= now)
-        await asyncio.gather(*(_release(self._services, pod, task) for pod, task in due))
+        await asyncio.gather(*(_release(self._services, pod, task, run) for pod, task in due))
         return min((moment for moment in until.values() if moment > now), default=None)
 
 
-async def _release(services: Services, pod: Json, task: TaskStatus | None) -> None:
+async def _release(services: Services, pod: Json, task: TaskStatus | None, run: Json | None) -> None:
     cluster, client, (namespace, name) = services.cluster, services.cluster.client, key_of(pod)
     if is_unused := names.AHEAD in labels(pod) or has_given_up(pod):
         services.handovers.withdraw(pod)
@@ -107,6 +108,11 @@ async def _release(services: Services, pod: Json, task: TaskStatus | None) -> No
         await client.delete(PODS, namespace, name, resourceVersion=pod["metadata"]["resourceVersion"])
     if is_live(pod) and names.POOL in labels(pod):
         # It holds its slot until it has stopped, so it must stay in the watch.
+        return
+    if is_left_over(pod, run):
+        # It holds a run slot, so it stays in the watch too. With a finalizer, it could hold up its namespace's end.
+        if names.FINALIZER in pod["metadata"].get("finalizers", ()):
+            cluster.pods.refresh(await client.patch(PODS, namespace, name, unpin_patch(pod)), own=False)
         return
     between_checks = task is not None and task.checks > 0 and task.phase not in FINAL
     stays_for_its_log = between_checks and services.archiver.lacks_log(pod["metadata"])

@@ -110,6 +110,7 @@ class RunReconciler:
                     run = await self._services.workspaces.free_if_deleted(run)
                 again_at = await self._advance(run, self._recall(key, run))
             except Exception:
+                self._services.run_slots.leftovers.settle(key)
                 await self._let_go_if_overdue(key)
                 raise
         self._broken_off.discard(key)

@@ -76,8 +76,7 @@ def running_airflow(
         admin = held.enter_context(psycopg.connect(f"{server}/postgres", autocommit=True))
         admin.execute(f"CREATE DATABASE {name}")
         held.callback(admin.execute, f"DROP DATABASE {name} WITH (FORCE)")
-        for folder in ("dags", "plugins", "config"):
-            (home / folder).mkdir()
+        (home / "dags").mkdir()
         (home / "dags/bench.py").write_text(source)
         variables = os.environ | _settings(home, f"{server}/{name}") | {"PATH": f"{python.parent}:{os.environ['PATH']}"}
         variables |= settings

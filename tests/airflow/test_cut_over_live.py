@@ -66,8 +66,9 @@ def test_every_date_runs_exactly_once(major, ns, tmp_path):
             assert not [status for status in statuses.values() if status.get("phase") == "Failed"]
             return [date for date, status in statuses.items() if status.get("phase") == "Succeeded"]
 
-        def wait_for_runs_here(dag, count):
-            eventually(lambda: time.sleep(1) or len(runs_here(dag)) >= count, 400)
+        def has_finished(dag):
+            made = [run for run in ns.runs() if run["spec"]["pipeline"] == dag]
+            return last in (succeeded := runs_here(dag)) and len(succeeded) == len(made)
 
         def wait_for_a_run_in_airflow(dag):
             airflow.awaited("SELECT count(*) FROM dag_run WHERE dag_id = %s AND state = 'running'", dag)
@@ -101,12 +102,14 @@ def test_every_date_runs_exactly_once(major, ns, tmp_path):
         time.sleep(2 * TICK.seconds)
         dagwright("cut-over", "audit", "-n", ns.name)
 
-        wait_for_runs_here("report", 2)
+        eventually(lambda: time.sleep(1) or runs_here("report"), 400)
         wait_for_a_run_in_airflow("extract")
         dagwright("cut-over", "extract", "-n", ns.name)
-        wait_for_runs_here("extract", 2)
-        last = runs_here("extract")[-1]
-        eventually(lambda: time.sleep(1) or all(last in runs_here(dag) for dag in ("report", "audit")), 200)
+        last = airflow.awaited("SELECT max(data_interval_start) FROM dag_run WHERE dag_id = 'extract'") + 2 * TICK
+        for dag in ("extract", "report", "audit"):
+            end = {"spec": {"schedule": {"endDate": last.astimezone(UTC).isoformat()}}}
+            ns.patch("pipelines", dag, end)
+        eventually(lambda: time.sleep(1) or all(map(has_finished, ("extract", "report", "audit"))), 600)
 
         for dag in ("extract", "report", "audit"):
             dates = [date for date, *_ in rows(dag) if date <= last]

@@ -86,7 +86,8 @@ class ContainerPod:
             if not ti.holds_secret(word):
                 # Kubernetes would expand $(NAME), which Docker does not.
                 return word.replace("$", "$$")
-            variables[name := f"DAGWRIGHT_WORD_{len(variables)}"] = word
+            name = f"DAGWRIGHT_WORD_{len(variables)}"
+            variables[name] = word
             return f"$({name})"
 
         container = {"name": "main"} | spec["containers"][0]

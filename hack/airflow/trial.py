@@ -32,8 +32,8 @@ from dagwright.runner.airflow.names import DAG_ID
 from dagwright.runner.airflow.xcoms import RETURN_VALUE, pushed_in
 
 _STATES = {"Succeeded": "success", "UpstreamFailed": "upstream_failed"}
-# Airflow pushes these for its scheduler and its web pages.
-_AIRFLOWS_OWN = ("skipmixin_key", "_link_", "airflow.")
+# Airflow pushes these for its scheduler, its lineage and its web pages.
+_AIRFLOWS_OWN = ("skipmixin_key", "_link_", "airflow.", "pipeline_inlets", "pipeline_outlets")
 _PATIENCE = 400
 
 

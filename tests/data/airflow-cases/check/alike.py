@@ -24,6 +24,7 @@ for name in NAMES.split():
 
         add(41)
         (commands := push()) >> BashOperator(task_id="pull", bash_command=PULL)
+        commands >> BashOperator(task_id="most", bash_command="echo {{ [ti.xcom_pull('push', key='n'), 1] | max }}")
         BashOperator.partial(task_id="each").expand(bash_command=commands)
         BashOperator(task_id="day", bash_command="echo {{ ds }} >> $EFFECTS")
         BashOperator(task_id="size", bash_command="{% if true %}echo {{ params.size }}{% endif %} >> $EFFECTS")

@@ -91,8 +91,11 @@ class _Task:
             return {"error": in_words(error)}
 
     def _with_xcoms(self) -> Json:
-        self._airflow.keep(xcoms := self._samples.xcoms())
-        answer = self._attempt()
+        # The trial cannot see every use of a number, such as one in the filter `max`.
+        for as_numbers in (False, True):
+            self._airflow.keep(xcoms := self._samples.xcoms(as_numbers=as_numbers))
+            if "error" not in (answer := self._attempt()):
+                break
         self._airflow.keep({})
         return answer | {"xcoms": {name: list(each.items()) for name, each in xcoms.items()}}
 

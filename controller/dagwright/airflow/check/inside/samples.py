@@ -51,12 +51,12 @@ class Use(str):
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __floordiv__ = _number
     __lt__ = __le__ = __gt__ = __ge__ = _number
 
-    def sample(self, name: str) -> Any:
+    def sample(self, name: str, as_numbers: bool) -> Any:
         if self._kind is list:
-            return [self.part(0).sample(f"{name}-{index}") for index in range(LENGTH)]
+            return [self.part(0).sample(f"{name}-{index}", as_numbers) for index in range(LENGTH)]
         if self._kind is dict:
-            return {key: each.sample(f"{name}-{key}") for key, each in self._parts.items() if key != 0}
-        return len(name) if self._kind is int else re.sub(r"[^\w.]+", "-", name)
+            return {key: each.sample(f"{name}-{key}", as_numbers) for key, each in self._parts.items() if key != 0}
+        return len(name) if self._kind is int or as_numbers else re.sub(r"[^\w.]+", "-", name)
 
 
 def _references(value: Any) -> Iterator[tuple[Any, str]]:
@@ -106,10 +106,10 @@ class Samples:
         is_many = source and expansion_of(source) is not None and not isinstance(options.get("map_indexes"), int)
         return [use] * LENGTH if is_many else use
 
-    def _pushed_by(self, source: Any, suffix: str) -> dict[str, Any]:
+    def _pushed_by(self, source: Any, suffix: str, as_numbers: bool) -> dict[str, Any]:
         name = source.task_id
         pushed = {
-            key: use.sample(f"xcom-{name}{suffix}" + f"-{key}" * (key != RETURN_VALUE))
+            key: use.sample(f"xcom-{name}{suffix}" + f"-{key}" * (key != RETURN_VALUE), as_numbers)
             for (task_id, key), use in self.uses.items()
             if task_id == name
         }
@@ -121,12 +121,12 @@ class Samples:
         returns = result is not None and settings.get("do_xcom_push", True) and not source.inherits_from_empty_operator
         return {**(pushed if name in self._general else {}), **({RETURN_VALUE: result} if returns else {})}
 
-    def xcoms(self) -> dict[str, dict[int, dict[str, Any]]]:
+    def xcoms(self, *, as_numbers: bool) -> dict[str, dict[int, dict[str, Any]]]:
         """Returns the XComs by task, map index and key. Only the tasks upstream have pushed any."""
         names = {name for name, _ in self.uses}
         found = {}
         for name in sorted(names and names & set(self._task.get_flat_relative_ids(upstream=True))):
             source = self._task.dag.task_dict[name]
             indexes = [-1] if expansion_of(source) is None else range(_instances(source))
-            found[name] = {index: self._pushed_by(source, f"-{index}" * (index >= 0)) for index in indexes}
+            found[name] = {index: self._pushed_by(source, f"-{index}" * (index >= 0), as_numbers) for index in indexes}
         return found

@@ -14,6 +14,12 @@ from dagwright.airflow.secrets import Secrets
         'f"postgresql://me:s3cr3t-1@{host}/db"',
         '"PGPASSWORD=s3cr3t-1 psql"',
         "  password: s3cr3t-1",
+        "  X-Api-Key: s3cr3t-1",
+        'os.getenv("DB_PASSWORD", "s3cr3t-1")',
+        'HTTPBasicAuth("etl", "s3cr3t-1")',
+        "CREATE USER etl PASSWORD 's3cr3t-1'",
+        "sshpass -p s3cr3t-1 ssh host",
+        "sqlplus etl/s3cr3t-1@dwh",
         '{"user": "etl", "pass": "s3cr3t-1"}',
         '"host=db user=etl password=s3cr3t-1 dbname=x"',
         '"mysql -uroot -ps3cr3t-1 shop"',
@@ -28,8 +34,23 @@ def test_a_secret_is_taken_out_of_a_file(line):
 
 
 @pytest.mark.parametrize(
+    ("line", "secret"),
+    [
+        ('DB_PASSWORD = "{}"', "Tr0ub4$dor9"),
+        ("smtp_password = '{}'", "correct horse battery"),
+        ('SECRET = "{}"', "s3cr3t-1"),
+        ('{{"Authorization": "Basic {}"}}', "ZXRsOnMzY3IzdC0x"),
+    ],
+)
+def test_so_is_one_of_another_form(line, secret):
+    assert Secrets().taken_out("dag.py", line.format(secret)) == line.format("<<airflow-secrets/dag_line_1_1>>")
+
+
+@pytest.mark.parametrize(
     "line",
     [
+        'password = "$DB_PASSWORD"',
+        "Basic authentication is off",
         "connect(password=conn.password)",
         'token="{{ var.value.token }}"',
         'f"x://me:{password}@h"',

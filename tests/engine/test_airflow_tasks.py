@@ -97,7 +97,9 @@ def test_clearing_a_failed_item_lets_the_rest_of_its_lane_run():
     assert (run.finish().created, run.status.phase) == (["a[0]", "a[1]", "b[0]", "a[1]", "b[1]"], "Succeeded")
 
 
-@pytest.mark.parametrize(("ending", "phase"), [(succeeded(), "Succeeded"), (FAILED, "Skipped"), (SKIPPED, "Skipped")])
+@pytest.mark.parametrize(
+    ("ending", "phase"), [(succeeded(), "Succeeded"), (FAILED, "UpstreamFailed"), (SKIPPED, "Skipped")]
+)
 def test_a_teardown_can_need_the_success_of_its_set_up(ending, phase):
     destroy = bash("destroy", teardown={"of": ["create"], "needsSuccess": True})
     run = Simulation(bash("create"), bash("work", after=["create"]), destroy).finish({"create": ending, "work": FAILED})

@@ -31,12 +31,14 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: A pipeline's place in its schedule, and how each logical date went. Only the controller writes it.
+        description: A pipeline's place in its schedule, and how each date went. Only the controller and `cut-over` write
+          it.
         required:
         - spec
         properties:
           spec:
-            description: A pipeline's place in its schedule, and how each logical date went. Only the controller writes it.
+            description: A pipeline's place in its schedule, and how each date went. Only the controller and `cut-over` write
+              it.
             properties:
               position:
                 properties:

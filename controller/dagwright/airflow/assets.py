@@ -1,13 +1,16 @@
 """Translates Airflow's assets, which Airflow 2 calls datasets, into `produces` and `triggers`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
+from typing import Any
 
+from dagwright.airflow.influences import influence_on
 from dagwright.airflow.report import Notes
 from dagwright.airflow.source import Source, texts_in
 from dagwright.api import limits
 from dagwright.api.fields import Json
+from dagwright.api.names import digest
 from dagwright.runner.airflow.names import object_name, unique_name
 
 _EVENTS = {
@@ -21,6 +24,27 @@ def dataset_name(asset: Json) -> str:
     """Returns a name that depends on this asset alone, so that separate imports agree."""
     name: str = asset["name"] or asset["uri"]
     return name if object_name(name) == name else unique_name(name)
+
+
+def _assets_in(value: Any) -> Iterator[Json]:
+    if isinstance(value, dict) and "uri" in value:
+        yield value
+    elif isinstance(value, dict | list):
+        yield from (
+            found for each in (value.values() if isinstance(value, dict) else value) for found in _assets_in(each)
+        )
+
+
+def hide_computed_names(sources: Sequence[Source]) -> None:
+    """Renames, in all the DAGs, each asset whose name may hold the value of a variable."""
+    uses = [
+        (source, asset, asset["name"] or asset["uri"])
+        for source in sources
+        for asset in _assets_in([source.dag["timetable"]["assets"], [task["outlets"] for task in source.dag["tasks"]]])
+    ]
+    hidden = {name for source, _, name in uses if not source.is_written(name) and influence_on(source)}
+    for _, asset, name in uses:
+        asset["name"] = f"asset-{digest(name)}" if name in hidden else asset["name"]
 
 
 def produces_of(task: Json, notes: Notes) -> list[str]:

@@ -22,7 +22,7 @@ _ON_OTHER_CLUSTERS = re.compile(r"GKE|Eks")
 _NEED_OTHER_RIGHTS = {"KubernetesJobOperator", "SparkKubernetesOperator", "KubernetesResourceBaseOperator"}
 _USES_THE_DATABASE = (
     r"\b(provide_session|create_session|settings\.Session|DagRun\.find|XCom\.(get_\w+|set|clear)|DagModel\.\w+|"
-    r"get_previous_ti|previous_ti|get_last_dagrun|task_state_store|asset_state_store)\b|"
+    r"get_previous_ti|previous_ti|task_state_store|asset_state_store)\b|"
     r"""(?<=["'])airflow (dags|tasks|db|variables|connections|pools) \w+"""
 )
 
@@ -48,15 +48,16 @@ class General:
         self.counted: set[str] = set()
 
     def count(self, task: Json) -> Json:
-        return _call(xcoms=_outputs(self._source.xcoms_for(task["id"])), gives="count")
+        return _call(xcoms=_outputs(self._source.xcoms_for(task["id"])), gives="count", states=True)
 
     def callback(self, name: str, task: Json | None = None) -> Json:
         """Returns a callback of the DAG, or the one that a task needs if its pod is lost."""
         source = self._source
         tasks = set(source.tasks) if source.pulled is None else source.pulled & set(source.tasks)
-        # Only what has ended can be read, and a retry's callback must not wait for its own task.
+        # A task's callback must not wait for tasks that are not upstream.
         readable = tasks & source.ancestors[task["id"]] if task else tasks
-        return _call(callback=name, error="{{ error }}", xcoms=_outputs(readable))
+        beside = sorted(source.xcoms_beside(task["id"])) if task else []
+        return _call(callback=name, error="{{ error }}", xcoms=_outputs(readable), beside=beside)
 
     def _template_for(self, task: Json) -> str:
         """Returns the template with the rights that the task needs, and notes what else it does."""
@@ -90,7 +91,9 @@ class General:
             self._notes.lost.append((name, f"it needs Airflow's scheduler, and {reason}; an approval stands in for it"))
             return {"approval": {"message": f"Do what {task['airflow_class']} did here, and then approve."}}
         self._notes.in_airflow[name] = reason
-        template, xcoms = self._template_for(task), _outputs(source.xcoms_for(name))
+        template, setups = self._template_for(task), source.distant_setups(name)
+        reads: Json = {"xcoms": _outputs(source.xcoms_for(name)), "beside": sorted(source.xcoms_beside(name))}
+        reads |= {"setups": setups, "states": bool(setups)}
         stops_all = (
             "ShortCircuitOperator" in bases and task["fields"].get("ignore_downstream_trigger_rules") is not False
         )
@@ -99,12 +102,12 @@ class General:
         if task["expand"] is None:
             after = (each for each, above in source.ancestors.items() if gives and name in above)
             counted = [each for each in after if each in self._refused and self._needs_a_count(each)]
-            return ({gives: True} if gives else {}) | _call(template, xcoms=xcoms, gives=gives, counted=counted)
+            return ({gives: True} if gives else {}) | _call(template, **reads, gives=gives, counted=counted)
         if gives and not task["in_mapped_group"]:
             self._notes.lost.append((name, "a mapped task cannot branch or short-circuit, so all that follows it runs"))
         if len(task["mapped_groups"]) > task["in_mapped_group"]:
             self._notes.lost.append((name, "it is mapped within a mapped group, and runs for only one of the two"))
-        return {"forEach": self._for_each(task)} | _call(template, xcoms=xcoms, index="{{ item_index }}")
+        return {"forEach": self._for_each(task)} | _call(template, **reads, index="{{ item_index }}")
 
     def _first_in_lane(self, name: str) -> str:
         """Returns the first task of its mapped group that leads to this one."""
@@ -137,7 +140,8 @@ class General:
         if call := source.mentions(_USES_THE_DATABASE):
             self._notes.lost.append(("", f"its code uses {call}, which fails without Airflow's database"))
         for path, why in self._batch.project.left_out.items():
-            if any(file.is_relative_to(path) for file in source.used_files):
+            is_named = path.is_file() and source.mentions(rf"""["'/]{re.escape(path.name)}["']""")
+            if is_named or any(file.is_relative_to(path) for file in source.used_files):
                 self._notes.lost.append(("", f"it needs {source.layout.name_of(path)}, which {why} and is left out"))
 
     def _airflow_template(self, *, is_influenced: bool) -> Json:

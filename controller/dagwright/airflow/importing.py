@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from dagwright.airflow.assets import hide_computed_names
 from dagwright.airflow.batch import Batch, Options
 from dagwright.airflow.loading import Layout
 from dagwright.airflow.project import Project, gathered
@@ -62,6 +63,7 @@ def import_dags(records: Iterable[Json], layout: Layout, options: Options) -> Im
         elif record["dag"]["id"] not in sources:
             source = sources[record["dag"]["id"]] = Source(record["dag"], Path(record["file"]), record["read"], layout)
             _ = source.read_by_others, source.variables  # Cached while Airflow loads the next.
+    hide_computed_names(list(sources.values()))
     batch = Batch(list(sources.values()), options, usual_image)
     if options.git:
         # The image has the packages, so no lock is installed.

@@ -13,9 +13,11 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from dagwright.airflow.loading import Layout
 from dagwright.airflow.secrets import is_sensitive
 from dagwright.airflow.source import Source, marked, source_of, texts_in
 from dagwright.authoring.imports import parsed
+from dagwright.authoring.project.sifting import Sieve
 
 _STEADY = (
     "__future__ abc ast.literal_eval base64 calendar collections contextlib copy csv dataclasses datetime decimal enum "
@@ -246,9 +248,27 @@ def _in_the_values(source: Source) -> str | None:
     return "reads the clock" if _code_of(source).clocks and re.search(f"{_START}|{year}|{year - 1}", texts) else None
 
 
+@cache
+def _private_file(files: tuple[str, ...], layout: Layout) -> str | None:
+    """What such a file holds is not in Git, so none of it may get there through an argument."""
+    inside = (
+        Path(each).relative_to(layout.base)
+        for each in files
+        if "__pycache__" not in each and ".airflowignore" not in each
+    )
+    paths = {layout.base / part for each in inside for part in (each, *each.parents[:-1])}
+    refused = Sieve(layout.base, layout.folders[0]).refusals(each for each in paths if each.exists())
+    return next((f"reads {layout.name_of(path)}, which {why}," for path, why in sorted(refused.items())), None)
+
+
 def influence_on(source: Source) -> str | None:
     """Returns why the DAG's values may differ at another time or on another machine, or None if they cannot."""
-    found = _recorded(source) or _code_of(source).influence or _in_the_values(source)
+    found = (
+        _recorded(source)
+        or _private_file(tuple(source.read["files"]), source.layout)
+        or _code_of(source).influence
+        or _in_the_values(source)
+    )
     return found and f"its DAG {found} while it loads"
 
 

@@ -35,9 +35,9 @@ def declared_params(source: Source) -> tuple[Json, list[str]]:
     """Returns the params that a Pipeline can declare, and the names of the rest, such as one that defaults to None."""
     scheduled, found = source.dag["timetable"]["class"] != "NullTimetable", dict[str, Json | None]()
     for name, described in source.dag["params"].items():
-        texts = list(texts_in([described["value"], described["description"], described["schema"].get("enum")]))
+        shown = [described["value"], described["description"], *described["schema"].values()]
         is_secret = is_sensitive(name) and any(texts_in(described["value"]))
-        may_be_computed = influence_on(source) and not source.is_written([texts, described["value"]])
+        may_be_computed = influence_on(source) and not source.is_written(shown)
         found[name] = None if is_secret or may_be_computed else _param(described, scheduled=scheduled)
     return {name: param for name, param in found.items() if param is not None}, [
         name for name, param in found.items() if param is None

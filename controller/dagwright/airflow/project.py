@@ -54,6 +54,11 @@ def _tops(layout: Layout, used: Iterable[Path], words: set[str]) -> list[Path]:
     return sorted(each for each in found if not _OF_AIRFLOW.fullmatch(each.name))
 
 
+def _may_hold_a_password(file: Path) -> bool:
+    has_such_a_column = file.suffix in (".csv", ".tsv") and b"passw" in file.read_bytes().partition(b"\n")[0].lower()
+    return has_such_a_column or may_hold_a_password(file)
+
+
 def _text_of(file: Path, name: str, secrets: Secrets) -> Iterator[tuple[str, str]]:
     content = file.read_bytes()
     try:
@@ -109,13 +114,16 @@ def gathered(sources: Sequence[Source], layout: Layout, secrets: Secrets) -> Pro
     if sum(file.stat().st_size for file in files) > _MOST_BYTES:
         raise CannotShip(f"the project's files come to over {_MOST_BYTES // limits.MIB} MiB; {_USE_GIT}")
     unnamed = (each for each in files if each.suffix != ".py" and each not in used and each.name not in words)
-    refused |= dict.fromkeys(filter(may_hold_a_password, unnamed), _MAY_HOLD_A_PASSWORD)
+    refused |= dict.fromkeys(filter(_may_hold_a_password, unnamed), _MAY_HOLD_A_PASSWORD)
+    refused |= {file: PRIVATE for file in files if re.search("pgpass|netrc", file.name)}
     texts = dict(
         e for file in sorted(files) if file not in refused for e in _text_of(file, layout.name_of(file), secrets)
     )
     missed = (PRIVATE, IGNORED, _MAY_HOLD_A_PASSWORD)
     left_out = {
-        path: why for path, why in refused.items() if why in missed or any(f.is_relative_to(path) for f in used)
+        path: why
+        for path, why in refused.items()
+        if why in missed or (path.name in words and path.is_file()) or any(f.is_relative_to(path) for f in used)
     }
     return Project(_config_maps(texts), None, left_out)
 

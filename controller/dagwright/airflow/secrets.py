@@ -14,22 +14,33 @@ _NAME = (
     r"""(?:api|access|private|secret)[-_]?key|[-_]secret|webhook(?:_url)?)"""
 )
 _VALUE = r"""(?P<value>(?![Nn]one\b)[^\s"'`{}$<>\\]{4,})"""
+# Within quotes a password can have spaces and most signs, but one that starts with a sign refers to something else.
+_QUOTED_VALUE = r"""(?P<value>(?![Nn]one\b|[$<%\s])[^\n"'{}\\]{4,})"""
 _BARE_VALUE = r"""(?P<value>[^\s"'`{}$<>\\()\[\].,;&]{4,})(?=[\s"';&]|$)"""
 _WRITTEN = [
     re.compile(pattern)
     for pattern in (
         rf"""(?i)(?P<name>{_NAME})["']?\]?(?:: *str)? *[:=] *["']{_VALUE}["']""",
+        rf"""(?P<name>(?i:password|passwd|passphrase)|\bSECRET)["']?\]?(?:: *str)? *[:=] *["']{_QUOTED_VALUE}["']""",
         rf"""(?i)(?P<name>{_NAME})["'], *(?:value=|default(?:_var)?=)["']{_VALUE}["']""",
         rf"""(?i)(?P<name>auth) *= *\w*\(["'][^"']*["'], *["']{_VALUE}["']""",
         rf"""(?P<name>PASSWORD|TOKEN|API_KEY|--password|[?&](?:api_?key|token|password))=(?!None){_BARE_VALUE}""",
-        rf"""(?im)^[ -]*\w*(?P<name>{_NAME}): +(?!str\b|Optional|None|null|true|false){_BARE_VALUE} *$""",
+        rf"""(?im)^[ -]*(?:\w[-\w]*)?(?P<name>{_NAME}): +(?!str\b|Optional|None|null|true|false){_BARE_VALUE} *$""",
         rf"""(?i)\b(?:user|uid|host|port|dbname|database)=[^\s,]+[ ;](?P<name>password|pwd)={_VALUE}""",
         rf"""\b(?P<name>mysql|mariadb)\w* [^\n]{{0,200}}?(?<= )-p["']?{_VALUE}""",
         rf"""\b(?P<name>curl) [^\n]{{0,200}}?(?<= )(?:-u|--user) ["']?[^\s:]+:{_VALUE}""",
         rf"""(?i)#[^\n]{{0,80}}?(?P<name>{_NAME}) ?[:=] ?(?=\S*\d){_VALUE}""",
+        rf"""(?i)(?:getenv|environ\.get|Variable\.get)\(["']\w*(?P<name>{_NAME})["'], *["']{_VALUE}["']""",
+        rf"""(?P<name>(?:Basic|Digest)Auth|\.login)\( *["'][^"']*["'], *["']{_VALUE}["']""",
+        rf"""(?i)\b(?P<name>password|identified by) '{_VALUE}'""",
+        rf"""\b(?P<name>sshpass -p|redis-cli [^\n]{{0,200}}?-a|sqlcmd [^\n]{{0,200}}?-P) *["']?{_VALUE}""",
+        r"""\b(?P<name>sqlplus) [^\n]{0,40}?\w+/(?P<value>[^\s@/"'{}$<>]{4,})@""",
+        rf"""(?im)^[ -]*name: *\w*(?P<name>{_NAME})\n +value: *["']?{_VALUE}""",
+        rf"""(?im)^ *\w*(?P<name>{_NAME}|passphrase): *[>|]-?\n +{_VALUE}""",
+        rf"""(?im)^[ -]*\w*(?P<name>passphrase): +{_QUOTED_VALUE}$""",
         r"""(?P<name>://)[^/:@\s"']*:(?P<value>[^\s@/"'{}$%<>]+)@""",
         r"""(?P<name>hooks)\.slack\.com/services/(?P<value>[\w/]{20,})""",
-        r"""(?P<name>Bearer) (?P<value>[-\w.~+/=]{16,})""",
+        r"""(?P<name>Bearer|Basic) (?=\S*[\d=A-Z]\S*[\d=A-Z])(?P<value>[-\w.~+/=]{12,})""",
     )
 ]
 _SHORTEST_KNOWN = 6

@@ -66,7 +66,9 @@ def _callbacks(task: Json, notes: Notes, general: General) -> Json:
 def _teardown(source: Source, task: Json, notes: Notes) -> Json:
     """Returns the settings of a teardown, which take the place of its trigger rule."""
     fields = task["fields"]
-    found: Json = {} if fields.get("on_failure_fail_dagrun") else {"allowFailure": True}
+    # An allowed failure would look like a success to the tasks after it.
+    is_last = all(source.tasks[each]["fields"].get("is_teardown") for each in source.children[task["id"]])
+    found: Json = {"allowFailure": True} if is_last and not fields.get("on_failure_fail_dagrun") else {}
     set_ups = [each for each in task["upstream"] if source.tasks[each]["fields"].get("is_setup")]
     if task["expand"] is None and task["upstream"] and not fields.get("depends_on_past"):
         return found | {"teardown": {"of": set_ups, "needsSuccess": True} if set_ups else {}}

@@ -21,7 +21,8 @@ _CONNECTIONS = re.compile(
     rf"(?i)conn(?:ection)?_id[\"']?\s*[:=]\s*{_QUOTED}|(?:get_connection|(?<!Python)Hook|\bconn\.get)\(\s*{_QUOTED}|{{{{[^}}]*\bconn\.(?!get\()(\w+)"
 )
 _PULLS = re.compile(r"xcom_pull\(((?:[^()]|\([^()]*\))*)\)")
-_NAMES_ITS_TASKS = re.compile(rf"^\s*\\?{_QUOTED}|task_ids\s*=\s*(\[[^\]{{}}]*\]|\\?{_QUOTED})")
+_LITERAL = rf"\\?{_QUOTED}"
+_NAMES_ITS_TASKS = re.compile(rf"(^|task_ids\s*=)\s*({_LITERAL}|\[(\s*{_LITERAL}\s*,?)+\s*\])\s*(,|$)")
 # A task with such an argument runs the user's own code.
 _FOR_CODE = ("callable", "callback", "_hook", "_fn", "_check", "_filter", "_processor")
 
@@ -175,14 +176,14 @@ class Source:
             return None
         return {name.rstrip("\\") for call in self.pulls for name in re.findall(_QUOTED, call)}
 
+    def _runs_own_code(self, task: Json) -> bool:
+        has_code = any(value for field, value in task["fields"].items() if field.endswith(_FOR_CODE))
+        return bool("." in task["class"] or has_code or self.dag["fields"].get("user_defined_macros"))
+
     def xcoms_for(self, name: str) -> set[str]:
         """Returns the upstream tasks whose XComs this task may read."""
         task, above = self.tasks[name], self.ancestors[name]
-        texts = list(texts_in(task["fields"]))
-        runs_own_code = "." in task["class"] or any(
-            v for field, v in task["fields"].items() if field.endswith(_FOR_CODE)
-        )
-        runs_own_code = runs_own_code or bool(self.dag["fields"].get("user_defined_macros"))
+        texts, runs_own_code = list(texts_in(task["fields"])), self._runs_own_code(task)
         named = {each for text in texts for each in (text, *re.split(r"""\\?["']""", text))}
         if any(re.search(r"{%-? *(include|import|from|extends)\b", text) for text in texts):
             named |= above
@@ -190,8 +191,34 @@ class Source:
             named |= above if self.pulled is None else self.pulled if runs_own_code else set()
         if task["mapped_groups"]:
             named |= {each for each in above if "SkipMixin" in self.tasks[each]["bases"]}
-        return (set(task["xcoms"]) | named) & above
+        return (set(task["xcoms"]) | named | set(self.distant_setups(name))) & above
+
+    def xcoms_beside(self, name: str) -> set[str]:
+        """Returns the tasks that this one may pull from by name, although it does not wait for them."""
+        task = self.tasks[name]
+        may_pull = self.pulled and (self._runs_own_code(task) or "xcom_pull" in str(task["fields"]))
+        others = (self.pulled or set()) & self.tasks.keys() - self.ancestors[name] - {name} if may_pull else set()
+        return {each for each in others if name not in self.ancestors[each]}
 
     @cached_property
     def read_by_others(self) -> set[str]:
-        return {source for name in self.tasks for source in self.xcoms_for(name)}
+        return {source for name in self.tasks for source in self.xcoms_for(name) | self.xcoms_beside(name)}
+
+    @cached_property
+    def _setups(self) -> set[str]:
+        return {name for name, task in self.tasks.items() if task["fields"].get("is_setup")}
+
+    def distant_setups(self, name: str) -> list[str]:
+        """Returns the setups that must have succeeded for this task to run, beyond what its edges see to."""
+        fields, above = self.tasks[name]["fields"], self.ancestors[name]
+        if not self._setups or fields.get("is_teardown") or fields.get("trigger_rule") == "always":
+            return []
+        found = []
+        for setup in sorted(self._setups & above - set(self.tasks[name]["upstream"])):
+            teardowns = [each for each in self.children[setup] if self.tasks[each]["fields"].get("is_teardown")]
+            between = (each for each in (name, *above) if setup in self.ancestors[each])
+            is_lenient = any(self.tasks[each]["fields"].get("trigger_rule") != "all_success" for each in between)
+            found += [setup] * (
+                is_lenient and (not teardowns or any(name in self.ancestors[each] for each in teardowns))
+            )
+        return found

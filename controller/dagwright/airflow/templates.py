@@ -129,7 +129,14 @@ class Templates:
         if producer["fields"].get("do_xcom_push") is False or producer["mapped_groups"]:
             raise NotNative("it reads an XCom that is not simply an output")
         if key in (None, "return_value"):
-            return f"(({output} or []) | reject('none') | list)" if producer["expand"] is not None else output
+            values = f"(({output} or []) | reject('none') | list)"
+            return (
+                output
+                if producer["expand"] is None
+                else f"({values} or none)"
+                if self.source.dag["is_airflow_2"]
+                else values
+            )
         if not producer["fields"].get("multiple_outputs") or producer["expand"] is not None:
             raise NotNative("it reads an XCom by its key")
         return f"({output}{key_of(str(key))} | default(none))"

@@ -33,6 +33,7 @@ from dagwright.runner.airflow.names import COUNT, DAG_ID, KEEPS_XCOMS
 
 _EVENTS = ("execute", "success", "skipped", "retry", "failure")
 _HOOKS = (*(f"on_{event}_callback" for event in _EVENTS), "_pre_execute_hook", "_post_execute_hook")
+_LOCAL_PATH = r"""(?<=[\s"'>=])/(tmp|var/tmp|data|mnt|opt/airflow|home/airflow)(?=/)"""
 _VERDICT = "verdict"
 _SHARED = (
     "retries",
@@ -91,6 +92,10 @@ class _Draft:
         """Returns a reason that holds whatever the task's class is."""
         if hooks := [hook for hook in _HOOKS if task["fields"].get(hook)]:
             return f"it sets {hooks[0].strip('_')}"
+        if self._source.distant_setups(task["id"]):
+            return "it must look whether its setup has succeeded"
+        if task["fields"].get("execution_timeout") and "python_callable" in task["fields"]:
+            return "its execution_timeout must reach the function as an exception"
         has_arguments = set(task["given"]) - set(task["common"]) or mailed_events(task)
         if has_arguments and self._source.dag["id"] in self._batch.keepers:
             return "other runs may pull its XComs"
@@ -177,7 +182,7 @@ class _Draft:
         found[KEEPS_XCOMS] = "true" * (source.dag["id"] in self._batch.keepers)
         return {DAG_ID: source.dag["id"]} | {key: text for key, text in found.items() if text}
 
-    def _note_what_is_fixed(self) -> None:
+    def _note_differences(self) -> None:
         source, remarks = self._source, self.notes.remarks
         if any(source.read[kind] for kind in ("variables", "connections", "environment")):
             remarks.append(
@@ -186,6 +191,12 @@ class _Draft:
                     "its schedule, graph and settings such as retries do not follow later changes of what it reads",
                 )
             )
+        if len(source.tasks) > 1 and (path := source.mentions(_LOCAL_PATH)):
+            remarks.append(
+                ("", f"it names a path in {path}; tasks share no disk, unless a podTemplate mounts a volume")
+            )
+        if source.mentions(r"\blisteners\s*=|@hookimpl\s+def on_"):
+            self.notes.lost.append(("", "the listeners of plugins, which are not called"))
         for name, lookup in (source.read["variables"] | source.read["connections"]).items():
             if lookup.get("missing"):
                 self.notes.lost.append(
@@ -201,7 +212,7 @@ class _Draft:
         templates = self.general.templates(used, is_influenced=bool(self._influence))
         # As on Airflow's workers, the environment may be read before the tasks upstream have ended.
         defaults |= {"startAhead": True} if templates else {}
-        self._note_what_is_fixed()
+        self._note_differences()
         more = {
             "schedule": not self._is_a_sub_dag and schedule_of(source, self.notes),
             "triggers": triggers_of(source, self.notes),

@@ -90,7 +90,7 @@ class Remembered(Status):
 
 
 class PipelineStateSpec(Status):
-    """A pipeline's place in its schedule, and how each logical date went. Only the controller writes it."""
+    """A pipeline's place in its schedule, and how each date went. Only the controller and `cut-over` write it."""
 
     position: Position | None = Field(None, description="The place in the schedule.")
     outcomes: list[Span] = Field([], description="Past outcomes, oldest first.")

@@ -81,6 +81,11 @@ def note_secrets(keys: Mapping[str, str]) -> None:
         secrets.share([([key], value) for key, value in keys.items()])
 
 
+def learnt_file() -> str:
+    """Returns the file in which the task's processes note secrets."""
+    return next((secrets._learnt_file for secrets in _current), os.devnull)
+
+
 def holds_secret(text: str) -> bool:
     return any(secrets.found_in(text) for secrets in _current)
 

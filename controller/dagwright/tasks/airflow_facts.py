@@ -1,10 +1,15 @@
 """Tells the task of an imported DAG what Airflow would have looked up about its run."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from dagwright.api.fields import Json
 from dagwright.api.run import Spent
 from dagwright.engine.run.view import RunView
-from dagwright.engine.task.instance import Instance
+from dagwright.engine.status.reasons import Reason
+from dagwright.engine.task.instance import Instance, of_node
 from dagwright.engine.task.outputs import saved_value
+from dagwright.engine.task.parts import first_part
 from dagwright.engine.task.path import Path
 
 _OF_THE_RUN = {"phase", "reason", "trigger", "logical_date", "data_interval", "stands_until", "started_at"}
@@ -13,8 +18,17 @@ _OF_A_TASK: Json = dict.fromkeys(("phase", "attempt", "deferrals", "started_at",
 _OF_A_TASK["for_each"] = {"count", "succeeded", "skipped", "failed"}
 
 
-def facts_for(view: RunView, instance: Instance, *, with_states: bool) -> Json:
-    """The states of all tasks cost as much as the run is large, so only those that ask get them. Raises a Need."""
+def _output_so_far(view: RunView, name: str) -> Any:
+    if (part := first_part(value := view.output(of_node(view.definition.nodes[name])))) is not None:
+        raise part.refusal(f"only a task downstream of {name} can read that")
+    return value
+
+
+def facts_for(view: RunView, instance: Instance, *, with_states: bool, beside: Sequence[str] = ()) -> Json:
+    """The states of all tasks cost as much as the run is large, so only those that ask get them.
+
+    `beside` names tasks that it does not wait for, and whose outputs it gets if they have ended. Raises a Need.
+    """
     entry, run, status = view[instance], view.run, view.status
     owner = view.get(Path.of_task(entry.about.task)) if entry.about else entry
     attempt, spent = entry.about.attempt if entry.about else entry.attempt, entry.spent or Spent()
@@ -30,6 +44,8 @@ def facts_for(view: RunView, instance: Instance, *, with_states: bool) -> Json:
         "checks": entry.checks,
         "items": fan.count if instance.is_item and (fan := view[instance.whole].for_each) else None,
         "resume": entry.resume and saved_value(entry.resume, view.stored, f"what {instance} resumes from"),
+        "beside": {name: _output_so_far(view, name) for name in beside if name in status.tasks},
+        "couldNotRun": [key for key, each in status.items.items() if states and each.reason == Reason.UPSTREAM_FAILED],
         "states": {
             name: each.model_dump(mode="json", by_alias=True, include=_OF_A_TASK, exclude_defaults=True)
             for name, each in states.items()

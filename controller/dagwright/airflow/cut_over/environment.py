@@ -46,6 +46,12 @@ def _of_options(settings: Json, known: Sequence[str], report: Report) -> tuple[K
         is_open = not (is_users_own or option["is_secret"] or key.endswith(("kwargs", "transport", "user")))
         is_open = is_open and not looks_secret("" if is_backend else key, value, known)
         (public if is_open else others)[f"AIRFLOW__{section.replace('.', '_')}__{key}".upper()] = value
+        if key.endswith("_template") and value.startswith("/"):
+            report.lost.add(
+                "These options name a file on Airflow's machine. Unless the image has it there too, give its path "
+                "from the folder that holds dags:",
+                f"[{section}] {key}",
+            )
         if is_backend:
             report.lost.add(
                 "What this secrets backend holds was not copied. Tasks that run as Airflow classes still ask it, if "

@@ -181,8 +181,11 @@ class _Siblings:
             return _skipped(Reason.NOTHING_TO_TEAR_DOWN, "nothing has been set up")
         written = self.instance.task.teardown
         assert written
-        has_none = written.needs_success and not any(self[each].phase is Phase.SUCCEEDED for each in written.of)
-        return _skipped(Reason.NOTHING_TO_TEAR_DOWN, self._tell(written.of)) if has_none and not owed.again else None
+        phases = {self[each].phase for each in written.of}
+        if not written.needs_success or owed.again or Phase.SUCCEEDED in phases:
+            return None
+        phase = Phase.UPSTREAM_FAILED if phases & FAILURES else Phase.SKIPPED
+        return NotRun(phase, Reason.NOTHING_TO_TEAR_DOWN, self._tell(written.of))
 
 
 def _by_inputs(draft: Draft, instance: Instance) -> Obstacle:

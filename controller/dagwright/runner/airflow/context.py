@@ -51,13 +51,20 @@ def _dates(run: DagRun) -> dict[str, Any]:
     return dates | _days(ds=date) | (_dates_of_2(run) if is_airflow_2() else {})
 
 
+def _copied(params: Any) -> Any:
+    """Copies the declarations and not their values, which can be anything."""
+    if not hasattr(params, "get_param"):
+        return dict(params or {})
+    return type(params)({name: copy.copy(params.get_param(name)) for name in params})
+
+
 def _params(ti: TaskInstance, of_pipeline: Mapping[str, Any]) -> Any:
     """The Pipeline's defaults count where someone has changed them from the DAG's."""
     dag, task = ti.task.dag, ti.task
     defaults = dag.params.dump()
     conf = {name: v for name, v in of_pipeline.items() if name in defaults and v != defaults[name]} | ti.dag_run.conf
     # Airflow writes the values into the declarations.
-    dag, task = (SimpleNamespace(params=copy.deepcopy(each.params)) for each in (dag, task))
+    dag, task = (SimpleNamespace(params=_copied(each.params)) for each in (dag, task))
     process = find(
         "airflow.models.param:process_params" if is_airflow_2() else "airflow.sdk.definitions.param:process_params"
     )
@@ -91,5 +98,6 @@ def context_of(ti: TaskInstance, params: Mapping[str, Any]) -> Any:
     }
     if not is_airflow_2():
         return values | {"task_reschedule_count": run.facts["checks"], "partition_key": None, "partition_date": None}
+    vars(task.dag)["get_last_dagrun"] = run.last_run
     only_in_2 = {"conf": find("airflow.configuration:conf"), "test_mode": False, "expanded_ti_count": None}
     return find(f"{_OF_2}:Context")(values | only_in_2)

@@ -102,6 +102,10 @@ class DagRun:
     def is_backfill(self) -> bool:
         return bool(self.run_type == "backfill")
 
+    def last_run(self, session: Any = None, include_externally_triggered: bool = False) -> DagRun | None:
+        """Stands in for `dag.get_last_dagrun`. This run is the latest that its tasks know of."""
+        return self if include_externally_triggered or not self.external_trigger else self.get_previous_dagrun()
+
     def get_dag(self) -> Any:
         return self.dag
 
@@ -141,6 +145,7 @@ class DagRun:
     def _instance(self, name: str, entry: Mapping[str, Any], index: int, state: Any) -> Any:
         if (name, index) == (self.own.task_id, self.own.map_index) and self.own.state == "running":
             return self.own
+        state = state_of("UpstreamFailed") if f"{index}/{name}" in self.facts["couldNotRun"] else state
         task, start, end = self.dag.get_task(name), moment(entry.get("startedAt")), moment(entry.get("finishedAt"))
         return SimpleNamespace(
             **{field: getattr(self.own, field) for field in ("dag_id", "run_id", "log_url", "xcom_pull")},

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from dagwright.runner.airflow import callbacks, deferring, docker, other_dags, pods
@@ -15,7 +16,7 @@ from dagwright.runner.airflow.lookups import LookupFailed
 from dagwright.runner.airflow.setup import find, is_airflow_2
 from dagwright.runner.airflow.xcoms import RETURN_VALUE
 from dagwright.runner.calling import print_error
-from dagwright.runner.protocol import Fail, Skip, TaskError
+from dagwright.runner.protocol import Fail, Leaves, Skip, TaskError
 
 # A branch in a mapped group pushes the tasks that it skips under this key, as each instance decides by itself.
 _SKIPPED = "skipmixin_key"
@@ -83,7 +84,15 @@ class Skips:
         self.skipped = set(self._task.downstream_task_ids).difference(chosen, *after)
 
 
-def _skip_if_not_chosen(ti: TaskInstance) -> None:
+def check_succeeded(ti: TaskInstance, names: Sequence[str], what: str) -> None:
+    """Fails or skips the task if one of these tasks has, as Airflow's scheduler would. No callback runs for that."""
+    phases = {name: ti.dag_run.facts["states"].get(name, {}).get("phase") for name in names}
+    for endings, ending in ((("Failed", "UpstreamFailed"), Fail), (("Skipped",), Skip)):
+        for name in (name for name, phase in phases.items() if phase in endings):
+            raise Leaves(ending(f"{what} {name} did not succeed"), None)
+
+
+def skip_if_not_chosen(ti: TaskInstance) -> None:
     group = ti.task.get_closest_mapped_task_group()
     for other in ti.task.get_flat_relatives(upstream=True) if group else ():
         if hasattr(other, "skip_all_except") and other.get_closest_mapped_task_group() is group:
@@ -120,7 +129,6 @@ def _check_result(task: Any, result: Any, *, is_mapped: bool) -> None:
 
 
 def execute(ti: TaskInstance) -> Skips:
-    _skip_if_not_chosen(ti)
     task, context = rendered(ti), ti.context
     skips = Skips(task)
     for adapter in (other_dags, docker, pods):

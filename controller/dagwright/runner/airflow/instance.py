@@ -34,6 +34,11 @@ class TaskInstance:
         self.state, self.hostname, self.operator = state_of("Running"), socket.gethostname(), task.task_type
         self.pool, self.queue, self.priority_weight = task.pool, task.queue, task.priority_weight
         self.start_date = moment(left.get("startDate")) or pendulum.now("UTC")
+        self.queued_dttm, self.prev_attempted_tries = self.start_date, self.try_number
+        self.operator_name, self.task_display_name = (
+            task.operator_name,
+            getattr(task, "task_display_name", task.task_id),
+        )
         self.id = self.rendered_map_index = self.next_method = None
         self.end_date: Any = None
         self.duration: float | None = None
@@ -67,6 +72,10 @@ class TaskInstance:
     def get_previous_execution_date(self, state: Any = None, *_: Any, **__: Any) -> Any:
         return (run := self.get_previous_dagrun(state)) and run.logical_date
 
+    def get_previous_start_date(self, state: Any = None, *_: Any, **__: Any) -> Any:
+        """Returns when the earlier run started, which is no later than when this task did in it."""
+        return (run := self.get_previous_dagrun(state)) and run.start_date
+
     def current_state(self, *_: Any, **__: Any) -> Any:
         return self.state
 
@@ -79,7 +88,7 @@ class TaskInstance:
     def xcom_push(self, key: str, value: Any, *_: Any, **__: Any) -> None:
         self.pushed[key] = xcoms.serialised(value)
 
-    def _in_this_run(self, names: Iterable[str], key: str) -> Iterator[Found]:
+    def _in_this_run(self, names: Iterable[str], key: str | None) -> Iterator[Found]:
         for name in names:
             if name == self.task_id and (self.state == "running" or name not in self._outputs):
                 instances = [(self.map_index, xcoms.with_outputs_by_key(self.pushed, self.task))]
@@ -87,16 +96,18 @@ class TaskInstance:
                 instances = list(xcoms.in_output(self.task.dag.get_task(name), self._outputs[name]))
             else:
                 continue
-            yield from (Found(name, index, self.run_id, pushed[key]) for index, pushed in instances if key in pushed)
+            for index, pushed in instances:
+                yield from (Found(name, index, self.run_id, value) for value in xcoms.under(key, pushed))
 
-    def _find(self, names: list[str] | None, key: str, dag: str, run: str, *, with_earlier: bool) -> list[Found]:
+    def _find(self, names: list[str] | None, key: str | None, dag: str, run: str, *, with_earlier: bool) -> list[Found]:
         """Returns the XComs under this key, newest first."""
         found, is_own = list[Found](), (dag, run) == (self.dag_id, self.run_id)
         if is_own:
-            unseen = set(names or ()) - set(self._outputs)
-            if missed := unseen and unseen & self.task.get_flat_relative_ids(upstream=True):
+            unseen = set(names or ()) & set(self.task.dag.task_dict) - set(self._outputs) - {self.task_id}
+            for name in sorted(unseen - self.task.get_flat_relative_ids(upstream=False)) if unseen else ():
                 raise TaskError(
-                    f"the import did not see that this task pulls from {min(missed)}; add it to kwargs.xcoms"
+                    f"the import did not see that this task pulls from {name}; add it to kwargs.xcoms if it is "
+                    "upstream, and to kwargs.beside if not"
                 )
             latest_first = (self.task_id, *(each.task_id for each in reversed(self.task.dag.topological_sort())))
             found += self._in_this_run(dict.fromkeys(latest_first if names is None else names), key)
@@ -135,7 +146,8 @@ class TaskInstance:
         # With no task named, Airflow 2 takes the latest XCom of any task, and Airflow 3 the task's own.
         names = None if task_ids is None else [task_ids] if isinstance(task_ids, str) else list(task_ids)
         names = [self.task_id] if names is None and not is_airflow_2() else names
-        where = key or RETURN_VALUE, dag_id or self.dag_id, run_id or self.run_id
+        # In Airflow 2, no key stands for any key.
+        where = key or (None if is_airflow_2() else RETURN_VALUE), dag_id or self.dag_id, run_id or self.run_id
         found = self._find(names, *where, with_earlier=include_prior_dates)
         if is_airflow_2():
             return _pulled_in_2(found, names, None if map_indexes is _UNSET else map_indexes, default, is_one=is_one)

@@ -131,11 +131,14 @@ def leave_out_the_database() -> None:
     database.get_variable = database.get_connection = lambda *_, **__: None
 
 
-def use_the_namespace() -> None:
+def read_from_the_namespace() -> None:
     """The namespace comes after any secrets backend and the environment, as the database does."""
     backend = find("airflow.secrets.environment_variables:EnvironmentVariablesBackend")
     backend.get_variable = _after(backend.get_variable, find_variable)
     backend.get_conn_value = _after(backend.get_conn_value, find_connection)
+
+
+def write_to_the_namespace() -> None:
     for variable in map(find, ("airflow.models.variable:Variable", "airflow.sdk:Variable")[: 2 - is_airflow_2()]):
         variable.set, variable.update, variable.delete = (
             staticmethod(_set),

@@ -24,6 +24,7 @@ from dagwright.runner.airflow.names import COUNT
 from dagwright.runner.airflow.project import restore_secrets, unpack
 from dagwright.runner.airflow.records import Record
 from dagwright.runner.airflow.setup import cause_in, configure, find, load_bag, shape_of, skip_queries_while_loading
+from dagwright.runner.airflow.subprocesses import pass_on_lookups
 from dagwright.runner.airflow.xcoms import as_output, keep, with_outputs_by_key, wrapped
 from dagwright.runner.protocol import Deferred, Fail, Leaves, Skip, TaskError, collect_seldom
 
@@ -37,7 +38,9 @@ def set_up(paths: Sequence[str], project: Sequence[str] | None) -> None:
     lookups.leave_out_the_database()
     skip_queries_while_loading()
     if project is not None:
-        lookups.use_the_namespace()
+        lookups.read_from_the_namespace()
+        lookups.write_to_the_namespace()
+        pass_on_lookups()
 
 
 def load_file(file: str) -> Any:
@@ -61,7 +64,9 @@ def _instance(
     """Yields the task instance, with its context as the current one."""
     name = task if task in dag.task_dict else task.removesuffix(COUNT)
     dag_run = DagRun(dag, {**facts, "airflowId": run.get("id") or facts["airflowId"]})
-    ti = TaskInstance(dag.task_dict.get(name) or dag.leaves[-1], dag_run, outputs or {}, index, run["url"])
+    ti = TaskInstance(
+        dag.task_dict.get(name) or dag.leaves[-1], dag_run, {**facts["beside"], **(outputs or {})}, index, run["url"]
+    )
     ti.context = context_of(ti, run["params"])
     execution.resolve_references(ti)
     current = find(
@@ -72,7 +77,12 @@ def _instance(
 
 
 def _count(ti: TaskInstance) -> list[int]:
-    return len(Expansion(expansion_of(ti.task), ti.context)) * [0]
+    try:
+        return len(Expansion(expansion_of(ti.task), ti.context)) * [0]
+    except Skip:
+        # What it is mapped over is missing, so it fails if that has.
+        execution.check_succeeded(ti, [each.task_id for each in ti.task.upstream_list], "the upstream task")
+        raise
 
 
 def fields_of(dag: Any, task: str, run: Mapping[str, Any], facts: Facts, **more: Any) -> Any:
@@ -148,6 +158,7 @@ def run(
     connections: Mapping[str, Mapping[str, str]] | None = None,
     xcoms: Mapping[str, Any] | None = None,
     keeps: bool = False,
+    setups: Sequence[str] = (),
     index: int = -1,
     counted: Sequence[str] = (),
     gives: str = "xcoms",
@@ -159,7 +170,7 @@ def run(
     `project` names the ConfigMaps that hold the files. A Pipeline that leaves it out has the files itself, lists its
     `variables` and `connections`, and has callbacks of its own for success.
     `gives` is xcoms, count, branch or shortCircuit. `counted` lists the downstream tasks that are counted first.
-    With `keeps`, the task's XComs are kept for other runs.
+    With `keeps`, the task's XComs are kept for other runs. It runs only if its `setups` have succeeded.
     """
     collect_seldom()
     if project is None:
@@ -174,6 +185,8 @@ def run(
                 return _call_back(ti, callback, error)
             if gives == "count":
                 return _count(ti)
+            execution.check_succeeded(ti, setups, "its setup")
+            execution.skip_if_not_chosen(ti)
             return _output(ti, _work(ti, calls_back=project is not None, keeps_xcoms=keeps), gives, counted)
     except lookups.LookupFailed as failure:
         raise TaskError(str(failure)) from None

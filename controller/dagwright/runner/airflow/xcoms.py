@@ -61,6 +61,11 @@ def with_outputs_by_key(pushed: Pushed, task: Any) -> Pushed:
     return {**pushed[RETURN_VALUE], **pushed} if several else pushed
 
 
+def under(key: str | None, pushed: Pushed) -> list[Any]:
+    """Returns the XCom of that key, or with no key all of them, the latest first."""
+    return [pushed[each] for each in reversed(pushed) if key in (None, each)]
+
+
 class Found(NamedTuple):
     task: str
     map_index: int
@@ -81,14 +86,14 @@ def _kept(dag: str) -> dict[str, str]:
         raise TaskError(f"the XComs of {dag} are not kept; import it together with the DAG that pulls them") from None
 
 
-def in_records(dag: str, key: str, run: str, until: datetime | None) -> Iterator[Found]:
+def in_records(dag: str, key: str | None, run: str, until: datetime | None) -> Iterator[Found]:
     """Yields the kept XComs of that run, or with `until` of all runs up to that date, newest first."""
     for record in records_in(_kept(dag)):
         if (datetime.fromisoformat(record.date) <= until) if until else record.run == run:
             if record.xcoms is None:
                 yield Found(record.task, record.map_index, record.run, _TooLarge(record))
-            elif key in record.xcoms:
-                yield Found(record.task, record.map_index, record.run, record.xcoms[key])
+            else:
+                yield from (Found(record.task, record.map_index, record.run, each) for each in under(key, record.xcoms))
 
 
 class _TooLarge(NamedTuple):

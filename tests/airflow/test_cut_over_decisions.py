@@ -212,7 +212,9 @@ def test_native_kinds_read_the_secrets_of_connections(monkeypatch):
 
 def test_a_dag_that_must_stay_holds_back_all_that_are_tied_to_it():
     def dag(is_paused=False, **links):
-        return {"is_paused": is_paused, "waits_for": [], "triggers": [], "consumes": [], "produces": []} | links
+        return {"is_paused": is_paused} | {
+            k: links.get(k, []) for k in ("waits_for", "triggers", "consumes", "produces", "pulls_from")
+        }
 
     dags = {
         "load": dag(produces=["orders"]),
@@ -220,6 +222,12 @@ def test_a_dag_that_must_stay_holds_back_all_that_are_tied_to_it():
         "report": dag(waits_for=["sum"]),
         "old": dag(is_paused=True, waits_for=["load"]),
     }
+    pair = order.ties_of({"rates": dag(), "billing": dag(pulls_from=["rates"])}, moved=())
+    assert [[*order.held_back(each, pair)] for each in (["rates"], ["billing"], ["rates", "billing"])] == [
+        ["rates"],
+        ["billing"],
+        [],
+    ]
     ties = order.ties_of(dags, moved=())
     assert {dag: tie.other for dag, tie in order.held_back({"load", "sum"}, ties).items()} == {
         "sum": "report",

@@ -321,14 +321,89 @@ def test_tasks_on_real_pods_have_the_namespace_for_a_database(ns, tmp_path):
     )
     ns.cli("trigger", "writer", "--name=first", "--date=2025-01-01")
     first = ns.finished("first")
+    assert (phases(first)["write"], first["tasks"]["write"].get("message")) == ("Succeeded", None)
     assert (first["phase"], output(first, "write"), output(first, "destroy")) == ("Failed", False, 5000)
     assert "tls-key, which this task may not read" in first["tasks"]["breaks"]["message"]
     assert "logging in with ***" in ns.log(first["tasks"]["write"]["pod"])
     [reader] = eventually(lambda: ns.list("pipelineruns", labelSelector="dagwright.dev/pipeline=reader"))
     assert output(ns.finished(reader["metadata"]["name"]), "read") == "2025-01-01"
 
-    ns.cli("mark", "first", "breaks", "succeeded", "--yes")
+    ns.cli("mark", "first", "breaks", "succeeded")
     ns.until(lambda status: status["phase"] == "Succeeded", "first")
     ns.cli("trigger", "writer", "--name=second", "--date=2025-01-02")
     second = ns.finished("second")
     assert (output(second, "write"), output(second, "create")["__xcoms__"]["return_value"]) == (True, "01")
+
+
+AROUND_THE_GRAPH = """
+    import sys
+    from airflow import DAG, Dataset
+    from airflow.decorators import task
+    from airflow.models import Variable
+
+    @task
+    def breaks(ti): raise ValueError
+
+    @task
+    def says(ti): return ti.task_id
+
+    with DAG("after_setup", schedule=None):
+        first = breaks().as_setup()
+        lenient = says.override(task_id="lenient", trigger_rule="all_done")()
+        first >> says() >> lenient >> says().as_teardown(setups=first)
+
+    with DAG("after_teardown", schedule=None):
+        says().as_setup() >> breaks().as_teardown() >> says.override(task_id="next")()
+
+    with DAG("mapped_over_a_failure", schedule=None):
+        @task(trigger_rule="all_done")
+        def each(n, ti): return n
+        each.expand(n=breaks()) >> says.override(trigger_rule="none_failed")()
+
+    with DAG("reads", schedule=None, max_active_tasks=1):
+        @task.external_python(python=sys.executable)
+        def elsewhere():
+            from airflow.models import Variable
+            return Variable.get("customer", default_var="none")
+        @task
+        def beside(ti): return ti.xcom_pull(task_ids="says")
+        says(); elsewhere() >> beside() >> says.override(outlets=[Dataset("file://" + Variable.get("customer"))])()
+"""
+
+
+def test_failures_around_setups_and_reads_from_the_side_are_as_in_airflow(tmp_path):
+    imported = import_project(tmp_path, {"dags/all.py": AROUND_THE_GRAPH}, major=2, AIRFLOW_VAR_CUSTOMER="canary")
+    assert (imported.code, "canary" in imported.file.read_text()) == (0, False), imported.report
+    for name, task in (("after-setup", "lenient"), ("after-teardown", "next"), ("mapped-over-a-failure", "says")):
+        result = dagwright("run", imported.file, "--pipeline", name, "--json", "--python", imported.python)
+        assert (result.returncode, output(json.loads(result.stdout)["status"], task)) == (1, None)
+    (beside := tmp_path / "beside.yaml").write_text(yaml.safe_dump(config_map("airflow-variables", customer="acme")))
+    status = run(imported, "reads", "--with", beside)
+    assert (output(status, "elsewhere"), output(status, "beside")) == ("acme", "says")
+
+
+def test_what_a_file_outside_git_holds_stays_out_of_the_yaml(tmp_path):
+    dag = """
+        from pathlib import Path
+        from airflow.sdk import DAG
+        from airflow.providers.standard.operators.bash import BashOperator
+        with DAG("d"):
+            BashOperator(task_id="a", bash_command="load " + (Path(__file__).parent / "local.txt").read_text())
+    """
+    imported = import_project(tmp_path, {"dags/d.py": dag, "dags/local.txt": "canary", ".gitignore": "local.txt"})
+    assert (imported.code, "canary" in imported.file.read_text()) == (3, False)
+    assert "it needs dags/local.txt, which is ignored by Git" in imported.report
+
+
+def test_a_long_chain_that_pulls_by_computed_names_stays_small(tmp_path):
+    dag = """
+        from airflow.sdk import DAG, chain, task
+        def step(n, ti):
+            return n + ti.xcom_pull(task_ids=f"t{n - 100}") + (ti.xcom_pull(task_ids=f"t{n - 1}") or 0)
+        with DAG("d"):
+            chain(*(task(task_id=f"t{n}")(step)(n) for n in range(300)))
+    """
+    imported = import_project(tmp_path, {"dags/d.py": dag})
+    assert imported.file.stat().st_size < 150_000
+    mocks = (f"--mock=t{n}={7 if n == 199 else 'null'}" for n in range(299))
+    assert output(run(imported, "d", *mocks), "t299") == 306

@@ -16,6 +16,8 @@ from dagwright.runner.airflow.names import CONF as CONF
 from dagwright.runner.airflow.names import object_name as object_name
 from dagwright.runner.airflow.names import unique_name
 
+_FROM_OTHER_RUNS = r"include_prior_dates|xcom_pull\([^()]*\brun_id *="
+
 
 @dataclass(frozen=True)
 class Options:
@@ -30,11 +32,14 @@ class Options:
         return any(fnmatchcase(dag, pattern) for pattern in self.moved)
 
 
-def _pulled_from_afar(source: Source, dags: set[str]) -> set[str]:
-    """Returns the DAGs whose XComs this one may pull from another run than its own."""
-    own = {source.dag["id"]} if source.mentions(r"include_prior_dates|xcom_pull\([^()]*\brun_id *=") else set()
-    is_across = any(re.search(r"\bdag_id *=(?! *(dag|ti|self)\.dag_id\b)", call) for call in source.pulls)
-    return own | ({dag for dag in dags if source.mentions(re.escape(dag))} or dags if is_across else set())
+def _pulled_dags(source: Source, dags: set[str]) -> set[str] | None:
+    """Returns the other DAGs whose XComs this one pulls, or None if it pulls from one that it does not name."""
+    if not any(re.search(r"\bdag_id *=(?! *(dag|ti|self)\.dag_id\b)", call) for call in source.pulls):
+        return set()
+    calls = " ".join(source.pulls)
+    named = {dag for dag in dags if re.search(rf"""["']{re.escape(dag)}\\?["']""", calls)}
+    is_computed = re.search(r"""\bdag_id *=(?! *(\\?["']|(dag|ti|self)\.dag_id\b))""", calls)
+    return None if is_computed else named - {source.dag["id"]}
 
 
 class Batch:
@@ -44,7 +49,9 @@ class Batch:
         self._name_counts = Counter(object_name(source.dag["id"]) for source in sources)
         self.params_of = {source.dag["id"]: declared_params(source)[0] for source in sources}
         # These DAGs keep their XComs for other runs.
-        self.keepers = {dag for source in sources for dag in _pulled_from_afar(source, set(self.params_of))}
+        self.keepers = {source.dag["id"] for source in sources if source.mentions(_FROM_OTHER_RUNS)}
+        self.pulled_by = {source.dag["id"]: _pulled_dags(source, set(self.params_of)) for source in sources}
+        self.keepers.update(*(self.params_of if dags is None else dags for dags in self.pulled_by.values()))
         self.sub_dags = {
             f"{source.dag['id']}.{name}"
             for source in sources

@@ -18,6 +18,7 @@ from dagwright.runner.protocol import AIRFLOW_CALLABLE
 # These are the names of the Pipeline's templates. Each extends the one before.
 WITH_ENVIRONMENT, IMAGE, AIRFLOW, WITH_PODS = "environment", "image", "airflow", "airflow-pods"
 _MOST_IMPORTS = 40
+_MOST_LISTED = 20
 _ON_OTHER_CLUSTERS = re.compile(r"GKE|Eks")
 _NEED_OTHER_RIGHTS = {"KubernetesJobOperator", "SparkKubernetesOperator", "KubernetesResourceBaseOperator"}
 _USES_THE_DATABASE = (
@@ -47,8 +48,19 @@ class General:
         # These mapped tasks need a task before them to count their instances.
         self.counted: set[str] = set()
 
+    def _reads(self, task: Json | None, tasks: set[str], needed: Iterable[str] = ()) -> Json:
+        """Returns the arguments that give a task these XComs. Listing many for each task would grow with the square."""
+        beside = sorted(self._source.xcoms_beside(task["id"])) if task else []
+        if len(tasks) <= _MOST_LISTED:
+            return {"xcoms": _outputs(tasks), "beside": beside}
+        return {
+            "xcoms": _outputs(tasks & {*needed, *(task["xcoms"] if task else ())}),
+            "beside": beside,
+            "upstream": True,
+        }
+
     def count(self, task: Json) -> Json:
-        return _call(xcoms=_outputs(self._source.xcoms_for(task["id"])), gives="count", states=True)
+        return _call(**self._reads(task, self._source.xcoms_for(task["id"])), gives="count", states=True)
 
     def callback(self, name: str, task: Json | None = None) -> Json:
         """Returns a callback of the DAG, or the one that a task needs if its pod is lost."""
@@ -56,8 +68,7 @@ class General:
         tasks = set(source.tasks) if source.pulled is None else source.pulled & set(source.tasks)
         # A task's callback must not wait for tasks that are not upstream.
         readable = tasks & source.ancestors[task["id"]] if task else tasks
-        beside = sorted(source.xcoms_beside(task["id"])) if task else []
-        return _call(callback=name, error="{{ error }}", xcoms=_outputs(readable), beside=beside)
+        return _call(callback=name, error="{{ error }}", **self._reads(task, readable))
 
     def _template_for(self, task: Json) -> str:
         """Returns the template with the rights that the task needs, and notes what else it does."""
@@ -92,8 +103,7 @@ class General:
             return {"approval": {"message": f"Do what {task['airflow_class']} did here, and then approve."}}
         self._notes.in_airflow[name] = reason
         template, setups = self._template_for(task), source.distant_setups(name)
-        reads: Json = {"xcoms": _outputs(source.xcoms_for(name)), "beside": sorted(source.xcoms_beside(name))}
-        reads |= {"setups": setups, "states": bool(setups)}
+        reads = self._reads(task, source.xcoms_for(name), setups) | {"setups": setups, "states": bool(setups)}
         stops_all = (
             "ShortCircuitOperator" in bases and task["fields"].get("ignore_downstream_trigger_rules") is not False
         )

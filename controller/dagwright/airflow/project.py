@@ -56,7 +56,9 @@ def _tops(layout: Layout, used: Iterable[Path], words: set[str]) -> list[Path]:
 
 def _may_hold_a_password(file: Path) -> bool:
     has_such_a_column = file.suffix in (".csv", ".tsv") and b"passw" in file.read_bytes().partition(b"\n")[0].lower()
-    return has_such_a_column or may_hold_a_password(file)
+    # A secrets backend reads such a file.
+    is_a_store = re.fullmatch(r"(.*[-_.])?(variables|connections)\.(json|ya?ml)", file.name) is not None
+    return has_such_a_column or is_a_store or may_hold_a_password(file)
 
 
 def _text_of(file: Path, name: str, secrets: Secrets) -> Iterator[tuple[str, str]]:

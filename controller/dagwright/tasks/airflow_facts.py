@@ -1,7 +1,6 @@
 """Tells the task of an imported DAG what Airflow would have looked up about its run."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from dagwright.api.fields import Json
 from dagwright.api.run import Spent
@@ -18,16 +17,27 @@ _OF_A_TASK: Json = dict.fromkeys(("phase", "attempt", "deferrals", "started_at",
 _OF_A_TASK["for_each"] = {"count", "succeeded", "skipped", "failed"}
 
 
-def _output_so_far(view: RunView, name: str) -> Any:
-    if (part := first_part(value := view.output(of_node(view.definition.nodes[name])))) is not None:
-        raise part.refusal(f"only a task downstream of {name} can read that")
-    return value
+def _unlisted_outputs(view: RunView, instance: Instance, beside: Sequence[str], *, upstream: bool) -> Json:
+    """Returns the outputs so far of the tasks that no template names, and which of them lie in the store."""
+    graph, own = view.definition.graph, instance.task.name
+    before = (name for name in graph.nodes if upstream and (instance.is_callback or graph.is_upstream(name, own)))
+    values = {name: view.output(of_node(graph.nodes[name])) for name in (*beside, *before) if name in graph.nodes}
+    stored = [name for name, value in values.items() if first_part(value) is not None]
+    given = {name: value for name, value in values.items() if name in beside or value is not None}
+    return {
+        "unlisted": {name: given[name] for name in given.keys() - stored},
+        "inStore": stored,
+        "hasUpstream": upstream,
+    }
 
 
-def facts_for(view: RunView, instance: Instance, *, with_states: bool, beside: Sequence[str] = ()) -> Json:
+def facts_for(
+    view: RunView, instance: Instance, *, with_states: bool, beside: Sequence[str] = (), upstream: bool = False
+) -> Json:
     """The states of all tasks cost as much as the run is large, so only those that ask get them.
 
-    `beside` names tasks that it does not wait for, and whose outputs it gets if they have ended. Raises a Need.
+    `beside` names tasks that it does not wait for, and whose outputs it gets if they have ended.
+    With `upstream` it gets those of all tasks upstream. Raises a Need.
     """
     entry, run, status = view[instance], view.run, view.status
     owner = view.get(Path.of_task(entry.about.task)) if entry.about else entry
@@ -44,7 +54,7 @@ def facts_for(view: RunView, instance: Instance, *, with_states: bool, beside: S
         "checks": entry.checks,
         "items": fan.count if instance.is_item and (fan := view[instance.whole].for_each) else None,
         "resume": entry.resume and saved_value(entry.resume, view.stored, f"what {instance} resumes from"),
-        "beside": {name: _output_so_far(view, name) for name in beside if name in status.tasks},
+        **_unlisted_outputs(view, instance, beside, upstream=upstream),
         "couldNotRun": [key for key, each in status.items.items() if states and each.reason == Reason.UPSTREAM_FAILED],
         "states": {
             name: each.model_dump(mode="json", by_alias=True, include=_OF_A_TASK, exclude_defaults=True)

@@ -43,8 +43,8 @@ def prepared_process(view: RunView, instance: Instance, task: Task) -> Process:
         arguments = process.job["python"]["kwargs"]
         # Only the loading of libraries needs to know these.
         arguments.pop("imports", None)
-        with_states, beside = bool(arguments.pop("states", False)), arguments.pop("beside", ())
-        arguments["facts"] = facts_for(view, instance, with_states=with_states, beside=beside)
+        asked = {name: arguments.pop(name) for name in ("beside", "upstream") if name in arguments}
+        arguments["facts"] = facts_for(view, instance, with_states=bool(arguments.pop("states", False)), **asked)
     if (environment := view[instance].environment) and process.job:
         process.job["environment"] = {"key": environment, "hasImage": task.image is not None}
     if (code := code_of(view, instance)) is None:

@@ -30,7 +30,7 @@ for exchange, minute in {"London": 15, "Paris": 25}.items():
         dag=dag,
     )
     transform = BashOperator(
-        task_id="transform", bash_command="echo '{{ ti.xcom_pull(task_ids=\"extract\") }}' | tr a-z A-Z", dag=dag
+        task_id="transform", bash_command='echo "{{ ti.xcom_pull(task_ids="extract") }}" | tr a-z A-Z', dag=dag
     )
     load = BashOperator(
         task_id="load", bash_command='test "{{ ti.xcom_pull("transform") }}" = "20180927 O\'NEIL"', dag=dag

@@ -14,7 +14,7 @@ _FOR_TASKS = re.compile(
     r"|core\.(default_timezone|default_task_\w+|xcom_backend|enable_xcom_pickling|allowed_deserialization_classes\w*"
     r"|max_map_length|dag_run_conf_overrides_params|sensitive_var_conn_names|hide_sensitive_var_conn_fields)"
     r"|scheduler\.(catchup_by_default|create_(cron|delta)_data_intervals)"
-    r"|workers\.secrets_backend\w*"
+    r"|workers\.secrets_backend\w*|(webserver|api)\.base_url"
 )
 # These sections are for Airflow's servers, and are unknown to an Airflow that lacks their provider.
 _FOR_SERVERS = re.compile(

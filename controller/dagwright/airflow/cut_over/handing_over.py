@@ -178,6 +178,9 @@ class Handover:
         self._dags, pipelines = await self._airflow.ask("survey"), dict[str, list[Json]]()
         async for each in client.list(PIPELINES, namespace, metadata_only=True):
             pipelines.setdefault(annotations_of(each).get(airflow_names.DAG_ID, ""), []).append(each)
+        for name, dag in self._dags.items():
+            marks = (annotations_of(each).get(airflow_names.PULLS_FROM, "") for each in pipelines.get(name, ()))
+            dag["pulls_from"] = [other for each in marks for other in each.split(",") if other]
         states = client.list(STATES, namespace, metadata_only=True)
         carried = {each["metadata"]["name"] async for each in states if CUT_OVER in annotations_of(each)}
         moved = {

@@ -35,6 +35,11 @@ def _ties(dags: Mapping[str, Json], moved: Collection[str]) -> Iterator[tuple[st
             yield from tie(target, name, "A DAG in Airflow triggers these, which would not run. Move it with them")
             reason = "These trigger a DAG that has not moved, which would run in both places. Move it with them"
             yield from tie(name, target, reason, even_if_paused=True)
+        for source in dag["pulls_from"]:
+            yield from tie(source, name, "A DAG in Airflow pulls the XComs of these. Move it with them")
+            yield from tie(
+                name, source, "These pull the XComs of a DAG in Airflow. Move it with them", even_if_paused=True
+            )
         for producer in sorted({each for asset in dag["consumes"] for each in producers[asset]}):
             yield from tie(producer, name, "A DAG in Airflow runs on the assets of these. Move it with them")
             yield from tie(name, producer, "These run on the assets of a DAG in Airflow. Move it with them")

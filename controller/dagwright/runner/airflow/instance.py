@@ -104,6 +104,8 @@ class TaskInstance:
         found, is_own = list[Found](), (dag, run) == (self.dag_id, self.run_id)
         if is_own:
             unseen = set(names or ()) & set(self.task.dag.task_dict) - set(self._outputs) - {self.task_id}
+            if unseen and (facts := self.dag_run.facts)["hasUpstream"]:
+                unseen -= self.task.get_flat_relative_ids(upstream=True) - set(facts["inStore"])
             for name in sorted(unseen - self.task.get_flat_relative_ids(upstream=False)) if unseen else ():
                 raise TaskError(
                     f"the import did not see that this task pulls from {name}; add it to kwargs.xcoms if it is "
@@ -111,6 +113,8 @@ class TaskInstance:
                 )
             latest_first = (self.task_id, *(each.task_id for each in reversed(self.task.dag.topological_sort())))
             found += self._in_this_run(dict.fromkeys(latest_first if names is None else names), key)
+        if dag != self.dag_id:
+            xcoms.check_has_moved(dag)
         if with_earlier or not is_own:
             kept = xcoms.in_records(dag, key, run, self.logical_date if with_earlier else None)
             found += (

@@ -25,6 +25,8 @@ OLD_AIRFLOW = "airflow_api"
 ACCOUNT, POD_ACCOUNT = "airflow-tasks", "airflow-pods"
 # This annotation marks a Pipeline whose tasks keep their XComs for later runs.
 KEEPS_XCOMS = f"{GROUP}/airflow-keeps-xcoms"
+# This one lists the other DAGs whose XComs they pull, separated by commas.
+PULLS_FROM = f"{GROUP}/airflow-pulls-from"
 # These folders of a project have its policies and its plugins.
 SETTINGS_FOLDER, PLUGINS_FOLDER = "config", "plugins"
 # This parameter holds what `dag_run.conf` would hold beyond the DAG's params.

@@ -65,7 +65,7 @@ def _instance(
     name = task if task in dag.task_dict else task.removesuffix(COUNT)
     dag_run = DagRun(dag, {**facts, "airflowId": run.get("id") or facts["airflowId"]})
     ti = TaskInstance(
-        dag.task_dict.get(name) or dag.leaves[-1], dag_run, {**facts["beside"], **(outputs or {})}, index, run["url"]
+        dag.task_dict.get(name) or dag.leaves[-1], dag_run, {**facts["unlisted"], **(outputs or {})}, index, run["url"]
     )
     ti.context = context_of(ti, run["params"])
     execution.resolve_references(ti)

@@ -86,6 +86,16 @@ def _kept(dag: str) -> dict[str, str]:
         raise TaskError(f"the XComs of {dag} are not kept; import it together with the DAG that pulls them") from None
 
 
+def check_has_moved(dag: str) -> None:
+    """Fails for a DAG that still runs in Airflow, whose XComs would all look missing."""
+    if namespace().is_local or _kept(dag):
+        return
+    from dagwright.runner.airflow.other_runs import pipeline_of
+
+    if (pipeline := pipeline_of(dag)) is None or pipeline["spec"].get("paused"):
+        raise TaskError(f"the XComs of {dag} are not here, as it has not moved; move it together with this DAG")
+
+
 def in_records(dag: str, key: str | None, run: str, until: datetime | None) -> Iterator[Found]:
     """Yields the kept XComs of that run, or with `until` of all runs up to that date, newest first."""
     for record in records_in(_kept(dag)):

@@ -371,8 +371,9 @@ AROUND_THE_GRAPH = """
 """
 
 
-def test_failures_around_setups_and_reads_from_the_side_are_as_in_airflow(tmp_path):
-    imported = import_project(tmp_path, {"dags/all.py": AROUND_THE_GRAPH}, major=2, AIRFLOW_VAR_CUSTOMER="canary")
+@pytest.mark.parametrize("major", [pytest.param(2, marks=pytest.mark.soak), 3])
+def test_failures_around_setups_and_reads_from_the_side_are_as_in_airflow(major, tmp_path):
+    imported = import_project(tmp_path, {"dags/all.py": AROUND_THE_GRAPH}, major=major, AIRFLOW_VAR_CUSTOMER="canary")
     assert (imported.code, "canary" in imported.file.read_text()) == (0, False), imported.report
     for name, task in (("after-setup", "lenient"), ("after-teardown", "next"), ("mapped-over-a-failure", "says")):
         result = dagwright("run", imported.file, "--pipeline", name, "--json", "--python", imported.python)

@@ -176,6 +176,7 @@ def _dag(dag: Any) -> Json:
         "loaded_at": datetime.now(timezone.utc).isoformat(),
         "shape": shape_of(dag),
         "default_connections": _default_connections(),
+        "xcom_backend": find("airflow.configuration:conf").get("core", "xcom_backend", fallback=""),
         "has_policy": _has_policy(),
         "tasks": [_task(task) for task in dag.tasks],
     }

@@ -198,6 +198,8 @@ class _Draft:
             )
         if source.mentions(r"\blisteners\s*=|@hookimpl\s+def on_"):
             self.notes.lost.append(("", "the listeners of plugins, which are not called"))
+        if source.read_by_others and not (backend := source.dag["xcom_backend"]).endswith(".BaseXCom") and backend:
+            self.notes.lost.append(("", f"the XCom backend {backend}; XComs are the tasks' outputs here"))
         for name, lookup in (source.read["variables"] | source.read["connections"]).items():
             if lookup.get("missing"):
                 self.notes.lost.append(

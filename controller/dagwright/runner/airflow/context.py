@@ -98,6 +98,6 @@ def context_of(ti: TaskInstance, params: Mapping[str, Any]) -> Any:
     }
     if not is_airflow_2():
         return values | {"task_reschedule_count": run.facts["checks"], "partition_key": None, "partition_date": None}
-    vars(task.dag)["get_last_dagrun"] = run.last_run
+    type(task.dag).get_last_dagrun = staticmethod(run.last_run)
     only_in_2 = {"conf": find("airflow.configuration:conf"), "test_mode": False, "expanded_ti_count": None}
     return find(f"{_OF_2}:Context")(values | only_in_2)

@@ -95,6 +95,10 @@ class DagRun:
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"a DAG run has no {name} in Dagwright, which has no Airflow database")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A virtualenv's operator pickles the run, which must not take the whole context along."""
+        return vars(self) | {"own": None}
+
     def __repr__(self) -> str:
         return f"<DagRun {self.dag_id} @ {self.logical_date}: {self.run_id}, state:{self.state.value}>"
 

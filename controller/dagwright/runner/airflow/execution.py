@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from dagwright.runner.airflow import callbacks, deferring, docker, other_dags, pods
+from dagwright.runner.airflow import callbacks, deferring, docker, other_dags, pods, subprocesses
 from dagwright.runner.airflow.classes import exception
 from dagwright.runner.airflow.expansion import Expansion, expansion_of
 from dagwright.runner.airflow.instance import TaskInstance
@@ -131,7 +131,7 @@ def _check_result(task: Any, result: Any, *, is_mapped: bool) -> None:
 def execute(ti: TaskInstance) -> Skips:
     task, context = rendered(ti), ti.context
     skips = Skips(task)
-    for adapter in (other_dags, docker, pods):
+    for adapter in (other_dags, docker, pods, subprocesses):
         adapter.adapt(task, ti)
     to_variables = find(
         "airflow.sdk.execution_time.context:context_to_airflow_vars",
@@ -155,12 +155,15 @@ def execute(ti: TaskInstance) -> Skips:
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
     _check_result(task, pushed := result if task.do_xcom_push else None, is_mapped=ti.map_index >= 0)
-    if pushed is not None:
+    # Airflow 2 pushes the result before the hooks, and Airflow 3 after them.
+    if pushed is not None and is_airflow_2():
         ti.xcom_push(RETURN_VALUE, pushed)
     if skips.skipped and ti.map_index >= 0:
         ti.xcom_push(_SKIPPED, {"skipped": sorted(skips.skipped)})
     for hook in filter(None, (None if is_airflow_2() else task._post_execute_hook, task.post_execute)):
         hook(context, result)
+    if pushed is not None and not is_airflow_2():
+        ti.xcom_push(RETURN_VALUE, pushed)
     return skips
 
 

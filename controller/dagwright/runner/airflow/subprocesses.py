@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+import sys
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from dagwright.runner import masking
 from dagwright.runner.airflow import lookups
+from dagwright.runner.airflow.classes import airflow_class
 from dagwright.runner.airflow.setup import find
 
 _BACKEND, _USERS_BACKEND = "AIRFLOW__SECRETS__BACKEND", "DAGWRIGHT_USERS_BACKEND"
@@ -35,3 +38,21 @@ def backend(**options: Any) -> Any:
     if users := os.environ[_USERS_BACKEND]:
         return find(":".join(users.rsplit(".", 1)))(**options)
     return find("airflow.secrets.environment_variables:EnvironmentVariablesBackend")()
+
+
+def adapt(task: Any, _: Any) -> None:
+    """Lets the script of a virtualenv's or an external Python's operator run with no supervisor of Airflow's."""
+    if not (base := airflow_class(task, "_BasePythonVirtualenvOperator")):
+        return
+    if not getattr(task, "inherit_env", True):
+        needed = (name for name in os.environ if name.startswith(("DAGWRIGHT_", "KUBERNETES_", "PYTHONPATH", _BACKEND)))
+        task.env_vars = {name: os.environ[name] for name in needed} | (task.env_vars or {})
+    module = sys.modules[base.__module__]
+    write = module.write_python_script
+
+    def without_supervisor(*args: Any, filename: str, **kwargs: Any) -> None:
+        write(*args, filename=filename, **kwargs)
+        script = Path(filename)
+        script.write_text(script.read_text().replace(" reinit_supervisor_comms()", " pass", 1))
+
+    vars(module)["write_python_script"] = without_supervisor

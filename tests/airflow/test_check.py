@@ -110,7 +110,7 @@ def checked(request, tmp_path_factory):
             spoil(pipelines[name])
         task_of(pipelines["frozen"], "stamp").update(bash={"script": "echo 1700000000000000"}, extends="image")
         task_of(pipelines["frozen"], "stamp").pop("python", None)
-        files = {name: dags / f"{name}.py" for name in ("outside", "variable")}
+        files = {name: dags / f"{name}.py" for name in ("computed", "outside", "variable")}
         files |= dict.fromkeys(("clock", "frozen"), dags / "clock.py")
         files |= dict.fromkeys((*SPOILT, "intact"), dags / "alike.py")
         given = Sources({}, {"airflow-variables": {"region": "in-the-file"}})
@@ -126,8 +126,8 @@ class TestWithAirflow:
     pytestmark = on_airflow
 
     def test_xcoms_earlier_runs_and_the_clock_raise_no_alarm_and_nothing_runs(self, checked):
-        assert about(checked, "intact") + about(checked, "clock") == []
-        assert "Check: 2 of 17 DAGs pass." in checked.report
+        assert about(checked, "intact") + about(checked, "clock") + about(checked, "computed") == []
+        assert "Check: 3 of 18 DAGs pass." in checked.report
         assert not (checked.home / "effects").exists()
 
     @pytest.mark.parametrize("dag", SPOILT)

@@ -13,7 +13,8 @@ from dagwright.engine.run.memory import change_to_state
 from dagwright.engine.run.view import RunView
 from dagwright.engine.schedule.run_dates import run_for
 from dagwright.engine.schedule.timetable import Interval, Timetable
-from dagwright.engine.task.instance import of_node
+from dagwright.engine.task.instance import Instance, of_node
+from dagwright.engine.task.outputs import Entries
 from dagwright.local.world import LocalWorld
 from dagwright.runner.airflow.xcoms import RETURN_VALUE, XCOMS
 from dagwright.tasks.prepared import prepared_process
@@ -72,6 +73,13 @@ def _output(instances: list[tuple[int, Json]]) -> Any:
     return of(instances[0][1]) if instances and instances[0][0] < 0 else [of(pushed) for _, pushed in instances]
 
 
+class _WithOutputs(RunView):
+    """Gives the sample outputs also where no template names them."""
+
+    def output(self, instance: Instance, entries: Entries | None = None) -> Any:
+        return self.run.given["outputs"][instance.node.name]
+
+
 @dataclass(frozen=True)
 class SampleRun:
     """Its methods raise Invalid or TaskError."""
@@ -82,7 +90,7 @@ class SampleRun:
         view = self.view
         outputs = dict.fromkeys(view.definition.nodes) | {name: _output(each) for name, each in xcoms.items()}
         run, entry = replace(view.run, given={"outputs": outputs, **given}), TaskStatus(phase=Phase.RUNNING, attempt=1)
-        return RunView(run, view.revision, view.status, view.stored, entries=lambda _: entry)
+        return _WithOutputs(run, view.revision, view.status, view.stored, entries=lambda _: entry)
 
     def items(self, name: str, xcoms: Json) -> list[Any]:
         return self._view(xcoms).current_list(of_node(self.view.definition.nodes[name]))

@@ -408,3 +408,13 @@ def test_a_long_chain_that_pulls_by_computed_names_stays_small(tmp_path):
     assert imported.file.stat().st_size < 150_000
     mocks = (f"--mock=t{n}={7 if n == 199 else 'null'}" for n in range(299))
     assert output(run(imported, "d", *mocks), "t299") == 306
+
+
+def test_what_one_file_changes_does_not_reach_the_next(tmp_path):
+    head = "from airflow.sdk import DAG\nfrom airflow.providers.standard.operators.bash import BashOperator\n"
+    changes = {7: "BashOperator.template_fields = ()\n", 11: "import os\nos._exit(0)\n", 15: "import sets_up\n"}
+    dag = "with DAG('d{:02}'):\n  BashOperator(task_id='a', bash_command='echo {{{{ ds }}}}')"
+    files = {f"dags/d{n:02}.py": head + changes.get(n, "") + dag.format(n) for n in range(30)}
+    imported = import_project(tmp_path, files | {"dags/sets_up.py": "import time\nAT = time.time()"})
+    general = [name for name in imported.pipelines if "bash" not in tasks_of(imported, name)["a"]]
+    assert (len(imported.pipelines), general, imported.report.count("did not load")) == (29, ["d07", "d15"], 1)

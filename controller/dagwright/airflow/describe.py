@@ -225,6 +225,6 @@ def main() -> int:
     request.write({"version": find("airflow:__version__"), "python": "{}.{}".format(*sys.version_info)})
     if len(files := dag_files(request.path)) > 1:
         _warm_up()
-    for record in _once_each(in_children(files, lambda file: _records(file, recorder))):
+    for record in _once_each(in_children(files, lambda file: _records(file, recorder), recorder.start_afresh)):
         request.write(record)
     return 0

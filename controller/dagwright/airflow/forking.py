@@ -1,4 +1,4 @@
-"""Starts a script in the user's Python, and lets it handle each DAG file in a process of its own."""
+"""Starts a script in the user's Python, and handles each DAG file in a process that no other file has changed."""
 
 from __future__ import annotations
 
@@ -23,7 +23,8 @@ from dagwright.runner.protocol import collect_seldom
 
 Json = dict[str, Any]
 NO_AIRFLOW = 3
-_MOST_CHILDREN = 4
+_MOST_CHILDREN, _MOST_FILES = 4, 32
+Work = Callable[[str], Iterable[Json]]
 
 
 class Request(NamedTuple):
@@ -84,62 +85,81 @@ def _airflow_imports(file: str) -> list[str]:
 
 
 class _Child:
-    def __init__(self, file: str, work: Callable[[str], Iterable[Json]], seconds: float) -> None:
-        self._file, self._seconds, self._deadline = file, seconds, time.monotonic() + seconds
-        self._answer = tempfile.TemporaryFile("w+")  # noqa: SIM115
+    """Works through some files in a process of its own, and stops after one that may have changed that process."""
+
+    def __init__(self, files: list[str], work: Work, is_clean: Callable[[str], bool], seconds: float) -> None:
+        self.files, self._seconds = files, seconds
+        self._answers = tempfile.TemporaryFile("w+")  # noqa: SIM115
         # A collection in the child would copy every page that has an object.
         gc.freeze()
         self._id = os.fork()
         if self._id == 0:
             try:
-                self._work(work)
+                for file in files:
+                    self._work(file, work)
+                    if not is_clean(file):
+                        break
                 os._exit(0)
             finally:
                 os._exit(1)
 
-    def _work(self, work: Callable[[str], Iterable[Json]]) -> None:
+    def _work(self, file: str, work: Work) -> None:
         before = len(sys.modules)
         try:
-            records = json.dumps(list(work(self._file)))
+            records = json.dumps(list(work(file)))
         except BaseException as error:
-            records = json.dumps([{"error": f"it ended with {error!r}", "file": self._file}])
+            records = json.dumps([{"error": f"it ended with {error!r}", "file": file}])
         added = islice(reversed(sys.modules), max(0, len(sys.modules) - before + 1))
-        self._answer.write(f"[{records}, {json.dumps([name for name in added if name.startswith('airflow.')])}]")
-        self._answer.flush()
+        self._answers.write(f"[{records}, {json.dumps([name for name in added if name.startswith('airflow.')])}]\n")
+        self._answers.flush()
 
     def _fault(self) -> str | None:
+        """Waits for the process. Each file has the whole time to itself."""
+        size, deadline = -1, 0.0
         while not (ended := os.waitpid(self._id, os.WNOHANG))[0]:
-            if time.monotonic() > self._deadline:
+            if size != (size := os.fstat(self._answers.fileno()).st_size):
+                deadline = time.monotonic() + self._seconds
+            if time.monotonic() > deadline:
                 os.kill(self._id, signal.SIGKILL)
                 os.waitpid(self._id, 0)
                 return f"it took more than {self._seconds:g} seconds"
             time.sleep(0.002)
         if (code := os.waitstatus_to_exitcode(ended[1])) < 0:
             return f"its process was ended by signal {-code}"
-        return f"its process exited with code {code}" if code or not self._answer.seek(0, os.SEEK_END) else None
+        return f"its process exited with code {code}" if code else None
 
-    def result(self) -> tuple[list[Json], list[str]]:
-        """Waits for the process, and returns its records and the modules of Airflow that it had to import."""
-        with self._answer:
-            if fault := self._fault():
-                return [{"error": fault, "file": self._file}], []
-            self._answer.seek(0)
-            records, modules = json.load(self._answer)
-            return records, modules
+    def answers(self) -> list[tuple[list[Json], list[str]]]:
+        """Returns the records of each file that was handled, and the modules of Airflow that it had to import."""
+        with self._answers:
+            fault = self._fault()
+            self._answers.seek(0)
+            found = [json.loads(line) for line in self._answers if line.endswith("\n")]
+        if not found or (fault and len(found) < len(self.files)):
+            found.append(([{"error": fault or "its process exited with code 0", "file": self.files[len(found)]}], []))
+        return found
 
 
-def in_children(files: Sequence[str], work: Callable[[str], Iterable[Json]]) -> Iterator[Json]:
-    """Yields the records of `work` for each file, in order. A file that exits, crashes or hangs gives one error."""
+def in_children(files: Sequence[str], work: Work, is_clean: Callable[[str], bool] = lambda _: False) -> Iterator[Json]:
+    """Yields the records of `work` for each file, in order. A file that exits, crashes or hangs gives one error.
+
+    A process takes another file only if `is_clean` says that the last has left no trace in it.
+    """
     section = "core" if is_airflow_2() else "dag_processor"
     seconds = find("airflow.configuration:conf").getfloat(section, "dag_file_processor_timeout", fallback=50)
-    waiting, running = deque(files), deque[_Child]()
+    waiting, running, due, done = deque(files), deque[_Child](), deque(files), dict[str, list[Json]]()
     _import_ahead(module for file in files for module in _airflow_imports(file))
     # The first file goes alone, as it shows what else is worth importing ahead.
-    room = 1
-    while waiting or running:
+    room = share = 1
+    while due:
         while waiting and len(running) < room:
-            running.append(_Child(waiting.popleft(), work, seconds))
-        records, modules = running.popleft().result()
-        yield from records
-        _import_ahead(modules if waiting else ())
-        room = min(os.cpu_count() or 1, _MOST_CHILDREN)
+            running.append(
+                _Child([waiting.popleft() for _ in range(min(share, len(waiting)))], work, is_clean, seconds)
+            )
+        answers = (child := running.popleft()).answers()
+        waiting.extendleft(reversed(child.files[len(answers) :]))
+        for file, (records, modules) in zip(child.files, answers):
+            done[file] = records
+            _import_ahead(modules if waiting else ())
+        while due and due[0] in done:
+            yield from done.pop(due.popleft())
+        room, share = min(os.cpu_count() or 1, _MOST_CHILDREN), min(2 * len(answers), _MOST_FILES)

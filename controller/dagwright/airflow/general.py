@@ -23,7 +23,7 @@ _ON_OTHER_CLUSTERS = re.compile(r"GKE|Eks")
 _NEED_OTHER_RIGHTS = {"KubernetesJobOperator", "SparkKubernetesOperator", "KubernetesResourceBaseOperator"}
 _USES_THE_DATABASE = (
     r"\b(provide_session|create_session|settings\.Session|DagRun\.find|XCom\.(get_\w+|set|clear)|DagModel\.\w+|"
-    r"get_previous_ti|previous_ti|task_state_store|asset_state_store)\b|"
+    r"get_previous_ti|previous_ti|get_(dr|ti)_count|get_task_states|task_state_store|asset_state_store)\b|"
     r"""(?<=["'])airflow (dags|tasks|db|variables|connections|pools) \w+"""
 )
 

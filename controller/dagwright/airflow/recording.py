@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,10 @@ from dagwright.runner.naming import digest
 Json = dict[str, Any]
 _STANDARD = tuple({os.path.join(real(sysconfig.get_path("stdlib")), "") for real in (str, os.path.realpath)})
 _WITH_PACKAGES = {each for each in sys.path[1:] if glob.glob(f"{glob.escape(each)}/*.dist-info")}
+_MAY_CHANGE_OTHERS = re.compile(
+    r"(?m)^\s*[\w.]+(\.\w+|\[.*\]) *[-+|]?=[^=]"
+    r"|\b(setattr|patch|exec|eval|sys|os|seed|register\w*|conf|logging|warnings)\b"
+)
 _OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 
 
@@ -68,7 +73,8 @@ class Recorder:
 
     def __init__(self, folders: Sequence[str]) -> None:
         self._folders = tuple(os.path.join(folder, "") for folder in folders)
-        self._is_loading = False
+        self._is_loading = self._had_reads = False
+        self._known = set[str]()
         self._files, self._outside, self._ran = set[str](), set[str](), set[tuple[str, int]]()
         self._read: Json = {"variables": {}, "connections": {}, "passwords": [], "environment": {}, "templates": []}
         kind: Any = type(os.environ)
@@ -115,6 +121,26 @@ class Recorder:
             "ran": ran | dict.fromkeys(self._before),
         }
 
+    def start_afresh(self, file: str) -> bool:
+        """Forgets a file that has loaded, if it cannot have changed anything for the next. Returns whether it has."""
+        with open(file, errors="replace") as text:
+            if _MAY_CHANGE_OTHERS.search(text.read()):
+                return False
+        added = {name: path for name, path in self._modules().items() if path not in self._before}
+        packages = {name.partition(".")[0] for name in sys.modules.keys() - self._known - added.keys()}
+        if (
+            set(added.values()) - {file}
+            or packages - {"airflow"}
+            or self._had_reads
+            or self._outside
+            or any(self._read.values())
+        ):
+            return False
+        for name in added:
+            del self._loaded[name], sys.modules[name]
+        self._files, self._ran = set(), set()
+        return True
+
     @contextlib.contextmanager
     def watching_calls(self) -> Iterator[None]:
         def called(frame: Any, *_: Any) -> None:
@@ -122,7 +148,7 @@ class Recorder:
                 self._ran.add((code.co_filename, code.co_firstlineno))
 
         self._before.update(self._modules().values())
-        self._is_loading = True
+        self._is_loading, self._known, self._had_reads = True, set(sys.modules), bool(self._files or self._ran)
         sys.settrace(called)
         try:
             yield

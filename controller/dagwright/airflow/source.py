@@ -11,6 +11,7 @@ from typing import Any
 
 from dagwright.airflow.loading import Layout
 from dagwright.api.fields import Json
+from dagwright.api.names import digest
 from dagwright.authoring.imports import files_of, imports_in, parsed
 
 _QUOTED = r"""["']([^"'\n]+)["']"""
@@ -23,6 +24,7 @@ _CONNECTIONS = re.compile(
 _PULLS = re.compile(r"xcom_pull\(((?:[^()]|\([^()]*\))*)\)")
 _LITERAL = rf"\\?{_QUOTED}"
 _NAMES_ITS_TASKS = re.compile(rf"(^|task_ids\s*=)\s*({_LITERAL}|\[(\s*{_LITERAL}\s*,?)+\s*\])\s*(,|$)")
+_MOST_DIGESTS = 100
 # A task with such an argument runs the user's own code.
 _FOR_CODE = ("callable", "callback", "_hook", "_fn", "_check", "_filter", "_processor")
 
@@ -70,6 +72,11 @@ def _words(text: str) -> set[str]:
 @cache
 def _pulls(text: str) -> list[str]:
     return _PULLS.findall(text)
+
+
+@cache
+def _digest(file: Path) -> str:
+    return digest(file.read_bytes().replace(b"\r\n", b"\n"))
 
 
 _joined = cache("\n".join)
@@ -134,6 +141,12 @@ class Source:
         opened = (Path(each) for each in self.read["files"] if not re.search(r"__pycache__|\.airflowignore$", each))
         return {each for each in (*self.modules, *opened, *searched) if each != self.layout.base and each.exists()}
 
+    @property
+    def digests(self) -> dict[str, str]:
+        """Returns a digest of each of the first modules, by which `cut-over` tells that the DAG has changed since."""
+        own = [file for file in self.modules if file.is_relative_to(self.layout.base)][:_MOST_DIGESTS]
+        return {self.layout.name_of(file): _digest(file) for file in own}
+
     def is_written(self, value: Any) -> bool:
         """Tells whether each word of a value stands in the DAG's code, so that none can be a variable's."""
         return set(re.findall(r"\w+", str(value))) <= _words(self.code)
@@ -143,9 +156,12 @@ class Source:
         return _search(pattern, self.code) or _search(pattern, self._templates)
 
     @cached_property
+    def _texts(self) -> dict[str, list[str]]:
+        return {name: [*texts_in(task["fields"])] for name, task in self.tasks.items()}
+
+    @cached_property
     def _templates(self) -> str:
-        texts = texts_in([task["fields"] for task in self.dag["tasks"]])
-        return "\n".join(text for text in texts if "{{" in text or "{%" in text)
+        return "\n".join(text for texts in self._texts.values() for text in texts if "{{" in text or "{%" in text)
 
     def _names(self, pattern: re.Pattern[str]) -> set[str]:
         return {*_names(pattern, self.code), *_names(pattern, self._templates)}
@@ -177,13 +193,15 @@ class Source:
         return {name.rstrip("\\") for call in self.pulls for name in re.findall(_QUOTED, call)}
 
     def _runs_own_code(self, task: Json) -> bool:
-        has_code = any(value for field, value in task["fields"].items() if field.endswith(_FOR_CODE))
+        has_code = any(value and field.endswith(_FOR_CODE) for field, value in task["fields"].items())
         return bool("." in task["class"] or has_code or self.dag["fields"].get("user_defined_macros"))
 
     def xcoms_for(self, name: str) -> set[str]:
         """Returns the upstream tasks whose XComs this task may read."""
         task, above = self.tasks[name], self.ancestors[name]
-        texts, runs_own_code = list(texts_in(task["fields"])), self._runs_own_code(task)
+        if not above:
+            return set()
+        texts, runs_own_code = self._texts[name], self._runs_own_code(task)
         named = {each for text in texts for each in (text, *re.split(r"""\\?["']""", text))}
         if any(re.search(r"{%-? *(include|import|from|extends)\b", text) for text in texts):
             named |= above
@@ -196,7 +214,7 @@ class Source:
     def xcoms_beside(self, name: str) -> set[str]:
         """Returns the tasks that this one may pull from by name, although it does not wait for them."""
         task = self.tasks[name]
-        may_pull = self.pulled and (self._runs_own_code(task) or "xcom_pull" in str(task["fields"]))
+        may_pull = self.pulled and (self._runs_own_code(task) or any("xcom_pull" in text for text in self._texts[name]))
         others = (self.pulled or set()) & self.tasks.keys() - self.ancestors[name] - {name} if may_pull else set()
         return {each for each in others if name not in self.ancestors[each]}
 

@@ -24,12 +24,12 @@ from dagwright.airflow.settings import dag_settings, mailed_events, settings_of
 from dagwright.airflow.source import NotNative, Source, marked
 from dagwright.airflow.templates import Templates
 from dagwright.api import names
-from dagwright.api.fields import Json
+from dagwright.api.fields import Json, compact_json
 from dagwright.api.problems import Invalid, Named
 from dagwright.api.task import POD_KINDS
 from dagwright.authoring.python.values import key_of
 from dagwright.engine.definition.compile import define
-from dagwright.runner.airflow.names import COUNT, DAG_ID, KEEPS_XCOMS, PULLS_FROM
+from dagwright.runner.airflow.names import COUNT, DAG_ID, KEEPS_XCOMS, PULLS_FROM, SOURCES
 
 _EVENTS = ("execute", "success", "skipped", "retry", "failure")
 _HOOKS = (*(f"on_{event}_callback" for event in _EVENTS), "_pre_execute_hook", "_post_execute_hook")
@@ -179,6 +179,7 @@ class _Draft:
         shown = {"owner": fields.get("owner", ""), "tags": ", ".join(filter(self._may_show, fields.get("tags", ())))}
         found = {f"{names.GROUP}/airflow-{key}": text for key, text in shown.items() if self._may_show(text)}
         found[f"{names.GROUP}/airflow-groups"] = json.dumps(odd) if odd else ""
+        found[SOURCES] = compact_json(source.digests)
         found[PULLS_FROM] = ",".join(sorted(self._batch.pulled_by[source.dag["id"]] or ()))
         found[KEEPS_XCOMS] = "true" * (source.dag["id"] in self._batch.keepers)
         return {DAG_ID: source.dag["id"]} | {key: text for key, text in found.items() if text}

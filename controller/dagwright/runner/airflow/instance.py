@@ -177,7 +177,9 @@ def _pulled_in_2(found: list[Found], names: list[str] | None, indexes: Any, defa
 
 def _pulled_in_3(found: list[Found], names: list[str], indexes: Any, default: Any, *, is_one: bool) -> Any:
     if indexes is _UNSET:
-        values = [v for name in names for v in [value_of(each) for each in found if each.task == name] or [None]]
+        oldest_first = found[::-1]
+        oldest_first.sort(key=lambda each: each.map_index)
+        values = [v for name in names for v in [value_of(e) for e in oldest_first if e.task == name] or [None]]
         return values[0] if is_one and len(values) == 1 else values
     is_one_index = indexes is None or isinstance(indexes, int)
     values = []

@@ -27,6 +27,8 @@ ACCOUNT, POD_ACCOUNT = "airflow-tasks", "airflow-pods"
 KEEPS_XCOMS = f"{GROUP}/airflow-keeps-xcoms"
 # This one lists the other DAGs whose XComs they pull, separated by commas.
 PULLS_FROM = f"{GROUP}/airflow-pulls-from"
+# And this one maps each module that made the DAG to a digest of its text, as JSON.
+SOURCES = f"{GROUP}/airflow-sources"
 # These folders of a project have its policies and its plugins.
 SETTINGS_FOLDER, PLUGINS_FOLDER = "config", "plugins"
 # This parameter holds what `dag_run.conf` would hold beyond the DAG's params.

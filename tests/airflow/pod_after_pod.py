@@ -17,7 +17,7 @@ from dagwright.runner.protocol import Leaves
 DATE = "2025-01-05T00:00:00Z"
 FACTS = {"name": "test", "pipeline": "waits", "airflowId": None, "trigger": "Schedule", "phase": "Running", "try": 1}
 FACTS |= {"logicalDate": DATE, "dataInterval": {"start": DATE, "end": "2025-01-06T00:00:00Z"}, "startedAt": DATE}
-FACTS |= {"willRetry": False, "checks": 0, "items": None, "pastRuns": []}
+FACTS |= {"willRetry": False, "checks": 0, "items": None, "pastRuns": [], "unlisted": {}, "hasUpstream": False}
 
 
 def pod(dag, name, left):

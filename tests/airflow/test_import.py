@@ -416,5 +416,6 @@ def test_what_one_file_changes_does_not_reach_the_next(tmp_path):
     dag = "with DAG('d{:02}'):\n  BashOperator(task_id='a', bash_command='echo {{{{ ds }}}}')"
     files = {f"dags/d{n:02}.py": head + changes.get(n, "") + dag.format(n) for n in range(30)}
     imported = import_project(tmp_path, files | {"dags/sets_up.py": "import time\nAT = time.time()"})
-    general = [name for name in imported.pipelines if "bash" not in tasks_of(imported, name)["a"]]
-    assert (len(imported.pipelines), general, imported.report.count("did not load")) == (29, ["d07", "d15"], 1)
+    usual = tasks_of(imported, "d00")["a"]
+    odd = [name for name in imported.pipelines if tasks_of(imported, name)["a"] != usual]
+    assert (len(imported.pipelines), odd, imported.report.count("did not load")) == (29, ["d07", "d15"], 1)

@@ -19,7 +19,8 @@ _PRIVATE_NAME = re.compile(
     r"|((.*[-_.])?(secrets?|credentials?)|passwords?|token)(\.(json|ya?ml|toml|ini|cfg|conf|txt))?"
 )
 _PRIVATE_TEXT = re.compile(
-    rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(\s|\\[rn])+[\w+/]{4}|client-key-data:|aws_secret_access_key *= *\w{20}"
+    rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(\s|\\[rn])+[\w+/]{4}|client-key-data:"
+    rb"|aws_secret_access_key *= *(?![a-z_]+\b)\w{20}"
 )
 _SECRET_MANIFEST = re.compile(rb"""(?m)(^(\xef\xbb\xbf)?|[\s{,])["']?kind["']? *: *["']?Secret\b""")
 _PASSWORD = re.compile(

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from dagwright.runner.airflow import callbacks, deferring, docker, other_dags, pods, subprocesses
+from dagwright.runner.airflow import asset_functions, callbacks, deferring, docker, other_dags, pods, subprocesses
 from dagwright.runner.airflow.classes import exception
 from dagwright.runner.airflow.expansion import Expansion, expansion_of
 from dagwright.runner.airflow.instance import TaskInstance
@@ -131,7 +131,7 @@ def _check_result(task: Any, result: Any, *, is_mapped: bool) -> None:
 def execute(ti: TaskInstance) -> Skips:
     task, context = rendered(ti), ti.context
     skips = Skips(task)
-    for adapter in (other_dags, docker, pods, subprocesses):
+    for adapter in (other_dags, docker, pods, subprocesses, asset_functions):
         adapter.adapt(task, ti)
     to_variables = find(
         "airflow.sdk.execution_time.context:context_to_airflow_vars",
@@ -154,6 +154,9 @@ def execute(ti: TaskInstance) -> Skips:
         result = None
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
+    if skips.skipped and ti.map_index < 0 and not is_airflow_2():
+        # In Airflow 3, skipping other tasks ends the task at once, with no result.
+        return skips
     _check_result(task, pushed := result if task.do_xcom_push else None, is_mapped=ti.map_index >= 0)
     # Airflow 2 pushes the result before the hooks, and Airflow 3 after them.
     if pushed is not None and is_airflow_2():

@@ -13,8 +13,9 @@ from types import SimpleNamespace
 import pytest
 
 from dagwright.airflow.cut_over.settings import keys_in
-from dagwright.runner.airflow.names import DAG_ID, KEEPS_XCOMS, unique_name, xcoms_name
+from dagwright.runner.airflow.names import DAG_ID, KEEPS_XCOMS, SOURCES, unique_name, xcoms_name
 from dagwright.runner.airflow.records import records_in
+from dagwright.runner.naming import digest
 from hack.airflow import python_of
 from tests.support import ROOT, manifest, secret
 from tests.support.stack import command, eventually, own_namespace
@@ -59,15 +60,23 @@ ENVIRONMENT = {
     "AIRFLOW_CONN_CRM": "http://me:canary-5@crm.example.com:8080",
     "AIRFLOW_VAR_MODE": "canary-6",
     "TEAM_BUCKET": "team-bucket",
+    "TEAM_MODE": "live",
+    "TZ": "Europe/Berlin",
 }
+LINKED = ROOT / "tests/data/cut-over/linked.py"
+OUTDATED = "edited", "weekly", "often", "by-hand"
 
 
-def pipeline(dag):
-    daily = {"schedule": {"cron": "0 0 * * *", "startDate": "2025-01-01"}}
-    starts = {"triggers": [{"datasets": {"any": ["orders"]}}]} if dag == "consumer" else daily
+def pipeline(dag, mode="Interval"):
+    daily = {"schedule": {"cron": "0 0 * * *", "startDate": "2025-01-01", "mode": mode}}
+    datasets = {"consumer": {"any": ["orders"]}, "joiner": {"all": ["orders", "rates"]}}.get(dag)
+    starts = {"triggers": [{"datasets": datasets}]} if datasets else daily
     tasks = [{"name": "load", "empty": {}, "dependsOnPast": True}, {"name": "report", "empty": {}}]
+    tasks[0] |= {"produces": ["orders"]} if dag == "producer" else {}
     body = manifest("Pipeline", dag, paused=True, tasks=tasks, **starts)
     body["metadata"]["annotations"] = {DAG_ID: dag} | ({KEEPS_XCOMS: "true"} if dag == "sales" else {})
+    digests = {"dags/linked.py": digest(LINKED.read_bytes())} | ({"include/run.sh": "old"} if dag == "edited" else {})
+    body["metadata"]["annotations"] |= {} if dag == "busy" else {SOURCES: json.dumps(digests)}
     return body
 
 
@@ -86,7 +95,9 @@ def team(request, api, tmp_path_factory):
     """An Airflow with a past, and a namespace to which its settings have been copied."""
     home, python = tmp_path_factory.mktemp("airflow"), python_of(request.param)
     (home / "dags").mkdir()
-    shutil.copy(ROOT / "tests/data/cut-over/linked.py", home / "dags")
+    shutil.copy(LINKED, home / "dags")
+    (home / "include").mkdir()
+    (home / "include/run.sh").write_text("echo ${TEAM_MODE:-dry}")
     variables = ENVIRONMENT | {"AIRFLOW_HOME": str(home)}
     command(python, ROOT / "tests/data/cut-over/make_past.py", stdin=json.dumps(PAST), **variables)
     with (
@@ -108,12 +119,15 @@ def team(request, api, tmp_path_factory):
         report = cut_over("--out", home / "git", "--plain=[rtw]*", "--plain=TEAM_*", "--env=AIRFLOW__CORE__F*", code=3)
         ns.kubectl("apply", "--server-side", "-f", home / "git")
         dags = "sales", "busy", "resting", "awaited", "tried", "child", "waiter", "parent", "producer", "consumer"
-        listed = {"apiVersion": "v1", "kind": "List", "items": [*map(pipeline, dags)]}
+        outdated = (pipeline(dag, "Interval" if request.param == 2 else "Tick") for dag in OUTDATED)
+        listed = {"apiVersion": "v1", "kind": "List", "items": [*map(pipeline, (*dags, "joiner")), *outdated]}
         ns.kubectl("apply", "-f", "-", stdin=json.dumps(listed))
         ns.kubectl("apply", "--server-side", "--field-manager=argocd", "-f", "-", stdin=json.dumps(pipeline("synced")))
         ns.create(manifest("PipelineRun", "trial", pipeline="tried"))
         ns.finished("trial")
-        yield SimpleNamespace(ns=ns, home=home, database=database, cut_over=cut_over, paused=paused, report=report)
+        yield SimpleNamespace(
+            major=request.param, ns=ns, home=home, database=database, cut_over=cut_over, paused=paused, report=report
+        )
 
 
 def test_settings_are_copied_with_secrets_apart(team):
@@ -144,6 +158,8 @@ def test_settings_are_copied_with_secrets_apart(team):
     assert ns.get("configmaps", "airflow-environment")["data"] == {
         "AIRFLOW__SMTP__SMTP_HOST": "mail.example.com",
         "TEAM_BUCKET": "team-bucket",
+        "TEAM_MODE": "live",
+        "TZ": "Europe/Berlin",
     }
     assert {each["metadata"]["name"]: each["spec"]["slots"] for each in ns.list("pools")} == {
         "big-jobs": 3,
@@ -166,7 +182,7 @@ def test_settings_are_copied_with_secrets_apart(team):
 def test_a_dry_run_names_each_dag_that_cannot_move_and_changes_nothing(team):
     before = team.ns.list("pipelines")
     dags = "sales", "busy", "awaited", "tried", "unimported", "synced", "child", "consumer", "absent"
-    report = team.cut_over(*dags, "--dry-run", code=1)
+    report = team.cut_over(*dags, *OUTDATED, "--dry-run", code=1)
     told = {
         "go on from there": f"busy, sales (after {stamp(4)})",
         "would wait:": "busy",
@@ -177,6 +193,8 @@ def test_a_dry_run_names_each_dag_that_cannot_move_and_changes_nothing(team):
         "which would not run. Move it with them: parent": "child",
         "assets of a DAG in Airflow. Move it with them: producer": "consumer",
         "no such DAG": "absent",
+        "differ from": "by-hand (its schedule), edited (include/run.sh), often (its schedule), weekly (its schedule)",
+        "could not be checked": "busy (its Pipeline has no digests of its code)",
     }
     assert {words: under(report, words) for words in told} == told
     assert team.paused() == {"resting"}
@@ -190,9 +208,14 @@ def test_pipelines_go_on_where_airflow_stopped(team):
     ns = team.ns
     team.database.execute("UPDATE variable SET val = '7', is_encrypted = 0 WHERE key = 'watermark'")
     dags = "sales", "busy", "resting", "synced", "parent", "child", "producer", "consumer", "waiter"
-    report = team.cut_over(*dags, "--wait=0", code=1)
+    asset = "dataset" if team.major == 2 else "asset"
+    team.database.execute(
+        f"INSERT INTO {asset}_dag_run_queue ({asset}_id, target_dag_id, created_at) "
+        f"SELECT id, 'joiner', created_at FROM {asset} WHERE uri = 'orders'"
+    )
+    report = team.cut_over(*dags, "joiner", "--wait=0", code=1)
 
-    assert team.paused() == {"sales", "resting", "parent", "child", "producer", "consumer"}
+    assert team.paused() == {"sales", "resting", "parent", "child", "producer", "consumer", "joiner"}
     assert under(report, "still busy") == f"busy (its run scheduled__{day(1)} has not ended)"
     assert under(report, "needs the connection airflow_api") == "waiter"
     assert watermark(ns)["value"] == "7"
@@ -216,6 +239,12 @@ def test_pipelines_go_on_where_airflow_stopped(team):
     newest = records_in(keys_in(ns.get("secrets", xcoms_name("sales"))))[0]
     assert (newest.date, newest.xcoms) == (day(4), {"return_value": {"day": day(4)}})
     assert {run["spec"]["pipeline"] for run in ns.runs()} == {"sales", "tried"}
+
+    # The update that Airflow had queued counts once, and only for the DAG that had yet to use it.
+    assert under(report, "still count") == "joiner"
+    command(sys.executable, "-m", "dagwright", "dataset", "update", "rates", "-n", ns.name)
+    eventually(lambda: {run["spec"]["pipeline"] for run in ns.runs()} == {"sales", "tried", "joiner"})
+    eventually(lambda: ns.get("pipelinestates", "joiner")["spec"]["triggers"]["datasets"]["versions"]["orders"] == 0)
 
 
 @pytest.mark.soak

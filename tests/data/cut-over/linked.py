@@ -1,7 +1,7 @@
 """DAGs that wait for, trigger and feed each other."""
 
 import os
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from airflow import DAG
 
@@ -29,5 +29,9 @@ with DAG("parent", **DAILY):
     TriggerDagRunOperator(task_id="start", trigger_dag_id="child")
 with DAG("producer", **DAILY):
     EmptyOperator(task_id="write", outlets=[Asset("orders")])
-with DAG("consumer", schedule=[Asset("orders")], start_date=DAILY["start_date"]):
-    EmptyOperator(task_id="read")
+for name, assets in {"consumer": ["orders"], "joiner": ["orders", "rates"]}.items():
+    with DAG(name, schedule=[*map(Asset, assets)], start_date=DAILY["start_date"]):
+        EmptyOperator(task_id="read")
+for name, schedule in {"edited": "@daily", "weekly": "@weekly", "often": timedelta(hours=2), "by-hand": None}.items():
+    with DAG(name, **DAILY | {"schedule": schedule}):
+        EmptyOperator(task_id="load")

@@ -17,6 +17,8 @@ def _answer(question: str, arguments: list[Any], environment: dict[str, str]) ->
     with importlib.import_module("airflow.utils.session").create_session() as session:
         if question == "settings":
             return read_settings.settings(session, environment)
+        if question == "folders":
+            return read_settings.folders()
         if question == "variables":
             return read_settings.variables(session)
         return getattr(Dags(session), question)(*arguments)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from dagwright.airflow.cut_over import history, variables
+from dagwright.airflow.cut_over import history, pending, variables
 from dagwright.airflow.cut_over.asking import Airflow
 from dagwright.airflow.cut_over.fitness import CUT_OVER, annotations_of
 from dagwright.airflow.cut_over.report import Report
@@ -122,12 +122,13 @@ class Carrier:
             )
 
     async def carry_past(self, dag: str, target: Target, past: Json) -> None:
-        timetable = target.outline.timetable
+        timetable, triggers = target.outline.timetable, target.outline.triggers
         if airflow_names.KEEPS_XCOMS in annotations_of(target.pipeline):
             await self._carry_xcoms(dag)
 
         def carried(body: Json) -> Json:
             spec = history.state_of(past, timetable, spec_of_state({"spec": {}} | body))
+            spec = pending.with_updates(spec, triggers, past["pending"])
             marks = {
                 "labels": {names.PIPELINE: names.label_value(target.name)},
                 "annotations": annotations_of(body) | {CUT_OVER: history.last_end(past)},
@@ -135,6 +136,14 @@ class Carrier:
             return body | {"metadata": body["metadata"] | marks, "spec": spec.to_json()}
 
         await self._change(STATES, target.name, carried)
+        for asset in past["pending"]:
+            if pending.is_awaited(asset, triggers):
+                self.report.done.add("Updates of assets had yet to start a run of these, and still count:", dag)
+            else:
+                self.report.lost.add(
+                    "These had an update of an asset that no trigger of their Pipelines names:",
+                    f"{dag} ({asset['name']})",
+                )
         if timetable:
             self._report_dates(dag, past, timetable)
 

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from dagwright.airflow.cut_over.asking import Airflow
+from dagwright.airflow.cut_over.project_names import names_in_project
 from dagwright.airflow.cut_over.report import Report
 from dagwright.airflow.cut_over.settings import FIELD_MANAGER, Choices, manifests_of
 from dagwright.api.fields import Json
@@ -48,6 +49,8 @@ async def copy_settings(
     client, namespace = session.client, session.namespace
     existing = {each["metadata"]["name"]: each async for each in client.list(SECRETS, namespace)}
     plain, settings = await session.config_map(VARIABLES), await airflow.ask("settings")
+    settings |= names_in_project(await airflow.ask("folders"), settings["environment"].get("PYTHONPATH", ""))
+    report.remarks.add("These files cannot be read. Name with --env what they need:", *settings["unread"])
     manifests = manifests_of(settings, choices, existing, plain, report, is_applied=not secrets_file)
     report.done.add(
         "All but the Secrets go to this file. Apply it with kubectl apply --server-side:", str(folder / FILE)

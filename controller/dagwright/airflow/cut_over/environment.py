@@ -22,7 +22,7 @@ _FOR_SERVERS = re.compile(
 )
 _FORBIDDEN = re.compile(r"AIRFLOW__DATABASE__.*|.*SQL_ALCHEMY.*|.*FERNET.*|AIRFLOW__CELERY__.*|AIRFLOW__API_AUTH__.*")
 _OF_THE_MACHINE = re.compile(
-    r"PATH|HOME|USER|LOGNAME|SHELL|(OLD)?PWD|HOSTNAME|TERM|TMP(DIR)?|LANG|LC_\w+|LD_\w+|PYTHON\w*|VIRTUAL_ENV"
+    r"PATH|HOME|USER|LOGNAME|SHELL|(OLD)?PWD|HOSTNAME|TERM|TZ|TMP(DIR)?|LANG|LC_\w+|LD_\w+|PYTHON\w*|VIRTUAL_ENV"
     r"|KUBECONFIG|KUBERNETES_\w+|SSH_\w+|DAGWRIGHT_\w+|AIRFLOW_(HOME|CONFIG|CONN_\w+|CTX_\w+|_\w+)"
 )
 _BACKENDS = ("secrets.backend", "workers.secrets_backend")
@@ -67,11 +67,15 @@ def environment_of(
     """Returns the variables for the ConfigMap, and those for the Secret."""
     given: Keys = settings["environment"]
     public, others = _of_options(settings, known, report)
+    if given.get("TZ", "").lstrip(":").startswith("/"):
+        report.lost.add("This names a file on Airflow's machine. Set it to the name of a zone instead:", "TZ")
+    elif given.get("TZ"):
+        public["TZ"] = given["TZ"]
     read = [name for name in settings["mentioned"] if name in given and not _OF_THE_MACHINE.fullmatch(name)]
     asked = {pattern: [name for name in given if fnmatchcase(name, pattern)] for pattern in named}
     report.lost.add("These were named with --env, but are not set:", *(each for each in asked if not asked[each]))
     unset = (name for name in settings["looked_up"] if name not in given and not _OF_THE_MACHINE.fullmatch(name))
-    report.remarks.add("DAG files read these from the environment, and they are not set here:", *unset)
+    report.remarks.add("The project's files read these from the environment, and they are not set here:", *unset)
     # Airflow finds these by a name in any case, so they stay in the environment.
     variables = [name for name in given if name.startswith("AIRFLOW_VAR_")]
     chosen = [*read, *variables, *(name for names in asked.values() for name in names)]

@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
+from pathlib import Path
 
-from dagwright.airflow.cut_over import fitness, history, order
+from dagwright.airflow.cut_over import fitness, history, order, outdated
 from dagwright.airflow.cut_over.carrying import Carrier, Target
 from dagwright.airflow.cut_over.fitness import CUT_OVER, annotations_of
 from dagwright.airflow.cut_over.settings import keys_in
@@ -27,6 +28,7 @@ _HAS_RUN = (
     "The Pipelines of these have already run on their own. If those runs do not count, delete them and the "
     "PipelineState, and try again:"
 )
+_OUTDATED = "These differ from their Pipelines. Import them again with the scheduler's settings, and apply the result:"
 
 
 class Handover:
@@ -68,6 +70,19 @@ class Handover:
                 "kept, let it sync, and run this again:"
             )
         return fitness.schedule_trouble(self._dags[dag], target.outline) or target
+
+    async def _is_outdated(self, dag: str, target: Target) -> bool:
+        found, digests = self._dags[dag], annotations_of(target.pipeline).get(airflow_names.SOURCES, "")
+        code = outdated.compare_code(digests, Path(found["file"]), await self._airflow.ask("folders"))
+        schedule = outdated.compare_schedule(found["schedule"], target.outline)
+        if changed := code.changed + schedule.changed:
+            self._report.refused.add(_OUTDATED, f"{dag} ({listing(changed)})")
+        elif unchecked := code.unchecked + schedule.unchecked:
+            self._report.remarks.add(
+                "These may have changed since their import, which could not be checked:",
+                f"{dag} ({listing(unchecked)})",
+            )
+        return bool(changed)
 
     async def _hold(self, target: Target) -> None:
         await self._carrier.patch(
@@ -197,10 +212,10 @@ class Handover:
             if is_done and await self._is_carried(dag, found[0]["metadata"]["name"]):
                 again.append(dag)
                 self._report.remarks.add(_PAUSED_BY_FILE, *[dag] * bool(found[0]["spec"].get("paused")))
-            elif isinstance(target := await self._target(dag, found), Target):
-                targets[dag] = target
-            else:
+            elif isinstance(target := await self._target(dag, found), str):
                 self._report.refused.add(target, dag)
+            elif not await self._is_outdated(dag, target):
+                targets[dag] = target
         self._report.done.add("These had moved already:", *again)
         paused = [dag for dag in targets if self._dags[dag]["is_paused"]]
         for dag, reason in (await self._airflow.ask("busy", paused)).items():

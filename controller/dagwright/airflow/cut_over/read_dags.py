@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
+from dagwright.airflow.cut_over.read_schedule import schedule_in
+
 Json = dict[str, Any]
 # This event in Airflow's audit log tells a DAG that was paused here from one that its owner has paused.
 _PAUSED_HERE = "dagwright_cut_over"
@@ -64,7 +66,8 @@ class Dags:
             else:
                 side = "produces" if link["source"] == dag else "consumes"
                 links[side] += _asset_names(kind, link["dependency_id"])
-        return {**links, "timetable": (data.get("timetable") or {}).get("__type", "").rpartition(".")[2]}
+        kind = (data.get("timetable") or {}).get("__type", "").rpartition(".")[2]
+        return {**links, "timetable": kind, "schedule": schedule_in(data) if data else None}
 
     def survey(self) -> Json:
         """Describes each DAG that still has a file."""
@@ -72,6 +75,7 @@ class Dags:
         found = {
             row.dag_id: {
                 "is_paused": bool(row.is_paused),
+                "file": row.fileloc or "",
                 "has_next_run": row.next_dagrun is not None,
                 "paused_here_at": self._paused_here_at(row.dag_id) if row.is_paused else None,
                 **self._links(row.dag_id),
@@ -99,8 +103,6 @@ class Dags:
             has_begun = {state for (state,) in states} - {None, "scheduled" if is_paused else None}
             if has_begun or kind != "scheduled" or (latest and date < latest[0]):
                 return f"its run {run_id} has not ended"
-        if not is_paused and query(self._queue).filter(self._queue.target_dag_id == dag).first():
-            return "it has updates of assets that have yet to start a run"
         return None
 
     def busy(self, dags: list[str]) -> dict[str, str]:
@@ -129,6 +131,13 @@ class Dags:
             session.commit()
             return False
         return True
+
+    def _pending(self, dag: str) -> list[Json]:
+        """Returns the assets whose updates have yet to start a run of the DAG."""
+        asset, queue = self._asset, self._queue
+        rows = self._session.query(asset.uri, asset.uri if self._is_2 else asset.name).select_from(queue)
+        rows = rows.join(asset, asset.id == (queue.dataset_id if self._is_2 else queue.asset_id))
+        return [{"uri": uri, "name": name} for uri, name in rows.filter(queue.target_dag_id == dag)]
 
     def history(self, dag: str) -> Json:
         """Returns the DAG's latest runs, oldest first, each with the states that the instances of each task have."""
@@ -164,6 +173,7 @@ class Dags:
             "runs": runs,
             "known_from": _stamp(rows[_MOST_RUNS - 1][1]) if is_cut_short else None,
             "paused_here_at": self._paused_here_at(dag),
+            "pending": self._pending(dag),
         }
 
     def _values(self, dag: str, run_id: str, wanted: set[tuple[str, int]]) -> Iterator[Json]:

@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 Json = dict[str, Any]
 CONNECTION_PREFIX = "AIRFLOW_CONN_"
-_TEXT_FILES = (".py", ".sh", ".sql", ".yaml", ".yml", ".json", ".j2")
-_LOOKED_UP = re.compile(r"""(?:\benviron(?:\.get\(|\[)|\bgetenv\()\s*["'](\w+)["']""")
-_MENTIONED = re.compile(r"""(?:["']|\$\{?)([A-Z][A-Z\d_]+)\b""")
 
 
 def _each(session: Any, model: Any, name: Any, read: Callable[[Any], Any]) -> Json:
@@ -68,16 +62,15 @@ def _options(conf: Any) -> list[Json]:
     return found
 
 
-def _names_in_files(folders: list[str]) -> Json:
-    looked_up, mentioned = set(), set()
-    for folder in folders:
-        for above, below, names in os.walk(folder):
-            below[:] = [name for name in below if name != "site-packages" and not name.startswith(".")]
-            for file in (Path(above, name) for name in names if name.endswith(_TEXT_FILES)):
-                text = file.read_text(errors="replace") if file.is_file() else ""
-                looked_up.update(_LOOKED_UP.findall(text))
-                mentioned.update(_MENTIONED.findall(text))
-    return {"looked_up": sorted(looked_up), "mentioned": sorted(mentioned | looked_up)}
+def folders() -> dict[str, str]:
+    configuration = import_module("airflow.configuration")
+    conf = configuration.conf
+    return {
+        "home": str(configuration.AIRFLOW_HOME),
+        "dags": conf.get("core", "dags_folder"),
+        "plugins": conf.get("core", "plugins_folder"),
+        "logs": conf.get("logging", "base_log_folder"),
+    }
 
 
 def settings(session: Any, environment: Mapping[str, str]) -> Json:
@@ -93,5 +86,4 @@ def settings(session: Any, environment: Mapping[str, str]) -> Json:
         "options": _options(conf),
         "environment": dict(environment),
         "own_secrets": list(filter(None, own)),
-        **_names_in_files([conf.get("core", "dags_folder"), conf.get("core", "plugins_folder")]),
     }

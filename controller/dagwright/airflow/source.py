@@ -79,6 +79,10 @@ def _digest(file: Path) -> str:
     return digest(file.read_bytes().replace(b"\r\n", b"\n"))
 
 
+def _quoted_in(calls: list[str]) -> set[str]:
+    return {name.rstrip("\\") for call in calls for name in re.findall(_QUOTED, call)}
+
+
 _joined = cache("\n".join)
 
 
@@ -190,7 +194,7 @@ class Source:
         """Returns the tasks that calls of xcom_pull name, or None if a call may pull from any task."""
         if not all(map(_NAMES_ITS_TASKS.search, self.pulls)) or self.mentions(r"xcom_pull\b(?!\()"):
             return None
-        return {name.rstrip("\\") for call in self.pulls for name in re.findall(_QUOTED, call)}
+        return _quoted_in(self.pulls)
 
     def _runs_own_code(self, task: Json) -> bool:
         has_code = any(value and field.endswith(_FOR_CODE) for field, value in task["fields"].items())
@@ -213,9 +217,9 @@ class Source:
 
     def xcoms_beside(self, name: str) -> set[str]:
         """Returns the tasks that this one may pull from by name, although it does not wait for them."""
-        task = self.tasks[name]
-        may_pull = self.pulled and (self._runs_own_code(task) or any("xcom_pull" in text for text in self._texts[name]))
-        others = (self.pulled or set()) & self.tasks.keys() - self.ancestors[name] - {name} if may_pull else set()
+        calls = [call for text in self._texts[name] if "xcom_pull" in text for call in _pulls(text)]
+        calls += _pulls(self.code) if self._runs_own_code(self.tasks[name]) else ()
+        others = _quoted_in(calls) & self.tasks.keys() - self.ancestors[name] - {name}
         return {each for each in others if name not in self.ancestors[each]}
 
     @cached_property

@@ -21,7 +21,7 @@ from dagwright.airflow.report import Notes
 from dagwright.airflow.schedule import schedule_of
 from dagwright.airflow.secrets import is_sensitive
 from dagwright.airflow.settings import dag_settings, mailed_events, settings_of
-from dagwright.airflow.source import NotNative, Source, marked
+from dagwright.airflow.source import NotNative, Source, marked, texts_in
 from dagwright.airflow.templates import Templates
 from dagwright.api import names
 from dagwright.api.fields import Json, compact_json
@@ -96,6 +96,9 @@ class _Draft:
             return "it must look whether its setup has succeeded"
         if task["fields"].get("execution_timeout") and "python_callable" in task["fields"]:
             return "its execution_timeout must reach the function as an exception"
+        plain = (task["fields"].get(name) for name in {*task["given"]} - {*task["common"], *task["templated"]})
+        if any("{{" in text for text in texts_in([*plain])):
+            return "an argument has a template that Airflow does not render"
         has_arguments = set(task["given"]) - set(task["common"]) or mailed_events(task)
         if has_arguments and self._source.dag["id"] in self._batch.keepers:
             return "other runs may pull its XComs"

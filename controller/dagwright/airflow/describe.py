@@ -90,6 +90,7 @@ def _task(task: Any) -> Json:
         "bases": [each.__name__ for each in kind.__mro__],
         "upstream": sorted(task.upstream_task_ids),
         "fields": {name: plain(value) for name, value in values.items() if value is not None},
+        "templated": list(task.template_fields),
         "given": sorted(given),
         "common": sorted(given & common_names()),
         "inexact": sorted(name for name, value in with_the_rest.items() if not is_exact(value)),

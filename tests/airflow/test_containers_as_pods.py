@@ -7,7 +7,7 @@ import pytest
 
 from dagwright.runner.airflow.docker import claims, unsupported
 from dagwright.runner.airflow.pod_security import restricted
-from hack.airflow import python_of
+from hack.airflow import image_of, python_of
 from tests.support import ROOT, manifest, phases, secret
 from tests.support.local import dagwright
 from tests.support.stack import eventually
@@ -44,7 +44,7 @@ def test_a_restricted_pod_keeps_its_own_user():
 
 @pytest.fixture(scope="module", params=[2, 3])
 def imported(request, tmp_path_factory):
-    options = "--python", python_of(request.param), "--image", f"localhost/team-airflow:{request.param}"
+    options = "--python", python_of(request.param), "--image", image_of(request.param)
     variables = os.environ | {"AIRFLOW_HOME": str(tmp_path_factory.mktemp("airflow"))}
     result = dagwright("import-airflow", ROOT / "tests/data/airflow-pods", *options, env=variables)
     assert result.returncode == 0, result.stderr

@@ -113,8 +113,8 @@ class Forecast:
         seconds = pace if pace and (past.seconds is not None or pace > _PATIENCE) else 0
         patience = min(_MOST_PATIENCE, max(_PATIENCE, seconds * _SHARE))
         if entry.phase is Phase.PENDING or (loads_airflow(node.task) and not entry.ahead):
-            # It may not be ready for its work yet.
-            patience += self.lead(node).total_seconds()
+            # It may not be ready for its work yet. Loading Airflow is slower while the pods ahead load it too.
+            patience += self.lead(node).total_seconds() + 2 * _TO_LOAD_AIRFLOW * loads_airflow(node.task)
         asked_at = entry.ahead.since if entry.ahead else entry.opened_at
         start = entry.started_at or max(entry.opened_at, asked_at + timedelta(seconds=past.start_seconds))
         at = start + timedelta(seconds=seconds)

@@ -1,3 +1,4 @@
+import gc
 import sys
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -173,6 +174,8 @@ def test_the_work_for_a_run_does_not_grow_with_the_queue(same_date):
         ns, calls = Namespace(p=4), count()
         runs = [ns.run(f"r{n:04}", date=0 if same_date else n) for n in range(queued)]
         ns.next_in_line()
+        # The finalizers of what earlier tests have left would be counted too.
+        gc.collect()
         sys.setprofile(lambda *_: next(calls))
         try:
             ns.run("r0000", "Running", date=0)

@@ -29,7 +29,7 @@ from dagwright.api.problems import Invalid, Named
 from dagwright.api.task import POD_KINDS
 from dagwright.authoring.python.values import key_of
 from dagwright.engine.definition.compile import define
-from dagwright.runner.airflow.names import COUNT, DAG_ID, KEEPS_XCOMS, PULLS_FROM, SOURCES
+from dagwright.runner.airflow.names import COUNT, DAG_ID, GROUPS, KEEPS_XCOMS, PULLS_FROM, SOURCES
 
 _EVENTS = ("execute", "success", "skipped", "retry", "failure")
 _HOOKS = (*(f"on_{event}_callback" for event in _EVENTS), "_pre_execute_hook", "_post_execute_hook")
@@ -181,7 +181,7 @@ class _Draft:
         odd = {group: tasks for group, tasks in groups.items() if group and not tasks[0].startswith(f"{group}.")}
         shown = {"owner": fields.get("owner", ""), "tags": ", ".join(filter(self._may_show, fields.get("tags", ())))}
         found = {f"{names.GROUP}/airflow-{key}": text for key, text in shown.items() if self._may_show(text)}
-        found[f"{names.GROUP}/airflow-groups"] = json.dumps(odd) if odd else ""
+        found[GROUPS] = json.dumps(odd) if odd else ""
         found[SOURCES] = compact_json(source.digests)
         found[PULLS_FROM] = ",".join(sorted(self._batch.pulled_by[source.dag["id"]] or ()))
         found[KEEPS_XCOMS] = "true" * (source.dag["id"] in self._batch.keepers)

@@ -77,8 +77,6 @@ EVENT_ID = f"{GROUP}/event-id"
 UPDATES = f"{GROUP}/updates"
 # On the run that is one check of a poll: its cursor, as JSON text.
 CURSOR = f"{GROUP}/cursor"
-# On a run that an imported task has triggered: the id that the task chose for it.
-AIRFLOW_RUN_ID = f"{GROUP}/airflow-run-id"
 # On the first run after a schedule in Tick mode was edited: the last tick before that.
 SINCE = f"{GROUP}/since"
 # On runs that Elasticsearch and the store have, with their logs.

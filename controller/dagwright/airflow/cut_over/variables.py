@@ -1,6 +1,5 @@
 """Decides where variables go, and which have changed in Airflow since they were copied."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -9,6 +8,7 @@ from typing import NamedTuple
 from dagwright.airflow.cut_over.report import Report
 from dagwright.airflow.secrets import Secrets, is_sensitive
 from dagwright.runner.airflow.names import variable_key
+from dagwright.runner.airflow.set_variables import record_of, still_counts, value_in
 from dagwright.runner.naming import digest
 
 Keys = dict[str, str]
@@ -82,9 +82,9 @@ def _given(layers: Sequence[Keys]) -> Keys:
 
 
 def _set_here(layers: Sequence[Keys]) -> dict[str, str | None]:
-    """Returns what tasks have set or deleted. That counts until someone changes the value that it replaced."""
-    given, records = _given(layers), {key: json.loads(text) for key, text in layers[0].items() if key != COPIED}
-    return {key: each["value"] for key, each in records.items() if each["replaces"] == digest(given.get(key))}
+    """Returns what tasks have set or deleted."""
+    given, records = _given(layers), {key: text for key, text in layers[0].items() if key != COPIED}
+    return {key: value_in(text) for key, text in records.items() if still_counts(text, given.get(key))}
 
 
 def to_copy(in_airflow: Keys, layers: Sequence[Keys]) -> Keys:
@@ -112,7 +112,7 @@ def changes(in_airflow: Keys, layers: Sequence[Keys], prefer: str | None) -> Cha
             continue
         marks[key] = mark
         if current.get(key) != value and not (is_on_both_sides and prefer == "cluster"):
-            found.keys[key] = json.dumps({"value": value, "replaces": digest(given.get(key))})
+            found.keys[key] = record_of(value, given.get(key))
             found.carried.append(name)
     found.keys.update(_listed(marks) if marks != _marks_in(layers[0]) else {})
     gone = copied.keys() - {variable_key(name) for name in in_airflow}

@@ -29,6 +29,7 @@ from dagwright.engine.templating.text import (
 )
 from dagwright.engine.templating.vocabulary import DATE_FORMATS
 from dagwright.kinds.base import Place
+from dagwright.runner.airflow.names import RUN_ID
 from dagwright.runner.protocol import TaskError
 from dagwright.runner.truth import is_true
 
@@ -81,18 +82,16 @@ class RunIdentity:
 
     @classmethod
     def of(cls, run: Json, url: str) -> "RunIdentity":
-        metadata, depth = run["metadata"], run["metadata"].get("annotations", {}).get(names.DEPTH, "")
+        metadata, marks = run["metadata"], run["metadata"].get("annotations", {})
+        depth = marks.get(names.DEPTH, "")
         created_at = datetime.fromisoformat(metadata["creationTimestamp"])
         known = run["spec"]["pipeline"], metadata["name"], metadata["uid"], created_at, url
-        cursor = metadata.get("annotations", {}).get(names.CURSOR, "null")
-        conf, airflow_id = run["spec"].get("params") or {}, metadata.get("annotations", {}).get(names.AIRFLOW_RUN_ID)
-        marks = metadata.get("annotations", {})
         return cls(
             *known,
             depth=int(depth) if depth.isdecimal() else 0,
-            cursor=cursor,
-            conf=conf,
-            airflow_id=airflow_id,
+            cursor=marks.get(names.CURSOR, "null"),
+            conf=run["spec"].get("params") or {},
+            airflow_id=marks.get(RUN_ID),
             claims_date="logicalDate" in run["spec"],
             ties={key: marks[key] for key in (names.BACKFILL_UID, names.PARENT_UID) if key in marks},
         )

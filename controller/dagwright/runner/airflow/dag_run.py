@@ -44,7 +44,8 @@ def state_of(phase: str) -> Any:
     return find("airflow.utils.state:TaskInstanceState")(_STATES[phase]) if phase in _STATES else None
 
 
-def _positions(ranges: str) -> Iterator[int]:
+def positions_in(ranges: str) -> Iterator[int]:
+    """Yields the positions in text such as `0-99,101`."""
     for first, _, last in (each.partition("-") for each in ranges.split(",") if each):
         yield from range(int(first), int(last or first) + 1)
 
@@ -52,7 +53,7 @@ def _positions(ranges: str) -> Iterator[int]:
 def instances_in(entry: Mapping[str, Any]) -> Iterator[tuple[int, Any]]:
     """Yields the index and the state of each instance of a task."""
     fan = entry.get("forEach", {})
-    ended = {n: phase for phase in ("Succeeded", "Skipped", "Failed") for n in _positions(fan.get(phase.lower(), ""))}
+    ended = {n: phase for phase in ("Succeeded", "Skipped", "Failed") for n in positions_in(fan.get(phase.lower(), ""))}
     for index in range(fan["count"]) if fan.get("count") else [-1]:
         yield index, state_of(ended.get(index, entry["phase"]))
 

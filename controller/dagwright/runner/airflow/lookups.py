@@ -11,9 +11,9 @@ from typing import Any
 
 from dagwright.runner.airflow.names import SECRETS, SET_VARIABLES, VARIABLES, object_name, unique_name, variable_key
 from dagwright.runner.airflow.namespace import Refused, namespace
+from dagwright.runner.airflow.set_variables import record_of, still_counts, value_in
 from dagwright.runner.airflow.setup import find, is_airflow_2
 from dagwright.runner.masking import connection, note_secrets, plain_key
-from dagwright.runner.naming import digest
 from dagwright.runner.protocol import TaskError
 from dagwright.runner.secret_looks import is_credential_key, is_public_key
 
@@ -88,18 +88,15 @@ def _given(name: str) -> str | None:
 
 
 def find_variable(name: str) -> str | None:
-    """What a task has set counts until someone changes the value that it replaced."""
     value = _given(name)
     if text := _keys("secrets", SET_VARIABLES, f"the variable {name}").get(variable_key(name)):
-        written = json.loads(text)
-        value = written["value"] if written["replaces"] == digest(value) else value
+        value = value_in(text) if still_counts(text, value) else value
     _note_credentials(name, value)
     return value
 
 
 def _write(name: str, value: str | None) -> None:
-    record = json.dumps({"value": value, "replaces": digest(_given(name))})
-    namespace().set_keys(SET_VARIABLES, {variable_key(name): record})
+    namespace().set_keys(SET_VARIABLES, {variable_key(name): record_of(value, _given(name))})
 
 
 def _set(key: str, value: Any, description: Any = None, serialize_json: bool = False, *_: Any, **__: Any) -> None:

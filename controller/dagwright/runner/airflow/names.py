@@ -29,6 +29,10 @@ KEEPS_XCOMS = f"{GROUP}/airflow-keeps-xcoms"
 PULLS_FROM = f"{GROUP}/airflow-pulls-from"
 # And this one maps each module that made the DAG to a digest of its text, as JSON.
 SOURCES = f"{GROUP}/airflow-sources"
+# This one lists the tasks of each group whose id is not the start of theirs.
+GROUPS = f"{GROUP}/airflow-groups"
+# This annotation of a run holds the id that the task which triggered it has chosen.
+RUN_ID = f"{GROUP}/airflow-run-id"
 # These folders of a project have its policies and its plugins.
 SETTINGS_FOLDER, PLUGINS_FOLDER = "config", "plugins"
 # This parameter holds what `dag_run.conf` would hold beyond the DAG's params.

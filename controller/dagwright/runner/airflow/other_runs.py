@@ -10,14 +10,12 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timezone
 from typing import NamedTuple
 
-from dagwright.runner.airflow.names import COUNT, DAG_ID, GROUP, object_name, unique_name
+from dagwright.runner.airflow.dag_run import positions_in
+from dagwright.runner.airflow.names import COUNT, DAG_ID, GROUP, GROUPS, RUN_ID, object_name, unique_name
 from dagwright.runner.airflow.namespace import Json, namespace
 from dagwright.runner.naming import label_value
 
 PIPELINE = f"{GROUP}/pipeline"
-RUN_ID = f"{GROUP}/airflow-run-id"
-# This annotation of a Pipeline lists the tasks of each group whose id is not the start of theirs.
-GROUPS = f"{GROUP}/airflow-groups"
 _STATES = {
     "Queued": "queued",
     "Pending": "queued",
@@ -66,18 +64,13 @@ def without_helpers(tasks: Collection[str]) -> list[str]:
     return [name for name in tasks if not (name.endswith(COUNT) and name.removesuffix(COUNT) in tasks)]
 
 
-def _positions(text: str) -> list[int]:
-    spans = (part.split("-") for part in text.split(",") if part)
-    return [n for span in spans for n in range(int(span[0]), int(span[-1]) + 1)]
-
-
 def _instances(entry: Json) -> dict[int, str | None]:
     state = _STATES.get(entry["phase"])
     if not (count := entry.get("forEach", {}).get("count")):
         return {-1: "up_for_retry" if state is None and "retryAt" in entry else state}
     # Whoever marks the whole task decides for all of its items.
     items = ("succeeded", "skipped", "failed") if state != "success" else ("skipped",)
-    ended = {n: _STATES[how.title()] for how in items for n in _positions(entry["forEach"].get(how, ""))}
+    ended = {n: _STATES[how.title()] for how in items for n in positions_in(entry["forEach"].get(how, ""))}
     return {n: ended.get(n, state) for n in range(count)}
 
 
@@ -139,7 +132,7 @@ def from_state(state: Json, schedule: Json, date: datetime) -> Run | None:
     for span in state.get("outcomes", ()):
         start = moment(span["start"])
         if start <= date < moment(span["end"]) and span["phase"] in _STATES and _is_tick(schedule, date, start):
-            had = [names[n] for n in _positions(span.get("had", ""))] if "tasks" in span else []
+            had = [names[n] for n in positions_in(span.get("had", ""))] if "tasks" in span else []
             phases = dict.fromkeys(had, "Succeeded") | span.get("tasks", {})
             tasks = {name: {-1: _STATES.get(phases[name])} for name in without_helpers(phases)}
             return Run(_made_id("Schedule" if schedule else None, date), _STATES[span["phase"]], tasks, where)

@@ -12,11 +12,10 @@ from types import SimpleNamespace
 from typing import Any
 
 from dagwright.runner.airflow.classes import exception
-from dagwright.runner.airflow.names import CONF, GROUP
+from dagwright.runner.airflow.names import CONF, GROUP, RUN_ID
 from dagwright.runner.airflow.namespace import Json, Refused, namespace
 from dagwright.runner.airflow.other_runs import (
     PIPELINE,
-    RUN_ID,
     annotation,
     date_of,
     from_manifest,
